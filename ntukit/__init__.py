@@ -1,0 +1,72 @@
+"""Fast, exact loading of NTU RGB+D point-cloud video.
+
+The names that need torch or Lightning are imported on first use, and so is everything else,
+which lets the command line start at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ntukit._camera import Camera
+    from ntukit._errors import NtukitError, NtukitWarning, StoreError
+    from ntukit._protocols.splits import Split, split
+    from ntukit._sampling.config import ClipConfig
+    from ntukit._sampling.in_memory import sample_clip
+    from ntukit._sampling.sampler import ClipSampler
+    from ntukit._store.store import Store, Video, open_store
+    from ntukit._training.datamodule import NTUDataModule
+    from ntukit._training.dataset import ClipDataset
+    from ntukit._training.metric import VideoAccuracy
+    from ntukit._training.wait import DataWaitMonitor
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Camera",
+    "ClipConfig",
+    "ClipDataset",
+    "ClipSampler",
+    "DataWaitMonitor",
+    "NTUDataModule",
+    "NtukitError",
+    "NtukitWarning",
+    "Split",
+    "Store",
+    "StoreError",
+    "Video",
+    "VideoAccuracy",
+    "open_store",
+    "sample_clip",
+    "split",
+]
+
+_MODULES = {
+    "_camera": ("Camera",),
+    "_errors": ("NtukitError", "NtukitWarning", "StoreError"),
+    "_protocols.splits": ("Split", "split"),
+    "_sampling.config": ("ClipConfig",),
+    "_sampling.in_memory": ("sample_clip",),
+    "_sampling.sampler": ("ClipSampler",),
+    "_store.store": ("Store", "Video", "open_store"),
+    "_training.datamodule": ("NTUDataModule",),
+    "_training.dataset": ("ClipDataset",),
+    "_training.metric": ("VideoAccuracy",),
+    "_training.wait": ("DataWaitMonitor",),
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "compat"]
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if name == "compat":
+            return importlib.import_module("ntukit.compat")
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"ntukit.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'ntukit' has no attribute {name!r}")

@@ -1,0 +1,8 @@
+"""`python -m ntukit`."""
+
+import sys
+
+from ntukit._commands.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Building a store, checking it, and exporting from it."""

@@ -1,0 +1,126 @@
+"""The task that writes one part."""
+
+import contextlib
+import dataclasses
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ntukit._build.loss import apply_loss
+from ntukit._build.progress import Ticker
+from ntukit._errors import SourceError
+from ntukit._frames import Frame, same_frame
+from ntukit._sources.copies import Copy, Failure, File, Shelf, stamp
+from ntukit._sources.read import read_video
+from ntukit._store.manifest import PartEntry
+from ntukit._store.part import Part, PartWriter
+from ntukit._store.records import Record, encode
+from ntukit._store.settings import Geometry, Settings
+
+
+class Carried(NamedTuple):
+    """Sound videos to take over from a damaged part."""
+
+    folder: Path
+    entry: PartEntry
+    slots: list[int]
+
+
+@dataclasses.dataclass
+class Conversion:
+    scratch: Path
+    settings: Settings
+    geometry: Geometry | None
+    videos: list[list[Copy]]
+    carried: Carried | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.videos) + (len(self.carried.slots) if self.carried else 0)
+
+
+class Converted(NamedTuple):
+    folder: Path
+    entry: PartEntry
+    failures: list[Failure]
+
+
+def read_for_store(
+    shelf: Shelf, copy: Copy, files: list[File], settings: Settings, geometry: Geometry | None
+) -> list[Frame]:
+    """A copy's frames before any loss, if they belong in a store of this geometry."""
+    video = read_video(shelf, copy, files, settings.encoding, geometry)
+    if video.geometry not in (None, geometry):
+        raise SourceError(
+            f"{copy}: it has {video.geometry}, but the store has {geometry}. "
+            "Sources that disagree need separate stores."
+        )
+    return video.frames
+
+
+def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
+    """Where two videos differ, in words."""
+    try:
+        for t, pair in enumerate(zip(first, second, strict=True)):
+            if not same_frame(*pair):
+                return f"frame {t} differs"
+    except ValueError:
+        return "their frame counts differ"
+    return None
+
+
+def encode_video(frames: list[Frame], name: str, settings: Settings) -> list[Record]:
+    return [encode(apply_loss(f, name, t, settings), settings) for t, f in enumerate(frames)]
+
+
+def _add_video(
+    writer: PartWriter, shelf: Shelf, copies: list[Copy], task: Conversion
+) -> list[Failure]:
+    """Add a video if all of its readable copies agree."""
+    name, failures, stamps = copies[0].name, [], []
+    chosen: tuple[Copy, list[Frame], int] | None = None
+    for copy in copies:
+        try:
+            files = shelf.files(copy)
+            frames = read_for_store(shelf, copy, files, task.settings, task.geometry)
+        except SourceError as error:
+            failures.append(Failure(name, str(error)))
+            continue
+        if chosen is None:
+            chosen = copy, frames, sum(file.size for file in files)
+        elif difference := first_difference(chosen[1], frames):
+            cause = f"one name, {name}, with two different contents ({difference})"
+            message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
+            return [*failures, Failure(name, message)]
+        stamps.append(stamp(files))
+    if chosen is not None:
+        writer.add(name, encode_video(chosen[1], name, task.settings), chosen[2], stamps)
+    return failures
+
+
+def convert(task: Conversion, ticker: Ticker) -> Converted:
+    """Write a part into a new scratch folder. Only the process that holds the lock publishes it.
+
+    So a task that runs twice, or outlives its build, can do the store no harm.
+    """
+    folder = task.scratch / f"part-{uuid.uuid4().hex}"
+    folder.mkdir()
+    failures = []
+    try:
+        writer = PartWriter(folder, task.settings, task.geometry)
+        with contextlib.closing(writer), contextlib.closing(Shelf()) as shelf:
+            if task.carried:
+                old_folder, entry, slots = task.carried
+                part = Part(old_folder, entry, task.settings, task.geometry)
+                for slot in slots:
+                    writer.add(entry.videos[slot], part.records(slot), entry.source_bytes[slot], [])
+                    ticker.tick()
+            for copies in task.videos:
+                failures += _add_video(writer, shelf, copies, task)
+                ticker.tick()
+            return Converted(folder, writer.finish(), failures)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -1,0 +1,85 @@
+"""Where tasks run: this process, local worker processes, or a Dask cluster."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from ntukit import _options as options
+from ntukit._errors import NtukitError
+from ntukit._machine import usable_cores
+
+_RUN_AGAIN = "Nothing finished is lost: run the same command again"
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    size: int
+
+
+def _start_worker() -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops the run in good order.
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+class _ProcessPool(ProcessPoolExecutor):
+    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Start workers with Ctrl-C blocked, since they cannot ignore it while they import."""
+        if not hasattr(signal, "pthread_sigmask"):
+            return super().submit(function, *args, **kwargs)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return super().submit(function, *args, **kwargs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def _local(count: int) -> Iterator[Workers]:
+    executor: Executor = ThreadPoolExecutor(1)
+    if count > 1:
+        count = min(count, 61) if os.name == "nt" else count  # The most that Windows can wait on.
+        executor = _ProcessPool(count, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        yield Workers(executor, count)
+    except BrokenExecutor as error:
+        raise NtukitError(
+            f"A worker process died, perhaps for lack of memory. {_RUN_AGAIN}, "
+            "with fewer --workers if it happens again."
+        ) from error
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _dask(address: str, count: int | None) -> Iterator[Workers]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise NtukitError('--scheduler needs Dask: pip install ".[dask]" in the clone.') from error
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise NtukitError(f"--scheduler {address}: cannot connect ({error}).") from error
+    with client:
+        try:
+            yield Workers(client.get_executor(pure=False), count or sum(client.nthreads().values()))
+        except (KilledWorker, CancelledError) as error:
+            raise NtukitError(f"Dask gave up on a task ({error}). {_RUN_AGAIN}.") from error
+
+
+def start_workers(
+    count: int | None, scheduler: str | None = None
+) -> contextlib.AbstractContextManager[Workers]:
+    if count is not None:
+        options.integer("--workers", count)
+    return _dask(scheduler, count) if scheduler else _local(count or usable_cores())

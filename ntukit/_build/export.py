@@ -1,0 +1,87 @@
+"""The way back: videos as PNGs, as PLY, or as legacy `.npz` files."""
+
+import pickle
+import shutil
+import uuid
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from PIL import Image
+
+from ntukit._errors import NtukitError
+from ntukit._frames import DepthFrame
+from ntukit._jit import Array
+from ntukit._store.catalog import Catalog
+from ntukit._store.settings import Geometry
+from ntukit._store.store import Video
+from ntukit._text import progress_bar
+
+LIST_NAME = "videos.list"
+
+
+class _PortablePickler(pickle.Pickler):
+    """Names only `numpy.ndarray` and `numpy.dtype`. NumPy 1 cannot load NumPy 2's `numpy._core`."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.ndarray, ((0,), "b"), value.__reduce__()[2]
+        return NotImplemented
+
+
+def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
+    geometry = catalog.manifest.geometry or Geometry()
+    part, slot = catalog.locate(catalog.number(name))
+    clouds = np.empty(part.entry.frames[slot], object)
+    for t, frame in enumerate(part.frames(slot)):
+        clouds[t] = geometry.legacy_cloud(frame) if isinstance(frame, DepthFrame) else frame
+    with (
+        zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("data.npy", "w", force_zip64=True) as member,
+    ):
+        npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(clouds))
+        _PortablePickler(member, protocol=3).dump(clouds)
+
+
+def _write_ply(points: Array, path: Path) -> None:
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
+    header += [f"property float {axis}" for axis in "xyz"] + ["end_header\n"]
+    path.write_bytes("\n".join(header).encode() + points.astype("<f4").tobytes())
+
+
+def _write_frames(video: Video, kind: str, camera: str | None, folder: Path) -> None:
+    folder.mkdir()
+    for t in range(video.num_frames):
+        if kind == "png":
+            Image.fromarray(video.depth(t)).save(folder / f"MDepth-{t + 1:08d}.png")
+        else:
+            _write_ply(video.points(t, camera), folder / f"{t + 1:08d}.ply")
+
+
+def export(
+    catalog: Catalog, names: Sequence[str], out: Path, kind: str, camera: str | None = None
+) -> None:
+    """Write each video under its name, whole or not at all. Nothing is overwritten."""
+    targets = {name: out / (name + ".npz" if kind == "npz" else name) for name in names}
+    for target in [*targets.values(), *([out / LIST_NAME] if kind == "npz" else [])]:
+        if target.exists():
+            raise NtukitError(f"{target} exists, and is left alone. Give another --out.")
+    scratch = out / f".export-{uuid.uuid4().hex}"
+    scratch.mkdir(parents=True)
+    try:
+        with progress_bar("exporting", len(targets)) as bar:
+            for name, target in targets.items():
+                if kind == "npz":
+                    _write_npz(catalog, name, scratch / target.name)
+                else:
+                    _write_frames(Video(catalog, name), kind, camera, scratch / target.name)
+                (scratch / target.name).rename(target)
+                bar.update()
+    finally:
+        shutil.rmtree(scratch)
+    if kind == "npz":
+        lines = (f"{name} {catalog.frames[catalog.number(name)]}\n" for name in names)
+        (out / LIST_NAME).write_text("".join(lines), newline="\n")

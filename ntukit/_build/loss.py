@@ -1,0 +1,23 @@
+"""What `--depth-step-mm` and `--max-points` do to a frame."""
+
+import numpy as np
+
+from ntukit._frames import DepthFrame, Frame, count_points
+from ntukit._random import draw_distinct, make_keys, text_key
+from ntukit._store.records import MAX_DEPTH
+from ntukit._store.settings import Settings
+
+
+def apply_loss(frame: Frame, name: str, t: int, settings: Settings) -> Frame:
+    """The frame as a store keeps it. The points kept depend on the name and the frame alone."""
+    total, step = count_points(frame), settings.depth_step_mm
+    if settings.max_points is not None and total > settings.max_points:
+        # A uniform subset keeps the sampler's draw uniform over the original points.
+        kept, key = np.empty(settings.max_points, np.uint32), make_keys(text_key(name), t)[()]
+        draw_distinct(key, total, kept, np.arange(total, dtype=np.uint32))
+        kept.sort()
+        frame = DepthFrame(*(a[kept] for a in frame)) if isinstance(frame, DepthFrame) else frame[kept]
+    if step > 1 and isinstance(frame, DepthFrame):
+        rounded = (frame.depths.astype(np.int32) + step // 2) // step * step
+        frame = frame._replace(depths=rounded.clip(step, MAX_DEPTH).astype(np.uint16))
+    return frame

@@ -1,0 +1,151 @@
+"""The build routine: one for new stores, resumed builds, appends and repairs, on any executor."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ntukit._build.audit import audit_parts
+from ntukit._build.convert import Carried, Conversion, convert
+from ntukit._build.executors import Workers
+from ntukit._build.progress import run_tasks
+from ntukit._build.site import Site, claim
+from ntukit._build.survey import survey
+from ntukit._camera import NTU_FRAME_SHAPE
+from ntukit._errors import SourceError, StoreError
+from ntukit._names import find_name
+from ntukit._sources.copies import UNMASKED, Copy, Failure
+from ntukit._sources.discover import Found
+from ntukit._store.catalog import Catalog
+from ntukit._store.manifest import Manifest, PartEntry
+from ntukit._store.settings import Geometry, Settings
+from ntukit._text import count_text, size_text
+
+# NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
+_MAX_PART_VIDEOS = 768
+_MIN_PARTS = 12
+
+
+@dataclasses.dataclass
+class Outcome:
+    written: list[PartEntry] = dataclasses.field(default_factory=list)
+    already_stored: int = 0
+    repaired: int = 0
+    failures: list[Failure] = dataclasses.field(default_factory=list)
+
+
+def preprocess(
+    found: Found,
+    out: Path,
+    settings: Settings,
+    workers: Workers,
+    *,
+    say: Callable[[str], None],
+    check_space: bool = True,
+    forget_missing: bool = False,
+) -> Outcome:
+    """Make the store at `out` hold every video found. Bad videos are returned, not raised."""
+    outcome = Outcome(failures=list(found.failures))
+    with claim(out) as site:
+        for note in site.notes:
+            say(note)
+        manifest = site.manifest or Manifest(settings, None, [])
+        if manifest.settings != settings:
+            raise StoreError(
+                f"{out} was built with `{manifest.settings}`, and cannot take videos with other "
+                f"settings (`{settings}`). Repeat its settings, or give another --out."
+            )
+        stored = Catalog(out, manifest)
+        new = [copies for name, copies in found.videos.items() if name not in stored]
+        outcome.already_stored = len(found.videos) - len(new)
+        if new:
+            needed = _settle_geometry(manifest, new, outcome, say)
+            _check_space(out, needed, len(new), say, refuse=check_space)
+
+        tasks, damaged = _plan_repairs(site, stored, found, workers, outcome)
+        size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
+        for first in range(0, len(new), size):
+            videos = new[first : first + size]
+            tasks.append(Conversion(site.scratch, settings, manifest.geometry, videos))
+        if tasks:
+            site.begin(copies[0].name for copies in new)
+        sizes = [task.size for task in tasks]
+        for _, result in run_tasks(
+            workers.executor, convert, tasks, sizes, "converting", site.scratch
+        ):
+            outcome.failures += result.failures
+            if result.entry.videos:
+                site.publish_part(result.folder, result.entry)
+                outcome.written.append(result.entry)
+
+        outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
+        manifest.parts += outcome.written
+        earlier = {} if forget_missing else _missing_before(manifest, site, found)
+        lost = {failure.subject: failure.message for failure in outcome.failures if failure.lost}
+        held = {name for entry in manifest.parts for name in entry.videos}
+        manifest.missing = {k: v for k, v in sorted((earlier | lost).items()) if k not in held}
+        site.finish(manifest)
+    return outcome
+
+
+def _missing_before(manifest: Manifest, site: Site, found: Found) -> dict[str, str]:
+    """What earlier runs left out, less the zips and folders that can now be read."""
+    cause = "its build was interrupted, and then finished without its source"
+    missing = dict.fromkeys(site.pending(), cause) | manifest.missing
+    return {key: why for key, why in missing.items() if find_name(key) or key not in found.opened}
+
+
+def _settle_geometry(
+    manifest: Manifest, new: Sequence[list[Copy]], outcome: Outcome, say: Callable[[str], None]
+) -> int:
+    """Give a new store the geometry that most videos have. Return the space that they need."""
+    seen = survey(new, manifest.settings, manifest.geometry)
+    if seen.errors and not manifest.parts:
+        messages = [failure.message for failure in outcome.failures] + seen.errors
+        heading = f"None of the {count_text(len(seen.errors), 'video')} tried can be converted:"
+        raise SourceError("\n  ".join([heading, *messages]))
+    if manifest.settings.encoding == "depth" and manifest.geometry is None:
+        manifest.geometry = seen.geometries[0] if seen.geometries else Geometry()
+    if any(copy.kind == UNMASKED for copies in new for copy in copies):
+        say("Note: this is unmasked depth, with the whole room in it. The papers use masked depth.")
+    if manifest.geometry and manifest.geometry.shape != NTU_FRAME_SHAPE:
+        say("Note: these frames are not NTU's 512 x 424, so sample them with a Camera of your own.")
+    return seen.needed_bytes
+
+
+def _check_space(
+    out: Path, needed: int, videos: int, say: Callable[[str], None], *, refuse: bool
+) -> None:
+    free = shutil.disk_usage(out).free
+    estimate = (
+        f"Space needed for {count_text(videos, 'video')}: about {size_text(needed)}, "
+        f"of {size_text(free)} free."
+    )
+    if refuse and needed > free:
+        raise StoreError(
+            f"{out}: the disk is too full. {estimate} Free some space, give another --out, "
+            "or pass --no-space-check to try all the same."
+        )
+    say(estimate)
+
+
+def _plan_repairs(
+    site: Site, stored: Catalog, found: Found, workers: Workers, outcome: Outcome
+) -> tuple[list[Conversion], set[str]]:
+    """Check the stored videos that the sources hold too. Return tasks for the damaged ones."""
+    tasks, damaged = [], set()
+    for part, findings in audit_parts(stored, found.videos, workers, site.scratch, thorough=False):
+        outcome.failures += findings.failures
+        repairable = [name for name in findings.damaged if name in found.videos]
+        for name in sorted(findings.damaged.keys() - repairable):
+            cause = f"{name} is damaged in the store, and these sources lack it. Add its source."
+            outcome.failures.append(Failure(name, cause))
+        damaged.update(repairable)
+        # Moving the sound videos out too lets the damaged part be removed.
+        sound = [slot for slot in part.slots if part.entry.videos[slot] not in findings.damaged]
+        if repairable or (findings.other_damage and not findings.damaged):
+            retire = sound and len(repairable) == len(findings.damaged)
+            carried = Carried(part.folder, part.entry, sound) if retire else None
+            videos = [found.videos[name] for name in repairable]
+            tasks.append(Conversion(site.scratch, part.settings, part.geometry, videos, carried))
+    return tasks, damaged

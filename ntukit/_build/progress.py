@@ -1,0 +1,64 @@
+"""Running tasks on any executor, with progress and cancellation carried by a shared folder."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from pathlib import Path
+from typing import TypeVar
+
+from ntukit._text import progress_bar
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+class Ticker:
+    """A task adds a byte to its file for each video. That fails once the run has ended."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def tick(self) -> None:
+        with self._path.open("ab") as file:
+            file.write(b".")
+
+    def count(self) -> int:
+        try:
+            return self._path.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+def run_tasks(
+    executor: Executor,
+    function: Callable[[_Task, Ticker], _Result],
+    tasks: Sequence[_Task],
+    sizes: Sequence[int],
+    description: str,
+    scratch: Path,
+) -> Iterator[tuple[_Task, _Result]]:
+    """Yield tasks with their results as they finish. `sizes` counts each task's videos."""
+    if not tasks:
+        return
+    folder = scratch / f"progress-{uuid.uuid4().hex}"
+    folder.mkdir()
+    tickers = [Ticker(folder / str(number)) for number in range(len(tasks))]
+    pending, finished = {}, 0
+    try:
+        for number, task in enumerate(tasks):
+            pending[executor.submit(function, task, tickers[number])] = number
+        with progress_bar(description, sum(sizes)) as bar:
+            while pending:
+                done = wait(pending, 0.5, FIRST_COMPLETED).done
+                # Hand over what succeeded before raising what failed.
+                for future in sorted(done, key=lambda future: future.exception() is not None):
+                    number = pending.pop(future)
+                    finished += sizes[number]
+                    yield tasks[number], future.result()
+                running = sum(min(tickers[n].count(), sizes[n]) for n in pending.values())
+                bar.update(finished + running - bar.n)
+    finally:
+        for future in pending:
+            future.cancel()
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,162 @@
+"""The store's folder while a build holds it: the lock, the finished parts, and publishing."""
+
+import contextlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import filelock
+
+from ntukit._errors import StoreError
+from ntukit._store.files import publish_bytes, sync_folder
+from ntukit._store.manifest import (
+    BUILD_FOLDER,
+    METADATA,
+    PARTS,
+    PENDING,
+    Manifest,
+    NewerFormatError,
+    PartEntry,
+    group_metadata,
+    read_manifest,
+    write_manifest,
+)
+
+_LOCK = "lock"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def _part_folders(root: Path) -> list[Path]:
+    folders = (root / PARTS).iterdir() if (root / PARTS).is_dir() else ()
+    return sorted(folder for folder in folders if folder.name.isdecimal())
+
+
+def _try_manifest(group: Path) -> Manifest | None:
+    try:
+        return read_manifest(group)
+    except NewerFormatError:
+        raise
+    except StoreError:
+        return None
+
+
+def _check_ours(root: Path) -> None:
+    if root.is_dir():
+        manifest = _try_manifest(root)
+        if (
+            (root / BUILD_FOLDER).is_dir()
+            or all(entry.name in _LITTER for entry in root.iterdir())
+            or (manifest and all(entry.name for entry in manifest.parts))
+            or any(map(_try_manifest, _part_folders(root)))
+        ):
+            return
+    elif not root.exists():
+        return
+    raise StoreError(
+        f"--out {root} exists and is no ntukit store, so it is left alone. "
+        "Give a new path or an empty folder."
+    )
+
+
+class Site:
+    """A locked store. `manifest` has every finished part, whether published or not."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.scratch = root / BUILD_FOLDER / f"run-{uuid.uuid4().hex}"
+        self.notes: list[str] = []
+        self.manifest = self._recover()
+        listed = [entry.name for entry in self.manifest.parts] if self.manifest else []
+        taken = [*listed, *(folder.name for folder in _part_folders(root))]
+        self._next_number = max(map(int, taken), default=-1) + 1
+        for leftover in (root / BUILD_FOLDER).glob("run-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        self.scratch.mkdir()
+
+    def _recover(self) -> Manifest | None:
+        manifest = _try_manifest(self.root)
+        if manifest is None and (self.root / METADATA).exists():
+            self.notes.append("The manifest is damaged, and is written anew from the parts.")
+        listed = {entry.name for entry in manifest.parts} if manifest else set()
+        for folder in _part_folders(self.root):
+            if folder.name in listed:
+                continue
+            own = _try_manifest(folder)
+            manifest = manifest or (own and Manifest(own.settings, own.geometry, []))
+            if own and manifest and (own.settings, own.geometry) == (
+                manifest.settings,
+                manifest.geometry,
+            ):
+                own.parts[0].name = folder.name
+                manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
+            else:
+                self.notes.append(f"{folder} is damaged or foreign. It is not used, nor removed.")
+        return manifest
+
+    def pending(self) -> list[str]:
+        """The videos that an interrupted build set out to add."""
+        try:
+            return list(json.loads((self.root / BUILD_FOLDER / PENDING).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return []
+
+    def begin(self, names: Iterable[str]) -> None:
+        """Mark the store as unfinished, until `finish`."""
+        wanted = json.dumps(sorted({*names, *self.pending()})).encode()
+        publish_bytes(wanted, self.root / BUILD_FOLDER / PENDING, self.scratch)
+
+    def publish_part(self, folder: Path, entry: PartEntry) -> None:
+        """Move a synced part into place, and give its entry its name."""
+        entry.name = f"{self._next_number:06d}"
+        self._next_number += 1
+        (self.root / PARTS).mkdir(exist_ok=True)
+        folder.rename(self.root / PARTS / entry.name)
+        sync_folder(self.root / PARTS)
+
+    def finish(self, manifest: Manifest) -> None:
+        """Publish the manifest, and then remove the parts that a repair has replaced."""
+        latest = {name: entry.name for entry in manifest.parts for name in entry.videos}
+        live = set(latest.values())
+        replaced = [self.root / PARTS / e.name for e in manifest.parts if e.name not in live]
+        manifest.parts = [entry for entry in manifest.parts if entry.name in live]
+        if manifest.parts:
+            publish_bytes(group_metadata(), self.root / PARTS / METADATA, self.scratch)
+            write_manifest(manifest, self.root, self.scratch)
+            sync_folder(self.root.parent)
+        for folder in replaced:
+            if folder.exists():
+                folder.rename(self.scratch / folder.name)
+        (self.root / BUILD_FOLDER / PENDING).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def claim(root: Path) -> Iterator[Site]:
+    """Lock a store, or a place for one. The system frees the lock however the process ends."""
+    _check_ours(root)
+    created, build = not root.exists(), root / BUILD_FOLDER
+    build.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(build / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise StoreError(
+            f"Another build is running on {root}. Wait for it to end, or give another --out."
+        ) from None
+    try:
+        site = Site(root)
+        try:
+            yield site
+        finally:
+            shutil.rmtree(site.scratch, ignore_errors=True)
+    finally:
+        unfinished = (build / PENDING).exists()
+        if not unfinished:  # While the lock holds, where the system allows: no build can slip in.
+            shutil.rmtree(build, ignore_errors=True)
+        lock.release()
+        with contextlib.suppress(OSError):
+            if not unfinished and filelock.FileLock is filelock.WindowsFileLock:
+                build.rmdir()
+            if created:
+                root.rmdir()  # Only if nothing was built.

@@ -1,0 +1,50 @@
+"""A look at a few videos before a build: their geometry, and the space that all will need."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ntukit._build.convert import encode_video
+from ntukit._errors import SourceError
+from ntukit._sources.copies import CLOUDS, Copy, Shelf
+from ntukit._sources.read import read_video
+from ntukit._store.settings import Geometry, Settings
+from ntukit._store.shard import stored_size
+
+_VIDEOS_TO_READ = 7
+_VIDEOS_TO_TRY = 200
+_PNGS_PER_VIDEO = 4
+
+
+class Survey(NamedTuple):
+    geometries: list[Geometry]  # the most common first
+    needed_bytes: int
+    errors: list[str]  # set when no video at all could be read
+
+
+def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | None) -> Survey:
+    step = max(1, len(videos) // _VIDEOS_TO_READ)
+    spread = sorted(range(len(videos)), key=lambda i: i % step)[:_VIDEOS_TO_TRY]
+    votes: Counter[Geometry] = Counter()
+    samples = defaultdict(list)  # bytes stored per unit of weight, for each kind of copy
+    errors, read = [], 0
+    with contextlib.closing(Shelf()) as shelf:
+        for copy in (copy for i in spread for copy in videos[i]):
+            try:
+                files = shelf.files(copy)
+                video = read_video(shelf, copy, files, settings.encoding, likely, _PNGS_PER_VIDEO)
+            except SourceError as error:
+                errors.append(str(error))
+                continue
+            records = encode_video(video.frames, copy.name, settings)
+            weight = copy.weight if copy.kind == CLOUDS else len(records)
+            samples[copy.kind].append(stored_size(b"".join(r.data for r in records)) / weight)
+            votes.update([video.geometry] if video.geometry else [])
+            read += 1
+            if read >= _VIDEOS_TO_READ and (votes or settings.encoding == "xyz"):
+                break
+    rates = {kind: sum(values) / len(values) for kind, values in samples.items()}
+    known = [rates[c.kind] * c.weight for c, *_ in videos if c.kind in rates]
+    needed = int(sum(known) / max(len(known), 1) * len(videos))
+    return Survey([geometry for geometry, _ in votes.most_common()], needed, [] if read else errors)

@@ -1,0 +1,61 @@
+"""Proof that a store is sound, and that it holds what its sources hold."""
+
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+
+from ntukit._build.audit import audit_parts
+from ntukit._build.executors import Workers
+from ntukit._sources.discover import Found
+from ntukit._store.catalog import Catalog
+from ntukit._store.manifest import METADATA, PARTS, group_metadata
+from ntukit._store.shard import damaged
+from ntukit._text import count_text
+
+
+@dataclasses.dataclass
+class Verdict:
+    damaged: dict[str, str] = dataclasses.field(default_factory=dict)  # video: cause
+    faults: list[str] = dataclasses.field(default_factory=list)  # all else that is wrong
+
+    @property
+    def sound(self) -> bool:
+        return not self.damaged and not self.faults
+
+
+def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
+    """Check every chunk, and compare every frame of every copy found. Nothing is changed."""
+    verdict, copies = Verdict(), found.videos if found else {}
+    group = catalog.path / PARTS / METADATA
+    try:
+        if json.loads(group.read_bytes()) != json.loads(group_metadata()):
+            raise ValueError("it is not what ntukit writes")
+    except (FileNotFoundError, ValueError) as error:
+        verdict.faults.append(str(damaged(group, error)))
+    with tempfile.TemporaryDirectory(prefix="ntukit-") as scratch:
+        for _, findings in audit_parts(catalog, copies, workers, Path(scratch), thorough=True):
+            verdict.damaged |= findings.damaged
+            verdict.faults += findings.other_damage + [f.message for f in findings.failures]
+    verdict.faults += [failure.message for failure in found.failures] if found else []
+    verdict.faults += [
+        f"{videos[0]}: the store lacks {name}. `ntukit preprocess` adds it."
+        for name, videos in copies.items()
+        if name not in catalog
+    ]
+    return verdict
+
+
+def reason_to_keep(catalog: Catalog, verdict: Verdict, sources: list[Path]) -> str | None:
+    """Why the sources must not be deleted, or None if the store can stand in for them."""
+    manifest = catalog.manifest
+    if not verdict.sound:
+        return "the store does not hold all of it intact"
+    if manifest.settings.loss:
+        return f"the store is lossy ({manifest.settings.loss})"
+    if manifest.missing:
+        return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
+    for source in sources:
+        if catalog.path.resolve().is_relative_to(source.expanduser().resolve()):
+            return f"the store lies inside {source}; move it out first"
+    return None

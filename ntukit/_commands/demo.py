@@ -1,0 +1,57 @@
+"""`ntukit demo`: synthetic zips, a store, batches, a few training steps and a picture."""
+
+import argparse
+import importlib.util
+import time
+import warnings
+from pathlib import Path
+
+from ntukit._commands.main import main
+from ntukit._demo.synthetic import DEMO_NAMES, write_zip
+from ntukit._errors import NtukitWarning
+from ntukit._text import size_text
+
+
+def _step(text: str) -> None:
+    print(f"\n== {text}", flush=True)
+
+
+def _pull_batches(store: Path) -> None:
+    from ntukit import NTUDataModule
+
+    loader = NTUDataModule(store).train_dataloader()
+    first = next(iter(loader))
+    started = time.perf_counter()
+    clips = sum(len(batch["label"]) for _ in range(3) for batch in loader)
+    rate = clips / (time.perf_counter() - started)
+    print(f"points {tuple(first['points'].shape)}: {clips:,} clips at {rate:,.0f} clips/s")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder: Path = args.dir
+    source, store = folder / "synthetic_depth_masked_s001.zip", folder / "demo.zarr"
+    warnings.filterwarnings("ignore", ".*holds only part of", NtukitWarning)
+
+    _step(f"Generating {len(DEMO_NAMES)} synthetic videos in the official zip layout")
+    if not source.exists():
+        write_zip(source, DEMO_NAMES)
+    print(f"{source}: {size_text(source.stat().st_size)}")
+
+    _step(f"ntukit preprocess {source} --out {store}")
+    if status := main(["preprocess", str(source.absolute()), f"--out={store}"]):
+        return status
+
+    _step("Batches from NTUDataModule (the first run compiles the kernels)")
+    _pull_batches(store)
+
+    _step("A few training steps")
+    from ntukit._demo.training import train_briefly
+
+    print(train_briefly(store))
+
+    picture = folder / "clip.gif"
+    _step(f"ntukit show {store} {DEMO_NAMES[1]} --out {picture}")
+    if importlib.util.find_spec("matplotlib") is None:
+        print('Left out: pictures need the plot extra, pip install ".[plot]" in the clone.')
+        return 0
+    return main(["show", str(store.absolute()), DEMO_NAMES[1], f"--out={picture}"])

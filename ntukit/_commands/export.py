@@ -1,0 +1,27 @@
+"""`ntukit export`."""
+
+import argparse
+import os
+
+from ntukit import _options as options
+from ntukit._build.export import export
+from ntukit._commands.main import note
+from ntukit._names import find_name
+from ntukit._protocols.lists import select_videos
+from ntukit._store.store import open_catalog
+from ntukit._text import count_text
+
+
+def run(args: argparse.Namespace) -> int:
+    catalog = open_catalog(args.store)
+    if args.camera and args.format != "ply":
+        options.refuse("--camera", args.camera, "left out unless the format is ply")
+    names = [] if args.videos else catalog.names
+    for item in args.videos or ():
+        is_name = find_name(item) == item.upper() or not (os.path.exists(item) or "." in item)
+        names += select_videos([item.upper()] if is_name else item, catalog)
+    export(catalog, names, args.out, args.format, args.camera)
+    if loss := catalog.manifest.settings.loss:
+        note(f"Note: the store is lossy, and so is this export: {loss}.")
+    print(f"Wrote {count_text(len(set(names)), 'video')} to {args.out}.")
+    return 0

@@ -1,0 +1,91 @@
+"""`ntukit info`."""
+
+import argparse
+import json
+from typing import Any
+
+import numpy as np
+
+from ntukit._commands.parser import config_changes
+from ntukit._protocols.splits import PROTOCOLS, split
+from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.plan import count_starts
+from ntukit._store.catalog import Catalog
+from ntukit._store.files import tree_size
+from ntukit._store.manifest import FORMAT_VERSION
+from ntukit._store.store import open_catalog
+from ntukit._text import size_text
+
+
+def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
+    manifest, stored = catalog.manifest, tree_size(catalog.path)
+    clips = count_starts(catalog.usable_frames, config)
+
+    def tally(names: list[str]) -> dict[str, int]:
+        counts = clips[np.array([catalog.number(name) for name in names], np.int64)]
+        return {
+            "videos": len(names),
+            "clips": int(counts.sum()),
+            "dropped": int((counts == 0).sum()),
+        }
+
+    protocols = {}
+    for name, protocol in PROTOCOLS.items():
+        sides = split(catalog.names, name)
+        protocols[name] = {
+            side: tally(getattr(sides, side)) | {"published": total}
+            for side, total in protocol.published.items()
+        }
+    return {
+        "path": str(catalog.path),
+        "format_version": FORMAT_VERSION,
+        **tally(catalog.names),
+        "frames": int(catalog.frames.sum()),
+        "points": int(catalog.points.sum()),
+        "stored_bytes": stored,
+        "source_bytes": int(catalog.source_bytes.sum()),
+        "ratio": int(catalog.source_bytes.sum()) / stored,
+        **manifest.settings._asdict(),
+        "lossless": manifest.settings.loss is None,
+        "loss": manifest.settings.loss,
+        "geometry": manifest.geometry._asdict() if manifest.geometry else None,
+        "missing": manifest.missing,
+        "config": {k: getattr(config, k) for k in ("frames_per_clip", "frame_step", "clip_stride")},
+        "protocols": protocols,
+    }
+
+
+def _print(facts: dict[str, Any], catalog: Catalog) -> None:
+    bits = 8 * facts["stored_bytes"] / max(facts["points"], 1)
+    rows = {
+        "store": f"{facts['path']} (format {facts['format_version']})",
+        "videos": f"{facts['videos']:,}",
+        "frames": f"{facts['frames']:,}",
+        "points": f"{facts['points']:,}",
+        "size": f"{size_text(facts['stored_bytes'])}, {bits:.1f} bits a point",
+        "ratio": f"{facts['ratio']:.1f}x smaller than its {size_text(facts['source_bytes'])} source",
+        "encoding": f"{facts['encoding']}: {catalog.manifest.geometry or 'clouds as they came'}",
+        "loss": facts["loss"] or "none (lossless)",
+        "config": ", ".join(f"{key}={value}" for key, value in facts["config"].items()),
+        "clips": f"{facts['clips']:,}; videos dropped for giving none: {facts['dropped']:,}",
+    }
+    for label, text in rows.items():
+        print(f"{label:<10}{text}")
+    print(f"\n{'protocol':<16}{'side':<10}{'videos':>8}{'of':>8}{'clips':>11}{'dropped':>9}")
+    for name, sides in facts["protocols"].items():
+        for side, counts in sides.items():
+            numbers = "{videos:>8,}{published:>8,}{clips:>11,}{dropped:>9,}".format(**counts)
+            print(f"{name:<16}{side:<10}{numbers}")
+    for subject, cause in facts["missing"].items():
+        print(f"missing: {subject}: {cause}")
+
+
+def run(args: argparse.Namespace) -> int:
+    config = ClipConfig.preset(args.preset, **config_changes(args))
+    catalog = open_catalog(args.store)
+    facts = _facts(catalog, config)
+    if args.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        _print(facts, catalog)
+    return 0

@@ -1,0 +1,53 @@
+"""The entry point: runs a command, and turns what goes wrong into a message and an exit status."""
+
+import errno
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ntukit._commands.parser import make_parser
+from ntukit._errors import NtukitError
+
+_CARRY_ON = " Finished parts are kept, and the same command carries on."
+
+
+def note(message: str) -> None:
+    """Results go to stdout, and all else here."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(f"warning: {message}")
+
+
+def _describe(error: OSError, args: Any) -> str:
+    where = error.filename or getattr(args, "out", None) or args.command
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{where}: the disk is full ({error.strerror}). Free some space."
+    return f"{where}: {error.strerror or error}."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    resumable = _CARRY_ON if args.command == "preprocess" else ""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int = importlib.import_module(f"ntukit._commands.{args.command}").run(args)
+            sys.stdout.flush()
+            return status
+    except NtukitError as error:
+        note(f"error: {error}")
+    except BrokenPipeError:  # As under `| head`. Python would complain again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        note(f"error: {_describe(error, args)}{resumable}")
+    except MemoryError:
+        note(f"error: out of memory.{resumable}")
+    except KeyboardInterrupt:
+        note(f"Interrupted.{resumable}")
+        return 130
+    return 1

@@ -1,0 +1,117 @@
+"""Every command and flag. This imports nothing heavy, so that help appears at once."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ntukit import __version__
+
+_EXAMPLES = {
+    "demo": ["ntukit demo"],
+    "preprocess": [
+        "ntukit preprocess downloads/*.zip --out ntu.zarr",
+        "ntukit preprocess npz/ --out small.zarr --depth-step-mm 8 --max-points 4096",
+    ],
+    "info": ["ntukit info ntu.zarr --preset p4transformer"],
+    "verify": ["ntukit verify ntu.zarr --against downloads/*.zip"],
+    "export": ["ntukit export ntu.zarr --out npz/ --format npz --videos S001C001P001R001A001"],
+    "show": ["ntukit show ntu.zarr S001C001P001R001A001 --out clip.gif"],
+    "bench": ["ntukit bench ntu.zarr"],
+}
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog="\n  ".join(["example:", *_EXAMPLES[name]]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # An abbreviation would break when a release adds a flag.
+    )
+    if store:
+        parser.add_argument("store", metavar="STORE", type=_path, help="a store's folder")
+    return parser.add_argument
+
+
+def _add_workers(add: Any) -> None:
+    add("--workers", type=int, metavar="N", help="processes to use (default: all cores)")
+
+
+def _add_config(add: Any) -> None:
+    add("--preset", default="default", help="default, pstnet, p4transformer or mast-pre")
+    for flag in ("--frames-per-clip", "--frame-step", "--clip-stride", "--num-points"):
+        add(flag, type=int, metavar="N", help="in place of the preset's value")
+
+
+def _add_preprocess(add: Any) -> None:
+    add("sources", metavar="SOURCE", nargs="+", type=_path, help="zips, folders or legacy files")
+    add("--out", required=True, metavar="STORE", type=_path, help="a new store, or one to add to")
+    _add_workers(add)
+    add(
+        "--encoding",
+        choices=("depth", "xyz"),
+        default="depth",
+        help="xyz stores clouds that lie on no pixel grid (default: depth)",
+    )
+    add(
+        "--depth-step-mm", type=int, default=1, metavar="MM", help="lossy: round depth to this step"
+    )
+    add("--max-points", type=int, metavar="N", help="lossy: keep N random points of a frame")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+    add("--no-space-check", action="store_true", help="start even if the disk looks too full")
+    add("--forget-missing", action="store_true", help="drop the record of earlier builds' failures")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ntukit",
+        description="Fast, exact loading of NTU RGB+D point-cloud video.",
+        epilog="example: ntukit demo. Each command has its own --help.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"ntukit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    add = _command(commands, "demo", "run everything on a small synthetic dataset", store=False)
+    add("dir", metavar="DIR", nargs="?", type=_path, default="ntukit-demo", help="for its files")
+
+    summary = "build a store, carry on with one, add to one or repair one"
+    _add_preprocess(_command(commands, "preprocess", summary, store=False))
+
+    add = _command(commands, "info", "show what a store holds, and what a config would drop")
+    add("--json", action="store_true", help="print JSON")
+    _add_config(add)
+
+    add = _command(commands, "verify", "check every chunk, and every frame against a source")
+    add("--against", metavar="SOURCE", nargs="+", type=_path, help="sources to compare with")
+    _add_workers(add)
+
+    add = _command(commands, "export", "write videos as legacy .npz, as PNGs or as PLY")
+    add("--out", required=True, metavar="DIR", type=_path, help="the folder to write into")
+    add("--format", required=True, choices=("npz", "png", "ply"))
+    add("--videos", metavar="VIDEO", nargs="+", help="names or .list files (default: all)")
+    add("--camera", choices=("pstnet", "kinect"), help="for PLY (default: the source's)")
+
+    add = _command(commands, "show", "draw a video's depth beside a sampled clip")
+    add("video", metavar="VIDEO", help="a video's name")
+    add("--out", required=True, metavar="FILE", type=_path, help="a .gif, .png or .html file")
+    add(
+        "--clip", type=int, metavar="N", help="which of the video's clips (default: the middle one)"
+    )
+    _add_config(add)
+
+    add = _command(commands, "bench", "measure this machine and disk, and suggest settings")
+    add("--seconds", type=float, default=2.0, help="for each measurement (default: 2)")
+    _add_config(add)
+    return parser
+
+
+def config_changes(args: argparse.Namespace) -> dict[str, int]:
+    """The flags of `_add_config` that were given, as arguments for `ClipConfig.preset`."""
+    names = ("frames_per_clip", "frame_step", "clip_stride", "num_points")
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}

@@ -1,0 +1,15 @@
+"""`ntukit show`."""
+
+import argparse
+
+from ntukit._commands.parser import config_changes
+from ntukit._sampling.config import ClipConfig
+from ntukit._show.scene import draw
+from ntukit._store.store import open_store
+
+
+def run(args: argparse.Namespace) -> int:
+    config = ClipConfig.preset(args.preset, **config_changes(args))
+    draw(open_store(args.store), args.video.upper(), config, args.clip, args.out)
+    print(f"Wrote {args.out}.")
+    return 0

@@ -1,0 +1,42 @@
+"""`ntukit verify`."""
+
+import argparse
+
+from ntukit._build.executors import start_workers
+from ntukit._build.verify import reason_to_keep, verify
+from ntukit._sources.discover import discover
+from ntukit._store.store import open_catalog
+from ntukit._text import count_text
+
+
+def run(args: argparse.Namespace) -> int:
+    catalog = open_catalog(args.store)
+    found = discover(args.against) if args.against else None
+    with start_workers(args.workers) as workers:
+        verdict = verify(catalog, found, workers)
+    for name, cause in sorted(verdict.damaged.items()):
+        print(f"damaged: {name}: {cause}")
+    for fault in verdict.faults:
+        print(f"fault: {fault}")
+    videos = count_text(len(catalog.names), "video")
+    if verdict.sound:
+        print(f"Checked every chunk of {videos}: all sound.")
+    else:
+        faults = count_text(len(verdict.faults), "other fault")
+        print(f"Checked {videos}: {len(verdict.damaged):,} damaged, {faults}.")
+    if found is None:
+        return int(not verdict.sound)
+
+    if verdict.sound:
+        frames = sum(int(catalog.frames[catalog.number(name)]) for name in found.videos)
+        print(
+            f"Compared {count_text(frames, 'frame')} with the source: all as the build makes them."
+        )
+    if reason := reason_to_keep(catalog, verdict, args.against):
+        print(f"Keep the source: {reason}.")
+    else:
+        print(f"The source's {count_text(len(found.videos), 'video')}: safe to delete.")
+        if found.other_files:
+            others = count_text(found.other_files, "other file")
+            print(f"That does not cover {others} in it, which the store does not hold.")
+    return int(not verdict.sound)

@@ -1,0 +1,100 @@
+"""An example classifier in plain PyTorch. It is no paper's model, and sets no record."""
+
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from ntukit._training.batches import Batch
+from ntukit._training.metric import VideoAccuracy
+
+
+class ExampleClassifier(pl.LightningModule):
+    """Counts each frame's points around learned anchors, then convolves those counts over time.
+
+    Args:
+        num_classes: The protocol's number of classes.
+        num_anchors: Learned places in the clip's space, each with its own reach.
+        width: Channels of the convolutions over time.
+        learning_rate: The peak of a one-cycle schedule for AdamW.
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 60,
+        num_anchors: int = 64,
+        width: int = 64,
+        learning_rate: float = 0.005,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.anchors = nn.Parameter((torch.rand(num_anchors, 3) - 0.5) * torch.tensor([2, 4, 2]))
+        self.log_reach = nn.Parameter(torch.full((num_anchors,), -0.5))
+        self.over_time = nn.Sequential(
+            nn.BatchNorm1d(2 * num_anchors),
+            nn.Dropout1d(0.2),
+            nn.Conv1d(2 * num_anchors, width, 3, padding=1, padding_mode="replicate"),
+            nn.ReLU(),
+            nn.Conv1d(width, width, 3, stride=2, padding=1, padding_mode="replicate"),
+            nn.ReLU(),
+        )
+        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, num_classes))
+        self.accuracy = nn.ModuleDict()
+
+    def forward(self, points: Tensor) -> Tensor:
+        """Logits for (B, T, N, 3) clips."""
+        # The median finds the person in spite of the floor, and the height sets the scale.
+        flat = points[:, :, ::8].flatten(1, 2)
+        centre, size = flat.median(dim=1).values, flat[..., 1].std(dim=1).clamp(min=1e-6)
+        points = (points - centre[:, None, None]) / size[:, None, None, None]
+        sharpness = (-2 * self.log_reach).exp()
+        # -sharpness * |point - anchor|^2, written as one matrix product.
+        terms = torch.cat([points, points.square().sum(-1, keepdim=True)], dim=-1)
+        weights = torch.cat([2 * self.anchors, -torch.ones_like(self.anchors[:, :1])], dim=-1)
+        bias = -self.anchors.square().sum(-1) * sharpness
+        closeness = nn.functional.linear(terms, weights * sharpness[:, None], bias)
+        counts = (closeness.clamp_(min=-30).exp_().mean(dim=2) + 1e-4).sqrt().transpose(1, 2)
+        change = counts - counts.mean(dim=2, keepdim=True)
+        logits: Tensor = self.head(self.over_time(torch.cat([counts, change], 1)).amax(dim=2))
+        return logits
+
+    def setup(self, stage: str) -> None:
+        data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
+        for side, videos in (("val", data.val_videos), ("test", data.split.test)):
+            self.accuracy[side] = VideoAccuracy(videos, self.hparams["num_classes"])
+
+    def training_step(self, batch: Batch) -> Tensor:
+        loss = nn.functional.cross_entropy(self(batch["points"]), batch["label"])
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch["label"]))
+        return loss
+
+    def validation_step(self, batch: Batch) -> None:
+        self._metric("val").update(self(batch["points"]), batch["video"], batch["valid"])
+
+    def test_step(self, batch: Batch) -> None:
+        self._metric("test").update(self(batch["points"]), batch["video"], batch["valid"])
+
+    def predict_step(self, batch: Batch) -> Batch:
+        return {"logits": self(batch["points"]), "video": batch["video"], "valid": batch["valid"]}
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_accuracy("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_accuracy("test")
+
+    def _metric(self, side: str) -> Any:
+        return self.accuracy[side]
+
+    def _log_accuracy(self, side: str) -> None:
+        results = self._metric(side).compute()
+        self._metric(side).reset()
+        for key in ("top1", "top5", "top1_all"):  # Every rank has the same values already.
+            self.log(f"{side}/{key}", results[key], prog_bar=key == "top1", sync_dist=True)
+
+    def configure_optimizers(self) -> Any:
+        rate, steps = self.hparams["learning_rate"], int(self.trainer.estimated_stepping_batches)
+        optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=max(steps, 10))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

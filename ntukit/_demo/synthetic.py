@@ -1,0 +1,110 @@
+"""Synthetic masked depth: figures that act, with sensor noise and a speckled floor."""
+
+import io
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ntukit._camera import CAMERAS, NTU_FRAME_SHAPE
+from ntukit._jit import Array
+from ntukit._names import parse_name
+from ntukit._random import text_key
+from ntukit._text import progress_bar
+
+_SIT, _WAVE, _KICK, _JUMP = 8, 23, 24, 27
+DEMO_NAMES = [
+    f"S001C001P{subject:03d}R001A{action:03d}"
+    for subject in range(1, 7)
+    for action in (_SIT, _WAVE, _KICK, _JUMP)
+]
+_CAMERA, _CAMERA_HEIGHT_M = CAMERAS["kinect"], 1.0
+_NOISE_MM = 12
+
+
+def _limb(start: Array, length: float, sideways: float, forwards: float) -> Array:
+    """Where a limb ends that hangs from `start`, swung by two angles. Axes: right, up, away."""
+    down = np.cos(forwards)
+    swing = np.array([np.sin(sideways) * down, -np.cos(sideways) * down, -np.sin(forwards)])
+    end: Array = start + length * swing
+    return end
+
+
+def _bones(action: int, phase: float) -> Iterator[tuple[Array, Array, float]]:
+    """A figure's bones as (start, end, radius) in metres, at `phase` from 0 to 1 of an action."""
+    rise, pulse = (1 - np.cos(np.pi * phase)) / 2, np.sin(np.pi * phase) ** 2
+    crouch = 1.4 * rise * (action == _SIT)
+    hop = 0.35 * pulse**3 * (action == _JUMP)
+    hip = np.array([0, 0.5 + 0.43 * np.cos(crouch) + hop, 0.43 * np.sin(crouch)])
+    neck = _limb(hip, -0.47, 0, -0.2 * crouch)
+    yield hip, neck, 0.15
+    yield _limb(neck, -0.2, 0, 0), _limb(neck, -0.25, 0, 0), 0.1
+    for side in (-1, 1):
+        waving, kicking = action == _WAVE and side == 1, action == _KICK and side == 1
+        lift = 0.2 + (1.3 * min(1, 4 * phase) if waving else 3 * hop)
+        bend = lift + (1.3 + 0.6 * np.sin(18 * phase)) * min(1, 4 * phase) * waving
+        shoulder = neck + np.array([0.2 * side, 0, 0])
+        elbow = _limb(shoulder, 0.3, side * lift, 0)
+        yield shoulder, elbow, 0.055
+        yield elbow, _limb(elbow, 0.32, side * bend, 0.2), 0.045
+        top, kick = hip + np.array([0.09 * side, 0, 0]), pulse**2 * kicking
+        knee = _limb(top, 0.43, 0.04 * side + 0.8 * kick, crouch + 0.6 * kick)
+        yield top, knee, 0.08
+        yield knee, _limb(knee, 0.45, 1.0 * kick, 0.6 * kick), 0.06
+
+
+def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
+    scale = _CAMERA.fx / centre[2]
+    column, row = (
+        _CAMERA.cx + centre[0] * scale,
+        _CAMERA.cy + (_CAMERA_HEIGHT_M - centre[1]) * scale,
+    )
+    reach = int(radius * scale) + 2
+    rows, columns = (
+        np.arange(max(int(middle) - reach, 0), min(int(middle) + reach, size))
+        for middle, size in zip((row, column), depth.shape, strict=True)
+    )
+    inside = radius**2 - ((rows[:, None] - row) ** 2 + (columns - column) ** 2) / scale**2
+    patch = depth[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    np.minimum(patch, centre[2] - np.sqrt(np.abs(inside)), out=patch, where=inside > 0)
+
+
+def synthetic_video(name: str) -> Iterator[Array]:
+    """The depth maps of a video. The name decides the action, the figure and the length."""
+    rng, fields = np.random.default_rng(text_key(name)), parse_name(name)
+    size = 0.9 + 0.04 * (fields.subject * 3 % 5)
+    place = np.array([rng.uniform(-0.4, 0.4), 0, rng.uniform(2.6, 3.2)])
+    rows, columns = np.indices(NTU_FRAME_SHAPE)
+    floor = _CAMERA_HEIGHT_M * _CAMERA.fx / np.maximum(rows - _CAMERA.cy, 1e-6)
+    beside = (columns - _CAMERA.cx) / _CAMERA.fx * floor - place[0]
+    patch = np.flatnonzero((np.abs(floor - place[2]) < 0.4) & (np.abs(beside) < 0.55))
+    for phase in np.linspace(0, 1, rng.integers(60, 90)):
+        depth = np.full(NTU_FRAME_SHAPE, np.inf)
+        speckles = patch[rng.random(len(patch)) < 0.4]
+        depth.flat[speckles] = floor.flat[speckles]
+        for start, end, radius in _bones(fields.action, phase):
+            for centre in np.linspace(
+                start, end, int(1.5 * np.linalg.norm(end - start) / radius) + 2
+            ):
+                _draw_ball(depth, place + size * centre, size * radius)
+        seen = np.isfinite(depth)
+        image = np.zeros(NTU_FRAME_SHAPE, np.uint16)
+        image[seen] = 1000 * depth[seen] + rng.normal(0, _NOISE_MM, seen.sum())
+        yield image
+
+
+def write_zip(path: Path, names: Iterable[str]) -> None:
+    """A zip in the official layout, which appears under its name only when it is whole."""
+    names, draft = list(names), path.with_name(path.name + ".partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(draft, "w") as archive, progress_bar("generating", len(names)) as bar:
+        for name in names:
+            for number, image in enumerate(synthetic_video(name), 1):
+                png = io.BytesIO()
+                Image.fromarray(image).save(png, "PNG", compress_level=3)
+                member = f"nturgb+d_depth_masked/{name}/MDepth-{number:08d}.png"
+                archive.writestr(member, png.getvalue())
+            bar.update()
+    draft.replace(path)

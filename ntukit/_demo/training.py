@@ -1,0 +1,36 @@
+"""The demo's few training steps."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import pytorch_lightning as pl
+
+from ntukit._demo.model import ExampleClassifier
+from ntukit._sampling.config import ClipConfig
+from ntukit._training.datamodule import NTUDataModule
+from ntukit._training.wait import DataWaitMonitor
+
+
+def train_briefly(store: Path) -> str:
+    pl.seed_everything(0, verbose=False)
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module="pytorch_lightning")
+    data = NTUDataModule(store, ClipConfig(num_points=256))
+    model, monitor = ExampleClassifier(data.num_classes), DataWaitMonitor()
+    trainer = pl.Trainer(
+        max_epochs=4,
+        devices=1,
+        callbacks=[monitor],
+        limit_val_batches=0,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+    trainer.fit(model, data)
+    accuracy = trainer.test(model, data, verbose=False)[0]["test/top1"]
+    return (
+        f"{trainer.global_step} steps, {monitor.share:.0%} of the time waiting for data; "
+        f"{accuracy:.0%} of {len(data.split.test)} test videos right"
+    )

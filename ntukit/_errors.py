@@ -1,0 +1,41 @@
+"""The errors and the warning that ntukit raises."""
+
+import os
+import sys
+import warnings
+
+
+class NtukitError(Exception):
+    """Base of every error that ntukit raises on purpose."""
+
+
+class StoreError(NtukitError):
+    """A store is absent, unfinished, damaged, too new, or cannot do what was asked."""
+
+
+class SourceError(NtukitError):
+    """A source file cannot be converted."""
+
+
+class OptionError(NtukitError, ValueError):
+    """An option or argument breaks its rule."""
+
+
+class UnknownVideoError(NtukitError, KeyError):
+    """A store has no video of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the sentence in quotes.
+
+
+class NtukitWarning(UserWarning):
+    """Something that changes what a run sees, such as videos that are missing or dropped."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, NtukitWarning, stacklevel=level)

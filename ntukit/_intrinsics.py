@@ -1,0 +1,57 @@
+"""The few operations that Numba cannot express, written in portable LLVM IR."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+LANES = 16
+
+
+@intrinsic
+def running_sum_block(_typing: Any, values: Any, at: Any, carry: Any) -> Any:
+    """Replace ``values[at : at + LANES]`` by its running sum plus `carry`; return the new carry.
+
+    LLVM does not vectorise a running sum. This does it in log2(LANES) shifted additions.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = context.get_value_type(values.dtype)
+        vector = ir.VectorType(item, LANES)
+        zeros, lane = vector([0] * LANES), ir.IntType(32)
+
+        def shuffled(first: Any, second: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(lane, LANES)(order))
+
+        data = context.make_array(values)(context, builder, args[0]).data
+        pointer = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+        block = builder.load(pointer, align=1)
+        for shift in (1, 2, 4, 8):
+            order = list(range(LANES - shift, 2 * LANES - shift))
+            block = builder.add(block, shuffled(zeros, block, order))
+        carried = shuffled(builder.insert_element(zeros, args[2], lane(0)), zeros, [0] * LANES)
+        builder.store(builder.add(block, carried), pointer, align=1)
+        return builder.add(args[2], builder.extract_element(block, lane(LANES - 1)))
+
+    return values.dtype(values, types.intp, values.dtype), generate
+
+
+@intrinsic
+def call_address(_typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address` with a tuple of word-sized integers.
+
+    A ctypes function would defeat the cache as a global and be typed anew on every call as an
+    argument; its address is a plain integer.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = context.get_value_type(types.intp)
+        words = [
+            context.cast(builder, builder.extract_value(args[1], i), kind, types.intp)
+            for i, kind in enumerate(arguments)
+        ]
+        function = ir.FunctionType(word, [word] * len(words))
+        return builder.call(builder.inttoptr(args[0], function.as_pointer()), words)
+
+    return types.intp(types.intp, arguments), generate

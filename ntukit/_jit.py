@@ -1,0 +1,42 @@
+"""How kernels are compiled: serial, without the GIL, and cached on disk where that is possible."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _kernel_revision() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    with_kernels = (text for text in sources if b"@kernel" in text or b"@intrinsic" in text)
+    return f"{zlib.crc32(b''.join(with_kernels)):08x}"
+
+
+_REVISION = _kernel_revision()
+
+
+def _compile(function: _Function, **options: Any) -> _Function:
+    # Numba's cache misses an edit to a callee in another file. It names its files after the
+    # function, so a name that changes with any kernel's source keeps stale code out.
+    function.__qualname__ += f"_{_REVISION}"
+    options.update(nogil=True, error_model="numpy")
+    try:
+        return cast(_Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # No folder for the cache is writable.
+        return cast(_Function, numba.njit(**options)(function))
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile with strict floating point, so that results are the same on every CPU."""
+    return _compile(function, fastmath=False)
+
+
+def summing_kernel(function: _Function) -> _Function:
+    """Compile with leave to reorder additions, without which a float sum cannot vectorise."""
+    return _compile(function, fastmath={"reassoc", "nsz"})

@@ -1,0 +1,87 @@
+"""Which clips a rank sees in an epoch, and in what order: pure functions of their arguments."""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from ntukit._jit import Array
+from ntukit._random import make_keys, text_key
+
+_SHUFFLE, _DEAL, _WINDOW = text_key("shuffle"), text_key("deal"), text_key("window")
+
+
+class Ranks(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+
+
+def _permutation(count: int, *key: int) -> Array:
+    # One key per position and a bijective last step, so no two sort keys tie.
+    return np.argsort(make_keys(make_keys(*key), np.arange(count)))
+
+
+def full_length(clips: int, world_size: int, batch_size: int) -> int:
+    """The clips that each rank gets from a full shuffle.
+
+    Several ranks stop at the last whole global batch, which is the same however it is divided.
+    """
+    whole = clips - clips % (world_size * batch_size)
+    return (whole if world_size > 1 and whole else clips) // world_size
+
+
+def full_order(clips: int, seed: int, epoch: int, ranks: Ranks, batch_size: int) -> Array:
+    """One shuffle for all ranks, dealt out in turn."""
+    mine = _permutation(clips, _SHUFFLE, seed, epoch)[ranks.rank :: ranks.world_size]
+    return mine[: full_length(clips, ranks.world_size, batch_size)]
+
+
+def _deal(counts: Array, key: int, world_size: int) -> Array:
+    """Each video's rank, balanced by clip count.
+
+    Videos go from long to short to the rank with the fewest clips. Chance decides only between
+    videos of one count, so the ranks' totals, and with them an epoch's length, never change.
+    """
+    shuffled = _permutation(len(counts), _DEAL, key)
+    longest_first = shuffled[np.argsort(-counts[shuffled], kind="stable")]
+    owners, loads = [], [(0, rank) for rank in range(world_size)]
+    for count in counts[longest_first].tolist():
+        load, rank = loads[0]
+        heapq.heapreplace(loads, (load + count, rank))
+        owners.append(rank)
+    dealt = np.empty(len(counts), np.int64)
+    dealt[longest_first] = _permutation(world_size, _DEAL, key, 0)[owners]
+    return dealt
+
+
+def windowed_length(videos: Array, world_size: int) -> int:
+    """The clips that each rank gets from a windowed shuffle. `videos` has each clip's video."""
+    counts = np.bincount(videos)
+    return int(np.bincount(_deal(counts, 0, world_size), counts, world_size).min())
+
+
+def windowed_order(videos: Array, seed: int, epoch: int, ranks: Ranks, window: int) -> Array:
+    """An order in which at most `window` videos are begun and not finished at any time.
+
+    A rank's i-th video enters at time i, its clips get random times from i to i + window, and
+    clips go by their times. So reads come at an even pace, and the first batch waits for few.
+    """
+    key, counts = int(make_keys(_WINDOW, seed, epoch)), np.bincount(videos)
+    owners = _deal(counts, key, ranks.world_size)
+    shuffled = _permutation(len(counts), _SHUFFLE, key)
+    mine = shuffled[(owners[shuffled] == ranks.rank) & (counts[shuffled] > 0)]
+    entry = np.zeros(len(counts))
+    entry[mine] = np.arange(len(mine))
+
+    clips = np.flatnonzero(owners[videos] == ranks.rank)
+    length = int(np.bincount(owners, counts, ranks.world_size).min())
+    clips = clips[_permutation(len(clips), _WINDOW, key)[:length]]
+    times = entry[videos[clips]] + window * (make_keys(key, clips) / 2**64)
+    return clips[np.argsort(times, kind="stable")]
+
+
+def evaluation_order(clips: int, ranks: Ranks) -> tuple[Array, Array]:
+    """A contiguous range, padded to the longest rank's with its last clip, and what is no padding."""
+    first, stop = (clips * rank // ranks.world_size for rank in (ranks.rank, ranks.rank + 1))
+    indices = first + np.arange(-(-clips // ranks.world_size))
+    return indices.clip(max=max(stop - 1, 0)), indices < stop

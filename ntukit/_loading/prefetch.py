@@ -1,0 +1,28 @@
+"""Running tasks on threads, a few ahead of their consumer."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+
+def prefetch(tasks: Iterator[Callable[[], _Result]], threads: int) -> Generator[_Result]:
+    """The tasks' results in order. A task's error is raised here, and closing stops the threads.
+
+    Tasks are made on the consumer's thread, which has the GIL anyway. A thread that needs it
+    back from a busy training loop waits up to 5 ms each time.
+    """
+    if threads == 0:
+        yield from (task() for task in tasks)
+        return
+    pool = ThreadPoolExecutor(threads, "ntukit-sample")
+    try:
+        running = deque(map(pool.submit, itertools.islice(tasks, 2 * threads + 1)))
+        while running:
+            running.extend(map(pool.submit, itertools.islice(tasks, 1)))
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

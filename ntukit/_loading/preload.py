@@ -1,0 +1,110 @@
+"""Compressed videos in RAM, once per machine.
+
+On Linux they lie in an anonymous memory file. Other processes find it through /proc by a name
+made from its content, and the system frees it with its last user, so nothing goes stale after a
+crash. Elsewhere the videos are read through once, which leaves them in the system's file cache.
+"""
+
+import contextlib
+import glob
+import hashlib
+import mmap
+import os
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from ntukit._errors import NtukitError
+from ntukit._jit import Array
+from ntukit._machine import available_memory
+from ntukit._store.catalog import Catalog
+from ntukit._store.resident import Resident, plan_reads, span_of
+from ntukit._text import progress_bar, size_text
+
+CAN_SHARE = sys.platform == "linux" and hasattr(os, "memfd_create")
+USABLE_SHARE = 0.9  # of the available memory; training needs some too
+
+
+class Preloaded:
+    """Holds some videos of a store. `residents` gives them to an engine."""
+
+    def __init__(self, catalog: Catalog, videos: Array) -> None:
+        self._catalog, self._videos = catalog, np.unique(videos)
+        spans = [span_of(catalog, video) for video in self._videos.tolist()]
+        self._offsets, self._sizes = np.array(spans, np.int64).reshape(-1, 2).T
+        self._starts = np.concatenate([[0], self._sizes.cumsum()])
+        self._block: Array | None = None
+        if CAN_SHARE and self._starts[-1]:
+            self._share()
+        elif not CAN_SHARE:
+            self._check_room()
+            self._fill()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preloaded, (self._catalog, self._videos)
+
+    def covers(self, videos: Array) -> bool:
+        return bool(np.isin(videos, self._videos).all())
+
+    def residents(self, videos: Array) -> dict[int, Resident] | None:
+        if self._block is None:
+            return None
+        places = self._videos.searchsorted(videos).tolist()
+        return dict(zip(videos.tolist(), map(self._resident, places), strict=True))
+
+    def _resident(self, place: int) -> Resident:
+        start, stop = self._starts[place : place + 2]
+        data = np.empty(stop - start, np.uint8) if self._block is None else self._block[start:stop]
+        return Resident(int(self._offsets[place]), data)
+
+    def _check_room(self) -> None:
+        needed, available = int(self._starts[-1]), available_memory()
+        if needed > USABLE_SHARE * available:
+            raise NtukitError(
+                f"preload=True needs {size_text(needed)} of RAM, but {size_text(available)} is "
+                f"available, of which it takes {USABLE_SHARE:.0%} at most. Use shuffle='windowed' "
+                "instead, or build a smaller store with --depth-step-mm and --max-points."
+            )
+
+    def _fill(self) -> None:
+        in_disk_order = np.lexsort((self._offsets, self._catalog.part_of[self._videos]))
+        with progress_bar("preloading", int(self._starts[-1]), "B") as bar:
+            for place in in_disk_order.tolist():
+                plan_reads(self._catalog, [self._videos[place]], [self._resident(place)])()
+                bar.update(int(self._sizes[place]))
+
+    def _name(self) -> str:
+        catalog, videos = self._catalog, self._videos
+        parts = [entry.name for entry in catalog.manifest.parts]
+        digest = hashlib.blake2b(ascii((catalog.path.resolve(), parts)).encode(), digest_size=12)
+        for column in (catalog.checksums[videos], self._offsets, self._sizes):
+            digest.update(column.tobytes())
+        return f"ntukit-{digest.hexdigest()}"
+
+    def _share(self) -> None:
+        import fcntl
+
+        name, size = self._name(), int(self._starts[-1])
+        lock = Path(tempfile.gettempdir(), f"ntukit-{socket.gethostname()}-{os.getuid()}.lock")
+        with contextlib.ExitStack() as stack:  # A mapping keeps a descriptor of its own.
+            stack.enter_context(filelock.FileLock(lock))
+            for link in glob.iglob("/proc/[0-9]*/fd/*"):
+                with contextlib.suppress(OSError):  # Processes come and go.
+                    if os.readlink(link).startswith(f"/memfd:{name} "):
+                        descriptor = stack.enter_context(open(link, "rb")).fileno()
+                        if fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+                            memory = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
+                            self._block = np.frombuffer(memory, np.uint8)
+                            return
+            self._check_room()
+            descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            stack.callback(os.close, descriptor)
+            os.ftruncate(descriptor, size)
+            self._block = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+            self._fill()
+            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)  # Marks it complete.

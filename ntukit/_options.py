@@ -1,0 +1,55 @@
+"""Checks for options. Each returns a builtin value or names the option, the value and the rule."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import NoReturn
+
+import numpy as np
+
+from ntukit._errors import OptionError
+
+
+def refuse(option: str, value: object, rule: str) -> NoReturn:
+    raise OptionError(f"{option}={value!r}: must be {rule}")
+
+
+def integer(option: str, value: object, low: int = 1, high: int | None = None) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        result = int(value)
+        if low <= result and (high is None or result <= high):
+            return result
+    bounds = f"of at least {low}" if high is None else f"from {low} to {high}"
+    refuse(option, value, f"an integer {bounds}")
+
+
+def counter(option: str, value: object) -> int:
+    """A seed or an epoch: anything that fits one word of a random key."""
+    return integer(option, value, 0, 2**64 - 1)
+
+
+def number(option: str, value: object, low: float = -math.inf) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        result = float(value)
+        if math.isfinite(result) and result >= low:
+            return result
+    refuse(option, value, "a finite number" + (f" of at least {low}" if low > -math.inf else ""))
+
+
+def positive(option: str, value: object) -> float:
+    result = number(option, value)
+    if result <= 0:
+        refuse(option, value, "above 0")
+    return result
+
+
+def flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        refuse(option, value, "True or False")
+    return bool(value)
+
+
+def choice(option: str, value: object, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        refuse(option, value, "one of " + ", ".join(map(repr, allowed)))
+    return str(value)

@@ -1,0 +1,1 @@
+"""Which videos belong where: protocols, `.list` files and action names."""

@@ -1,0 +1,118 @@
+"""`ClipConfig`: everything that decides what a clip is."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ntukit import _options as options
+from ntukit._camera import Camera, check_camera
+
+_CHOICES = {
+    "normalize": ("unit_ball", "height", "none"),
+    "short_videos": ("drop", "repeat_last", "loop", "error"),
+    "frame_sampling": ("step", "segments", "random_segments"),
+    "point_sampling": ("random", "farthest"),
+}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "pstnet": {"normalize": "none"},
+    "p4transformer": {"frames_per_clip": 24},
+    "mast-pre": {"frames_per_clip": 24, "clip_stride": 8, "num_points": 1024},
+}
+PRESET_NAMES = tuple(_PRESETS)
+_MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClipConfig:
+    """Which frames make a clip, and what is done to their points. The defaults are the papers'.
+
+    Args:
+        frames_per_clip: Frames in a clip, T.
+        frame_step: Distance between the frames of a clip.
+        clip_stride: Distance between the starts of a video's clips.
+        num_points: Points in each frame of a clip, N.
+        camera: "pstnet", "kinect", a Camera, or None for that of the store's source.
+        normalize: "unit_ball", "height" or "none".
+        scale_range: Bounds of the three scale factors of a training clip, or None.
+        short_videos: For a video too short for a clip: "drop", "repeat_last", "loop" or "error".
+        clips_per_video: Clips that each video gives an epoch, or None for all.
+        frame_sampling: "step", or one clip a video from equal "segments" or "random_segments".
+        point_sampling: "random" or "farthest".
+        max_yaw_rad: Largest turn of a training clip about the y axis.
+        max_pitch_rad: Largest turn of a training clip about the x axis.
+        max_shift: Largest shift of a training clip along each axis.
+        jitter_sd: Standard deviation of the noise on each coordinate of a training clip.
+        jitter_cap: Largest size of that noise.
+        num_views: 2 adds a second, independent draw of each clip.
+    """
+
+    frames_per_clip: int = 23
+    frame_step: int = 2
+    clip_stride: int = 2
+    num_points: int = 2048
+    camera: str | Camera | None = None
+    normalize: str = "unit_ball"
+    scale_range: tuple[float, float] | None = (0.9, 1.1)
+    short_videos: str = "drop"
+    clips_per_video: int | None = None
+    frame_sampling: str = "step"
+    point_sampling: str = "random"
+    max_yaw_rad: float = 0.0
+    max_pitch_rad: float = 0.0
+    max_shift: float = 0.0
+    jitter_sd: float = 0.0
+    jitter_cap: float = 0.05
+    num_views: int = 1
+
+    def __post_init__(self) -> None:
+        # Values become builtins, since one NumPy scalar keeps a checkpoint from loading.
+        plain: dict[str, Any] = {
+            "camera": check_camera(self.camera),
+            "scale_range": _check_scale_range(self.scale_range),
+            "jitter_cap": options.positive("jitter_cap", self.jitter_cap),
+            "num_views": options.integer("num_views", self.num_views, 1, 2),
+        }
+        for name in ("frames_per_clip", "frame_step", "clip_stride", "num_points"):
+            plain[name] = options.integer(name, getattr(self, name), 1, _MAX_COUNT)
+        for name in ("max_yaw_rad", "max_pitch_rad", "max_shift", "jitter_sd"):
+            plain[name] = options.number(name, getattr(self, name), 0)
+        for name, allowed in _CHOICES.items():
+            plain[name] = options.choice(name, getattr(self, name), allowed)
+        if (clips := self.clips_per_video) is not None:
+            plain["clips_per_video"] = options.integer("clips_per_video", clips, 1, _MAX_COUNT)
+            if self.frame_sampling != "step" and clips > 1:
+                options.refuse("clips_per_video", clips, "None or 1: segments give one clip")
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "ClipConfig":
+        """The config of a code base: "pstnet", "p4transformer", "mast-pre" or "default".
+
+        >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
+        24
+        """
+        return cls(**_PRESETS[options.choice("preset", name, _PRESETS)] | changes)
+
+
+def _check_scale_range(value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    if isinstance(value, Sequence) and len(value) == 2:
+        low, high = (options.number("scale_range", bound) for bound in value)
+        if 0 < low <= high:
+            return low, high
+    options.refuse("scale_range", value, "None or (low, high) with 0 < low <= high")
+
+
+def as_config(value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
+    """A config from itself, from its fields as a checkpoint holds them, or from a preset's name."""
+    if isinstance(value, ClipConfig):
+        return value
+    if value is None or isinstance(value, str):
+        return ClipConfig.preset("default" if value is None else value)
+    known = {field.name for field in dataclasses.fields(ClipConfig)}
+    if not isinstance(value, Mapping) or not known.issuperset(value):
+        options.refuse("config", value, "a ClipConfig, a mapping of its fields or a preset's name")
+    return ClipConfig(**value)

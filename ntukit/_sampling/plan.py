@@ -1,0 +1,106 @@
+"""Which video and which frames each clip has: a pure function of names and frame counts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ntukit._jit import Array
+from ntukit._random import make_keys, text_key
+from ntukit._sampling.config import ClipConfig
+
+_FRAME_CHOICE = text_key("frames")
+
+
+class Clips(NamedTuple):
+    """Some clips of a plan, one per row."""
+
+    positions: Array  # of each clip's video in the plan's list
+    frames: Array  # (clips, T) frame numbers
+    keys: Array  # of each clip's random numbers
+
+
+def clip_span(config: ClipConfig) -> int:
+    """The frames that a video needs for one clip."""
+    if config.frame_sampling != "step":
+        return 1
+    return config.frame_step * (config.frames_per_clip - 1) + 1
+
+
+def count_starts(lengths: Array, config: ClipConfig) -> Array:
+    """The number of places where a clip can start in videos of these lengths."""
+    if config.frame_sampling != "step":
+        return np.minimum(lengths, 1)
+    starts = (lengths - clip_span(config)) // config.clip_stride + 1
+    padded = config.short_videos in ("repeat_last", "loop")
+    return np.maximum(starts, np.minimum(lengths, int(padded)))
+
+
+def clip_frames(starts: Array, lengths: Array, keys: Array | None, config: ClipConfig) -> Array:
+    """The frame numbers of clips. `keys` are given in training only."""
+    steps, lengths = np.arange(config.frames_per_clip), lengths[:, None]
+    if config.frame_sampling == "step":
+        frames = starts[:, None] + steps * config.frame_step
+        return frames % lengths if config.short_videos == "loop" else frames.clip(max=lengths - 1)
+    within = lengths // 2
+    if config.frame_sampling == "random_segments" and keys is not None:
+        within = _below(make_keys(_FRAME_CHOICE, keys[:, None], steps), lengths)
+    return (steps * lengths + within) // config.frames_per_clip
+
+
+def _below(keys: Array, bounds: Array) -> Array:
+    return (keys % bounds.astype(np.uint64)).astype(np.int64)
+
+
+class ClipPlan:
+    """Numbers clips by video, then by start. It holds a few numbers per video and none per clip.
+
+    A video given a length of 0 has no clips under any config.
+    """
+
+    def __init__(self, names: Sequence[str], lengths: Array, config: ClipConfig) -> None:
+        self._config, self._lengths = config, lengths
+        self._starts = count_starts(lengths, config)
+        self.counts = self._starts
+        if config.clips_per_video is not None:
+            self.counts = np.where(self._starts > 0, config.clips_per_video, 0)
+        self._firsts = np.concatenate([[0], self.counts.cumsum()])
+        seen: dict[str, int] = {}
+        occurrences = []
+        for name in names:
+            occurrences.append(seen.get(name, 0))
+            seen[name] = occurrences[-1] + 1
+        name_keys = np.array([text_key(name) for name in names], np.uint64)
+        self._video_keys = make_keys(name_keys, np.array(occurrences, np.uint64))
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def positions(self, indices: Array) -> Array:
+        return self._firsts.searchsorted(indices, "right") - 1
+
+    def clips(self, indices: Array, seed: int, epoch: int | Array | None) -> Clips:
+        """The clips at these indices. `epoch` is None in evaluation."""
+        config, positions = self._config, self.positions(indices)
+        train = epoch is not None
+        keys = make_keys(seed, train, 0 if epoch is None else epoch, self._video_keys[positions])
+        places, repeats = indices - self._firsts[positions], np.zeros_like(indices)
+        if config.clips_per_video is not None:
+            places, repeats = self._spread(places, positions, keys if train else None)
+        lengths = self._lengths[positions]
+        frames = clip_frames(places * config.clip_stride, lengths, keys if train else None, config)
+        return Clips(positions, frames, make_keys(keys, frames[:, 0], repeats))
+
+    def _spread(self, ranks: Array, positions: Array, keys: Array | None) -> tuple[Array, Array]:
+        """For the clips of these ranks among their videos' k: the start, and its earlier uses."""
+        k = self._config.clips_per_video or 1
+        available, slots = self._starts[positions, None], np.arange(k)
+        if keys is not None:  # Systematic sampling: every start is equally likely to be taken.
+            phase = _below(make_keys(_FRAME_CHOICE, keys[:, None]), available)
+            places = (slots * available + phase) // k
+        elif k == 1:
+            places = (available - 1) // 2
+        else:
+            places = (slots * (available - 1) + (k - 1) // 2) // (k - 1)
+        chosen = np.take_along_axis(places, ranks[:, None], axis=1)
+        return chosen[:, 0], ((places == chosen) & (slots < ranks[:, None])).sum(axis=1)

@@ -1,0 +1,118 @@
+"""Kernels that choose N points of a frame."""
+
+import numpy as np
+
+from ntukit._camera import unproject
+from ntukit._jit import Array, kernel
+from ntukit._random import draw_distinct, word
+
+_BLOCK = 64
+_TAKEN = -1
+
+
+@kernel
+def pick_random(key: np.uint64, total: int, picks: Array, deck: Array) -> None:
+    """The legacy rule: as many whole copies of a small frame as fit, then distinct random points."""
+    copied = len(picks) - len(picks) % total if total <= len(picks) else 0
+    for first in range(0, copied, total):
+        for i in range(total):
+            picks[first + i] = i
+    draw_distinct(key, total, picks[copied:], deck)
+
+
+@kernel
+def _order(distance: np.float32) -> np.int32:
+    """A distance as an integer that sorts alike, because only an integer maximum vectorises."""
+    return np.float32(distance).view(np.int32)
+
+
+@kernel
+def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) -> None:
+    """Exact farthest-point sampling from a random first point. Ties go to the lower index.
+
+    Points that follow each other lie close together, so a new pick is too far from the bounding
+    box of most blocks to change any distance there, and those blocks are skipped.
+    """
+    total, zero = len(x), np.float32(0)
+    blocks = -(-total // _BLOCK)
+    points = np.empty((blocks, 3, _BLOCK), np.float32)
+    nearest = np.full((blocks, _BLOCK), _TAKEN, np.int32)
+    low, high = np.empty((3, blocks), np.float32), np.empty((3, blocks), np.float32)
+    for axis, values in enumerate((x, y, z)):
+        for b in range(blocks):
+            low[axis, b] = high[axis, b] = values[b * _BLOCK]
+            for i in range(_BLOCK):
+                value = points[b, axis, i] = values[min(b * _BLOCK + i, total - 1)]
+                low[axis, b], high[axis, b] = min(low[axis, b], value), max(high[axis, b], value)
+    nearest.reshape(-1)[:total] = _order(np.float32(np.inf))
+    farthest, reach = nearest[:, 0].copy(), np.empty(blocks, np.int32)
+
+    pick = int(np.int64(word(key, 0) % np.uint64(total)))
+    for n in range(len(picks)):
+        picks[n] = pick
+        px, py, pz = x[pick], y[pick], z[pick]
+        nearest[pick // _BLOCK, pick % _BLOCK] = _TAKEN
+        for b in range(blocks):
+            dx = max(low[0, b] - px, px - high[0, b], zero)
+            dy = max(low[1, b] - py, py - high[1, b], zero)
+            dz = max(low[2, b] - pz, pz - high[2, b], zero)
+            reach[b] = _order(dx * dx + dy * dy + dz * dz)
+        best = 0
+        for b in range(blocks):
+            if reach[b] <= farthest[b]:
+                farthest[b] = _approach(points[b], nearest[b], px, py, pz)
+            if farthest[b] > farthest[best]:
+                best = b
+        pick = best * _BLOCK
+        while nearest[best, pick % _BLOCK] != farthest[best]:
+            pick += 1
+
+
+@kernel
+def _approach(points: Array, nearest: Array, px: float, py: float, pz: float) -> np.int32:
+    """Lower a block's distances to those from a new pick, and return the largest left."""
+    largest = np.int32(_TAKEN)
+    for i in range(len(nearest)):
+        dx, dy, dz = points[0, i] - px, points[1, i] - py, points[2, i] - pz
+        nearest[i] = min(nearest[i], _order(dx * dx + dy * dy + dz * dz))
+        largest = max(largest, nearest[i])
+    return largest
+
+
+@kernel
+def gather(values: Array, picks: Array, out: Array) -> None:
+    for i in range(len(picks)):
+        out[i] = values[picks[i]]
+
+
+@kernel
+def resample_cloud(
+    key: np.uint64, farthest: bool, cloud: Array, picks: Array, deck: Array, clip: Array, t: int
+) -> None:
+    """Fill frame `t` of a (3, T, N) clip from (3, P) points."""
+    total = cloud.shape[1]
+    if farthest and total > len(picks):
+        pick_farthest(key, cloud[0], cloud[1], cloud[2], picks)
+    else:
+        pick_random(key, total, picks, deck)
+    for axis in range(3):
+        gather(cloud[axis], picks, clip[axis, t])
+
+
+@kernel
+def resample_depth(
+    key: np.uint64,
+    lens: Array,
+    pixels: Array,
+    depths: Array,
+    picks: Array,
+    deck: Array,
+    clip: Array,
+    t: int,
+) -> None:
+    """Fill frame `t` of a (3, T, N) clip at random, applying the camera to the picks alone."""
+    pick_random(key, len(pixels), picks, deck)
+    x, y, z = clip[0, t], clip[1, t], clip[2, t]
+    for i in range(len(picks)):
+        x[i], z[i] = np.int32(pixels[picks[i]]), depths[picks[i]]
+    unproject(lens, x, y, z)

@@ -1,0 +1,137 @@
+"""`ClipSampler`: the clips of a store, by index."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ntukit import _options as options
+from ntukit._errors import OptionError, warn
+from ntukit._jit import Array
+from ntukit._protocols.lists import select_videos
+from ntukit._sampling.config import ClipConfig, as_config
+from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
+from ntukit._sampling.plan import clip_span
+from ntukit._store.store import Store, catalog_of
+from ntukit._text import first_few
+
+
+def check_dropped(engine: Engine, what: str = "videos", advise: bool = True) -> list[str]:
+    """One report for each reason why videos give no clip, or an error if the config asks for it."""
+    config, total = engine.config, len(engine.names)
+    empty = engine.lengths == 0
+    short = (engine.plan.counts == 0) & ~empty
+    too_short = f"are shorter than the {clip_span(config)} frames of one clip"
+    advice = " Set short_videos to 'repeat_last' or 'loop' to keep them."
+    reports = []
+    for chosen, cause, way_out in (
+        (short, too_short, advice if advise else ""),
+        (empty, "have no point in any frame", ""),
+    ):
+        if names := [engine.names[i] for i in np.flatnonzero(chosen)]:
+            share = f"{len(names):,} of {total:,} {what} ({len(names) / total:.1%}) {cause}"
+            if config.short_videos == "error":
+                raise OptionError(f"short_videos='error': {share}: {first_few(names)}.{way_out}")
+            reports.append(f"{share} and are dropped: {first_few(names)}.{way_out}")
+    return reports
+
+
+def check_indices(indices: Any, count: int) -> Array:
+    """Clip indices as an array, with negative ones counted from the end."""
+    array = np.asarray(list(indices) if not hasattr(indices, "__len__") else indices)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"clip indices must be integers in a flat sequence, not {indices!r}")
+    outside = (array >= count) | (array < -count)
+    if outside.any():
+        raise IndexError(f"clip {array[outside][0]} is out of range: there are {count:,} clips")
+    return array.astype(np.int64) % max(count, 1)
+
+
+class ClipSampler:
+    """The clips of a store's videos, ordered by video and then by start. It imports no torch.
+
+    A sample is a pure function of the stored frames, the config, the seed, the epoch and the
+    clip. Any number of threads may share a sampler, and it can be pickled.
+
+    >>> sampler = ClipSampler(open_store("ntu.zarr"), ClipConfig(), train=True)
+    >>> sampler.sample_batch([0, 5, 9], epoch=3).shape
+    (3, 23, 2048, 3)
+
+    Args:
+        store: A store or its path.
+        config: None means `ClipConfig()`.
+        videos: Names or the path of a `.list` file; their order and repeats are kept. None
+            means all of the store.
+        train: Augment, and draw anew each epoch. Otherwise the epoch has no effect.
+        seed: Any integer from 0 to 2**64 - 1.
+        cache_mb: Bound on each thread's cache of decoded frames, which consecutive clips of one
+            video share. It never changes a sample, and 0 turns it off.
+    """
+
+    def __init__(
+        self,
+        store: Store | str | os.PathLike[str],
+        config: ClipConfig | None = None,
+        videos: Iterable[str] | str | os.PathLike[str] | None = None,
+        train: bool = False,
+        seed: int = 0,
+        *,
+        cache_mb: int = DEFAULT_CACHE_MB,
+    ) -> None:
+        catalog = catalog_of(store)
+        self._engine = Engine(
+            catalog,
+            as_config(config),
+            select_videos(videos, catalog),
+            options.flag("train", train),
+            options.counter("seed", seed),
+            options.integer("cache_mb", cache_mb, 0),
+        )
+        for report in check_dropped(self._engine):
+            warn(report)
+
+    @property
+    def config(self) -> ClipConfig:
+        return self._engine.config
+
+    @property
+    def videos(self) -> list[str]:
+        """The videos' names by position, those without a clip included."""
+        return list(self._engine.names)
+
+    @property
+    def dropped(self) -> list[str]:
+        """The videos that give no clip."""
+        return [self._engine.names[i] for i in np.flatnonzero(self._engine.plan.counts == 0)]
+
+    def __len__(self) -> int:
+        return len(self._engine.plan)
+
+    def locate(self, i: int, epoch: int = 0) -> tuple[str, list[int]]:
+        """The video and the frame numbers of clip `i`. Only random frames follow the epoch."""
+        clips = self._engine.clips(check_indices([i], len(self)), options.counter("epoch", epoch))
+        return self._engine.names[clips.positions[0]], clips.frames[0].tolist()
+
+    def sample(self, i: int, epoch: int = 0, *, view: int = 0) -> Array:
+        """Clip `i` as a new (T, N, 3) float32 array."""
+        clip: Array = self.sample_batch([i], epoch, view=view)[0]
+        return clip
+
+    def sample_batch(
+        self, indices: Sequence[int] | Array, epoch: int = 0, *, view: int = 0
+    ) -> Array:
+        """These clips as a new (B, T, N, 3) float32 array, made with the GIL released."""
+        job = self._engine.prepare(
+            check_indices(indices, len(self)),
+            options.counter("epoch", epoch),
+            [options.integer("view", view, 0, self.config.num_views - 1)],
+        )
+        batch: Array = self._engine.run(job)[0]
+        return batch
+
+
+def engine_of(sampler: ClipSampler) -> Engine:
+    if not isinstance(sampler, ClipSampler):
+        options.refuse("sampler", sampler, "an ntukit.ClipSampler")
+    return sampler._engine

@@ -1,0 +1,69 @@
+"""What a picture shows, and which module draws it."""
+
+import dataclasses
+import importlib
+from pathlib import Path
+
+import numpy as np
+
+from ntukit import _options as options
+from ntukit._camera import NTU_FRAME_SHAPE
+from ntukit._errors import NtukitError, OptionError
+from ntukit._jit import Array
+from ntukit._protocols.splits import class_names
+from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.sampler import ClipSampler
+from ntukit._store.store import Store, catalog_of
+
+_WRITERS = {
+    ".gif": ("flat", "write_gif"),
+    ".png": ("flat", "write_strip"),
+    ".html": ("page", "write"),
+}
+
+
+@dataclasses.dataclass
+class Scene:
+    title: str
+    frames: list[int]
+    depth: Array | None  # (T, rows, columns) in metres, NaN for no point; None in an xyz store
+    points: Array  # (T, N, 3) as right, away and up, which is how plots count their axes
+
+
+def _cropped_metres(images: Array) -> Array:
+    rows, columns = (np.flatnonzero(images.any(axis=(0, other))) for other in (2, 1))
+    if rows.size:
+        images = images[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return np.where(images > 0, images / 1000, np.nan)
+
+
+def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) -> Scene:
+    video, catalog = store[name], catalog_of(store)
+    geometry = catalog.manifest.geometry
+    if not catalog.points[catalog.number(name)]:
+        raise NtukitError(f"{name} has no point in any frame, so there is nothing to draw.")
+    # The pstnet camera would stretch x and y by 1.3.
+    camera = "kinect" if geometry and geometry.shape == NTU_FRAME_SHAPE else None
+    config = dataclasses.replace(config, camera=camera, short_videos="repeat_last")
+    sampler = ClipSampler(store, config, [name])
+    index = len(sampler) // 2 if clip is None else clip
+    _, frames = sampler.locate(options.integer("--clip", index, 0, len(sampler) - 1))
+    depth = _cropped_metres(np.stack([video.depth(t) for t in frames])) if geometry else None
+    action = dict(enumerate(class_names(120))).get(video.label, f"action {video.label + 1}")
+    upright = sampler.sample(index)[..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
+    return Scene(f"{name}: {action}", frames, depth, upright)
+
+
+def draw(store: Store, name: str, config: ClipConfig, clip: int | None, out: Path) -> None:
+    if out.suffix.lower() not in _WRITERS:
+        raise OptionError(f"--out {out}: must end in .gif, .png or .html")
+    module, function = _WRITERS[out.suffix.lower()]
+    try:
+        write = getattr(importlib.import_module(f"ntukit._show.{module}"), function)
+    except ImportError as error:
+        raise NtukitError(
+            f'Pictures need {error.name}, from the plot extra: pip install ".[plot]" in the clone.'
+        ) from error
+    scene = make_scene(store, name, config, clip)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write(scene, out)

@@ -1,0 +1,1 @@
+"""Finding videos in zips, folders and legacy files, and reading them."""

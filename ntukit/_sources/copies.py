@@ -1,0 +1,141 @@
+"""One copy of a video in a source, and access to its files, in a zip or not."""
+
+import contextlib
+import hashlib
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from ntukit._errors import SourceError
+
+_FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
+_MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
+CLOUDS = "clouds"
+UNMASKED = "depth"
+
+
+class Copy(NamedTuple):
+    name: str
+    kind: str  # CLOUDS, or how its PNGs are called: "mdepth" or "depth"
+    archive: str | None
+    path: str  # of a cloud file or a folder of PNGs; inside the archive, if there is one
+    weight: int  # bytes of clouds, or a count of PNGs
+
+    def __str__(self) -> str:
+        return display(self.archive, self.path)
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    version: tuple[int, ...]  # changes when the content does
+    member: zipfile.ZipInfo | None = None
+
+
+class Failure(NamedTuple):
+    """Input that could not be used."""
+
+    subject: str  # a video's name, or the name of a file whose videos are unknown
+    message: str
+    lost: bool = True  # The store lacks something because of it.
+
+
+def display(archive: str | None, path: str) -> str:
+    return f"{archive}/{path}".rstrip("/") if archive else path
+
+
+def frame_file(name: str) -> tuple[str, int] | None:
+    """The kind and the number of a frame's file, such as ("mdepth", 1)."""
+    match = _FRAME_FILE.fullmatch(name)
+    return (match[1].lower(), int(match[2])) if match else None
+
+
+@contextlib.contextmanager
+def blaming(path: object) -> Iterator[None]:
+    """Turn whatever goes wrong with a source file into an error that names it."""
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"{path}: {error}") from error
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError) as error:
+        cause = f"the zip data is truncated or damaged ({error}). Download or copy it again."
+        raise SourceError(f"{path}: {cause}") from error
+    except RuntimeError as error:  # zipfile's word for passwords and unknown methods
+        raise SourceError(f"{path}: {error}. Unpack the zip, and give the folder.") from error
+    except OSError as error:
+        cause = (
+            f"cannot be read ({error.strerror or error}). Check the disk, links and permissions."
+        )
+        raise SourceError(f"{path}: {cause}") from error
+
+
+def zip_folders(archive: zipfile.ZipFile) -> dict[str, list[File]]:
+    """A zip's files by folder. Some Windows tools write backslashes."""
+    folders = defaultdict(list)
+    for member in archive.infolist():
+        path = member.filename.replace("\\", "/")
+        if not path.endswith("/"):
+            file = File(path, member.file_size, (member.CRC,), member)
+            folders[path.rpartition("/")[0]].append(file)
+    return dict(folders)
+
+
+def _on_disk(path: str) -> File:
+    status = os.stat(path)
+    return File(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+
+
+def stamp(files: list[File]) -> str:
+    """A mark that is the same only if the files have not changed, found without reading them."""
+    facts = sorted((os.path.basename(file.path), file.size, file.version) for file in files)
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+
+class Shelf:
+    """Opens the files of copies, and keeps the last few zips open."""
+
+    def __init__(self) -> None:
+        self._zips: dict[str, tuple[zipfile.ZipFile, dict[str, list[File]]]] = {}
+
+    def _zip(self, path: str) -> tuple[zipfile.ZipFile, dict[str, list[File]]]:
+        if path not in self._zips:
+            if len(self._zips) == _MAX_OPEN_ZIPS:
+                self._zips.pop(next(iter(self._zips)))[0].close()
+            archive = zipfile.ZipFile(path)
+            self._zips[path] = archive, zip_folders(archive)
+        return self._zips[path]
+
+    def files(self, copy: Copy) -> list[File]:
+        """A copy's one cloud file, or its PNGs in no particular order."""
+
+        def wanted(path: str) -> bool:
+            if copy.kind == CLOUDS:
+                return path == copy.path
+            return (frame_file(os.path.basename(path)) or ("",))[0] == copy.kind
+
+        with blaming(copy):
+            if copy.archive:
+                folder = copy.path.rpartition("/")[0] if copy.kind == CLOUDS else copy.path
+                files = [f for f in self._zip(copy.archive)[1].get(folder, []) if wanted(f.path)]
+            elif copy.kind == CLOUDS:
+                files = [_on_disk(copy.path)]
+            else:
+                paths = (os.path.join(copy.path, name) for name in os.listdir(copy.path))
+                files = [_on_disk(path) for path in paths if wanted(path)]
+            if not files:
+                raise SourceError("it vanished while the command ran. Run it again.")
+        return files
+
+    def open(self, copy: Copy, file: File) -> IO[bytes]:
+        if copy.archive and file.member:
+            return self._zip(copy.archive)[0].open(file.member)
+        return open(file.path, "rb")
+
+    def close(self) -> None:
+        while self._zips:
+            self._zips.popitem()[1][0].close()

@@ -1,0 +1,74 @@
+"""Recovering pixels and millimetres from point clouds, checked by projecting them forward."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ntukit._camera import CAMERAS, UNITS
+from ntukit._errors import SourceError
+from ntukit._frames import DepthFrame
+from ntukit._jit import Array, kernel
+from ntukit._store.settings import Geometry
+
+# Legacy files pass through float32, some of them at every step. This allows for that and no
+# more: at 5 m it is 0.002 mm, where pixels lie 14 mm apart.
+_TOLERANCE = 4 * 2.0**-23
+
+
+@kernel
+def _recover(
+    cloud: Array, lens: tuple[float, ...], shape: tuple[int, int], pixels: Array, depths: Array
+) -> int:
+    """Return how many points lie on the grid before the first that does not."""
+    fx, fy, cx, cy, per_mm = lens
+    height, width = shape
+    for i in range(len(cloud)):
+        x, y, z = cloud[i, 0], cloud[i, 1], cloud[i, 2]
+        mm, column, row = np.rint(z / per_mm), np.rint(x / z * fx + cx), np.rint(y / z * fy + cy)
+        if not (1 <= mm <= 65535 and 0 <= column < width and 0 <= row < height):
+            return i
+        depth = mm * per_mm
+        errors = (column - cx) / fx * depth - x, (row - cy) / fy * depth - y, depth - z
+        if max(abs(errors[0]), abs(errors[1]), abs(errors[2])) > _TOLERANCE * depth:
+            return i
+        pixels[i], depths[i] = row * width + column, mm
+    return len(cloud)
+
+
+def _recover_video(
+    clouds: Sequence[Array], geometry: Geometry
+) -> tuple[list[DepthFrame], int, str]:
+    """The frames, the points that fit, and what stopped the recovery, if anything."""
+    camera = CAMERAS[geometry.camera]
+    lens = camera.fx, camera.fy, camera.cx, camera.cy, UNITS[geometry.unit]
+    frames, fitted = [], 0
+    for t, cloud in enumerate(clouds):
+        pixels, depths = np.empty(len(cloud), np.uint32), np.empty(len(cloud), np.uint16)
+        count = _recover(
+            np.array(cloud, np.float64, order="C"), lens, geometry.shape, pixels, depths
+        )
+        fitted += count
+        if count < len(cloud):
+            return [], fitted, f"point {count} of frame {t} is on no pixel and whole millimetre"
+        if not (pixels[1:] > pixels[:-1]).all():
+            order = pixels.argsort()
+            pixels, depths = pixels[order], depths[order]
+            if (pixels[1:] == pixels[:-1]).any():
+                return [], fitted, f"frame {t} has two points on one pixel"
+        frames.append(DepthFrame(pixels, depths))
+    return frames, fitted, ""
+
+
+def recover_depth(clouds: Sequence[Array], likely: Geometry) -> tuple[list[DepthFrame], Geometry]:
+    """The depth frames behind a video's clouds, and the camera and unit that made them."""
+    others = [likely._replace(camera=camera, unit=unit) for camera in CAMERAS for unit in UNITS]
+    faults = []
+    for geometry in dict.fromkeys([likely, *others]):
+        frames, fitted, fault = _recover_video(clouds, geometry)
+        if not fault:
+            return frames, geometry
+        faults.append((fitted, fault))
+    raise SourceError(
+        f"its points lie on no pixel grid of a known camera ({max(faults)[1]}), as happens to "
+        "smoothed, rotated and float16 clouds. `--encoding xyz` stores them as they are."
+    )

@@ -1,0 +1,136 @@
+"""A store's videos as arrays, and its parts, each loaded when it is first read."""
+
+import os
+import threading
+from collections import OrderedDict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ntukit._errors import UnknownVideoError
+from ntukit._jit import Array
+from ntukit._store.files import OpenFile
+from ntukit._store.manifest import PARTS, Manifest
+from ntukit._store.part import Part
+from ntukit._store.shard import count_chunks
+
+_MAX_OPEN_FILES = 160  # All of NTU120's parts, and below the 256 that macOS allows by default.
+
+_LOCK = threading.Lock()
+if hasattr(
+    os, "register_at_fork"
+):  # A worker must not inherit the lock from a thread that held it.
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+class Tables(NamedTuple):
+    """The parts' tables end to end, for kernels. Rows take memory once their part is loaded."""
+
+    frames: Array  # points and detail of each frame
+    chunks: Array  # offset and size of each chunk in its part's file
+    videos: Array  # first row in `frames`, frames, its part's first row in `chunks`, first byte
+
+
+class Sizes(NamedTuple):
+    """The largest of each thing in the parts loaded so far."""
+
+    video_frames: int = 0
+    frame_points: int = 0
+    record_bytes: int = 0
+    span_bytes: int = 0
+
+
+class Catalog:
+    """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        entries = manifest.parts
+        listed = [name for entry in entries for name in entry.videos]
+        latest = {name: row for row, name in enumerate(listed)}
+        self.names = sorted(latest)
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+        rows = np.array([latest[name] for name in self.names], np.int64)
+
+        def column(field: str) -> Array:
+            return np.array([x for entry in entries for x in getattr(entry, field)], np.int64)[rows]
+
+        self.frames, self.points = column("frames"), column("points")
+        self.usable_frames = np.where(self.points > 0, self.frames, 0)  # No points, no clips.
+        self.checksums, self.source_bytes = column("checksums"), column("source_bytes")
+        first_videos = np.cumsum([0] + [len(entry.videos) for entry in entries])
+        self.part_of = np.searchsorted(first_videos, rows, "right") - 1
+        self.slot_of = rows - first_videos[self.part_of]
+
+        self._first_frames = np.cumsum([0] + [sum(entry.frames) for entry in entries])
+        self._first_chunks = np.cumsum([0] + [count_chunks(e.stream_bytes) for e in entries])
+        self.tables = Tables(
+            np.zeros((self._first_frames[-1], 2), np.uint32),
+            np.zeros((self._first_chunks[-1], 2), np.int64),
+            np.zeros((len(rows), 4), np.int64),
+        )
+        self.largest = Sizes()
+        self._parts: dict[int, Part] = {}
+        self._files: OrderedDict[int, OpenFile] = OrderedDict()
+
+    def __reduce__(self) -> tuple[type["Catalog"], tuple[Path, Manifest]]:
+        return Catalog, (self.path, self.manifest)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._numbers
+
+    def number(self, name: str) -> int:
+        if name not in self._numbers:
+            cause = self.manifest.missing.get(name)
+            hint = f"; it was left out of the build: {cause}" if cause else ""
+            raise UnknownVideoError(f"{self.path} has no video {name!r}{hint}")
+        return self._numbers[name]
+
+    def estimate_stored_bytes(self, videos: Array) -> int:
+        """About what these videos take on disk, without reading a part."""
+        entries, videos = self.manifest.parts, np.unique(videos)
+        per_point = np.array([e.stored_bytes / max(sum(e.points), 1) for e in entries])
+        return int((per_point[self.part_of[videos]] * self.points[videos]).sum())
+
+    def locate(self, video: int) -> tuple[Part, int]:
+        """A video's part and its slot there."""
+        number = int(self.part_of[video])
+        return self._parts.get(number) or self._load(number), int(self.slot_of[video])
+
+    def _load(self, number: int) -> Part:
+        manifest, entry = self.manifest, self.manifest.parts[number]
+        part = Part(self.path / PARTS / entry.name, entry, manifest.settings, manifest.geometry)
+        frames = self.tables.frames[self._first_frames[number] : self._first_frames[number + 1]]
+        chunks = self.tables.chunks[self._first_chunks[number] : self._first_chunks[number + 1]]
+        frames[:], chunks[:] = part.table, part.stream.index
+        part.table, part.stream.index = frames, chunks  # One copy is enough.
+        videos = np.flatnonzero(self.part_of == number)
+        slots = self.slot_of[videos]
+        self.tables.videos[videos] = np.column_stack(
+            np.broadcast_arrays(
+                self._first_frames[number] + part.first_rows[slots],
+                self.frames[videos],
+                self._first_chunks[number],
+                part.first_bytes[slots],
+            )
+        )
+        span = max(part.span(slot)[1] for slot in range(len(entry.videos)))
+        sizes = Sizes(max(entry.frames), part.largest_frame, part.largest_record, span)
+        with _LOCK:
+            self.largest = Sizes(*map(max, self.largest, sizes))
+            self._parts[number] = part
+        return part
+
+    def file(self, video: int) -> OpenFile:
+        """The file that holds a video. It stays open while the caller keeps the result."""
+        number = int(self.part_of[video])
+        file = self._files.get(number) or self.locate(video)[0].stream.open()
+        if number not in self._files:
+            with _LOCK:
+                self._files[number] = file
+                if len(self._files) > _MAX_OPEN_FILES:
+                    self._files.popitem(last=False)
+        return file

@@ -1,0 +1,94 @@
+"""The description of a store, kept in the attributes of its root group.
+
+Each part carries the same description of itself alone, so a build can carry on from the parts
+that it finds, and a damaged root can be written anew.
+"""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from ntukit._errors import StoreError
+from ntukit._store.files import publish_bytes
+from ntukit._store.settings import Geometry, Settings
+from ntukit._store.shard import damaged
+
+FORMAT_VERSION = 1
+METADATA = "zarr.json"
+PARTS = "parts"
+BUILD_FOLDER = ".ntukit-build"
+PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
+
+
+class NewerFormatError(StoreError):
+    """The store may be sound, so nothing may try to repair it."""
+
+
+@dataclasses.dataclass
+class PartEntry:
+    """A part's videos, in the order of its stream. The lists have one item per video."""
+
+    name: str = ""
+    stream_bytes: int = 0
+    stored_bytes: int = 0
+    videos: list[str] = dataclasses.field(default_factory=list)
+    frames: list[int] = dataclasses.field(default_factory=list)
+    points: list[int] = dataclasses.field(default_factory=list)
+    checksums: list[int] = dataclasses.field(default_factory=list)
+    source_bytes: list[int] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Manifest:
+    settings: Settings
+    geometry: Geometry | None  # None in an xyz store
+    parts: list[PartEntry]  # A video that stands in several parts is read from the last.
+    missing: dict[str, str] = dataclasses.field(default_factory=dict)  # video or file: cause
+    stamps: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in a part: see Copy
+
+
+def _checksum(body: Any) -> int:
+    return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+
+
+def group_metadata(**attributes: Any) -> bytes:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    return json.dumps(group, separators=(",", ":")).encode()
+
+
+def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
+    body = {
+        "format_version": FORMAT_VERSION,
+        "settings": manifest.settings._asdict(),
+        "geometry": manifest.geometry._asdict() if manifest.geometry else None,
+        "parts": [vars(part) for part in manifest.parts],
+        "missing": manifest.missing,
+        "stamps": manifest.stamps,
+    }
+    publish_bytes(group_metadata(ntukit=body, crc32=_checksum(body)), group / METADATA, scratch)
+
+
+def read_manifest(group: Path) -> Manifest:
+    path = group / METADATA
+    try:
+        metadata = json.loads(path.read_bytes())
+        attributes = metadata["attributes"]
+        body = attributes["ntukit"]
+        if body["format_version"] > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{group} has format version {body['format_version']}, which is newer than the "
+                f"version {FORMAT_VERSION} that this ntukit reads. Upgrade ntukit."
+            )
+        if (metadata["zarr_format"], metadata["node_type"]) != (3, "group"):
+            raise damaged(path, "it describes no Zarr v3 group")
+        if attributes["crc32"] != _checksum(body):
+            raise damaged(path, "it fails its checksum")
+    except FileNotFoundError as error:
+        raise damaged(path, error.strerror) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path, "it is no ntukit manifest") from error
+    geometry = body["geometry"] and Geometry(**body["geometry"])
+    parts = [PartEntry(**part) for part in body["parts"]]
+    return Manifest(Settings(**body["settings"]), geometry, parts, body["missing"], body["stamps"])

@@ -1,0 +1,82 @@
+"""C entry points for reading a file and for zstd, so that a kernel can call them without the GIL.
+
+Neither is promised: Windows has no `pread`, and numcodecs only happens to export zstd. Each has
+a stand-in with the same C signature that goes through Python's public API. A stand-in gives
+the same bytes, but takes the GIL for each call.
+"""
+
+import ctypes
+import functools
+import os
+import weakref
+from typing import Any
+
+import numcodecs.zstd
+import numpy as np
+
+from ntukit._jit import Array
+from ntukit._store.files import read_at
+from ntukit._store.shard import inflate
+
+_WORD = ctypes.c_ssize_t
+
+
+def _memory(address: int, size: int) -> Array:
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+
+
+@ctypes.CFUNCTYPE(_WORD, *[_WORD] * 4)
+def _python_pread(descriptor: int, target: int, size: int, offset: int) -> int:
+    try:
+        return read_at(descriptor, offset, _memory(target, size))
+    except BaseException:  # ctypes would swallow it and return an arbitrary count.
+        return -1
+
+
+@ctypes.CFUNCTYPE(_WORD, *[_WORD] * 5)
+def _python_decompress(_context: int, target: int, capacity: int, source: int, size: int) -> int:
+    try:
+        sound = inflate(ctypes.string_at(source, size), _memory(target, capacity))
+    except BaseException:
+        return -1
+    return capacity if sound else -1
+
+
+@functools.cache
+def _c_pread() -> Any:
+    return getattr(ctypes.CDLL(None), "pread", None) if os.name == "posix" else None
+
+
+@functools.cache
+def _c_zstd() -> Any:
+    try:
+        library = ctypes.CDLL(numcodecs.zstd.__file__)
+        library.ZSTD_createDCtx.restype = ctypes.c_void_p
+        library.ZSTD_freeDCtx.argtypes = [ctypes.c_void_p]
+        library.ZSTD_decompressDCtx.restype = _WORD
+    except (OSError, AttributeError):
+        return None
+    return library
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def pread_address() -> int:
+    return _address(_c_pread() or _python_pread)
+
+
+def is_native() -> bool:
+    return _c_pread() is not None and _c_zstd() is not None
+
+
+class Decompressor:
+    """The address of `ZSTD_decompressDCtx`, and a context for one thread to call it with."""
+
+    def __init__(self) -> None:
+        library = _c_zstd()
+        self.context: int = (library.ZSTD_createDCtx() if library else None) or 0
+        self.address = _address(library.ZSTD_decompressDCtx if self.context else _python_decompress)
+        if self.context:
+            weakref.finalize(self, library.ZSTD_freeDCtx, self.context).atexit = False

@@ -1,0 +1,127 @@
+"""A part: whole videos in one byte stream, with a table of their frames."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ntukit._frames import Frame
+from ntukit._jit import Array
+from ntukit._store.files import sync_tree, tree_size
+from ntukit._store.manifest import Manifest, PartEntry, write_manifest
+from ntukit._store.records import Record, decode, record_offsets, record_size
+from ntukit._store.settings import Geometry, Settings
+from ntukit._store.shard import Layout, Shard, ShardWriter, damaged
+
+STREAM = Layout("stream", "uint8", ())
+FRAMES = Layout("frames", "uint32", (2,))
+
+
+class PartWriter:
+    """Writes one part into an empty folder, which a rename can then publish."""
+
+    def __init__(self, folder: Path, settings: Settings, geometry: Geometry | None) -> None:
+        self._folder, self._entry = folder, PartEntry()
+        self._manifest = Manifest(settings, geometry, [self._entry])
+        self._stream, self._frames = ShardWriter(folder, STREAM), ShardWriter(folder, FRAMES)
+
+    def add(
+        self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
+    ) -> None:
+        checksum = 0
+        for record in (*records[::2], *records[1::2]):
+            self._stream.append(record.data)
+            checksum = zlib.crc32(record.data.data, checksum)
+        self._frames.append(np.array([record[:2] for record in records], "<u4"))
+        self._entry.videos.append(name)
+        self._entry.frames.append(len(records))
+        self._entry.points.append(sum(record.points for record in records))
+        self._entry.checksums.append(checksum)
+        self._entry.source_bytes.append(source_bytes)
+        self._manifest.stamps[name] = stamps
+
+    def finish(self) -> PartEntry:
+        self._stream.finish()
+        self._frames.finish()
+        self._entry.stream_bytes = self._stream.num_bytes
+        self._entry.stored_bytes = tree_size(self._folder)
+        write_manifest(self._manifest, self._folder, self._folder)
+        sync_tree(self._folder)
+        return self._entry
+
+    def close(self) -> None:
+        try:
+            self._stream.close()
+        finally:
+            self._frames.close()
+
+
+class Part:
+    """A part whose tables have been read and checked, so that a kernel may trust them.
+
+    A `slot` is a video's position in the part.
+    """
+
+    def __init__(
+        self, folder: Path, entry: PartEntry, settings: Settings, geometry: Geometry | None
+    ) -> None:
+        self.entry, self._settings = entry, settings
+        self._xyz = geometry is None
+        self._area = geometry.height * geometry.width if geometry else 0
+        self.stream = Shard(folder, STREAM, entry.stream_bytes)
+        self.first_rows = np.cumsum([0, *entry.frames])
+        table_bytes = int(self.first_rows[-1]) * FRAMES.row_bytes
+        frames = Shard(folder, FRAMES, table_bytes)
+        self.table = frames.read(0, table_bytes).view("<u4").reshape(-1, 2)
+
+        points, detail = self.table.astype(np.int64).T
+        sizes = record_size(points, detail, self._xyz)
+        self.first_bytes = np.cumsum([0, *np.add.reduceat(sizes, self.first_rows[:-1])])
+        self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
+        if (
+            self.first_bytes[-1] != entry.stream_bytes
+            or np.add.reduceat(points, self.first_rows[:-1]).tolist() != entry.points
+            or (self._xyz and not np.isin(detail, (4, 8)).all())
+        ):
+            raise damaged(frames.path, "it disagrees with the store's manifest")
+
+    def _bytes_of(self, slot: int) -> tuple[int, int]:
+        return int(self.first_bytes[slot]), int(self.first_bytes[slot + 1])
+
+    def span(self, slot: int) -> tuple[int, int]:
+        """The offset and size of the piece of the stream's file that holds a video."""
+        return self.stream.span(*self._bytes_of(slot))
+
+    def _places(self, slot: int) -> list[tuple[int, int, int, int]]:
+        """Points, detail, start and stop of each record of a video."""
+        table = self.table[self.first_rows[slot] : self.first_rows[slot + 1]]
+        starts = np.empty(len(table), np.int64)
+        record_offsets(table, self._xyz, starts)
+        return [
+            (points, detail, start, start + record_size(points, detail, self._xyz))
+            for (points, detail), start in zip(table.tolist(), starts.tolist(), strict=True)
+        ]
+
+    def records(self, slot: int) -> list[Record]:
+        """A whole video, checked against the checksum that the manifest has under its name."""
+        data: Array = self.stream.read(*self._bytes_of(slot))
+        if zlib.crc32(data.data) != self.entry.checksums[slot]:
+            raise damaged(self.stream.path, f"{self.entry.videos[slot]} fails its checksum")
+        return [
+            Record(p, detail, data[start:stop]) for p, detail, start, stop in self._places(slot)
+        ]
+
+    def frames(self, slot: int) -> Iterator[Frame]:
+        return map(self._decode, self.records(slot))
+
+    def frame(self, slot: int, t: int) -> Frame:
+        points, detail, start, stop = self._places(slot)[t]
+        base = self._bytes_of(slot)[0]
+        return self._decode(Record(points, detail, self.stream.read(base + start, base + stop)))
+
+    def _decode(self, record: Record) -> Frame:
+        frame = decode(record, self._settings, self._area)
+        if frame is None:
+            raise damaged(self.stream.path, "a frame's record is invalid")
+        return frame

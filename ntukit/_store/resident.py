@@ -1,0 +1,50 @@
+"""Videos whose compressed bytes are in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ntukit._jit import Array
+from ntukit._store.catalog import Catalog
+from ntukit._store.fetch import read_spans
+from ntukit._store.native import pread_address
+from ntukit._store.shard import damaged
+
+
+class Resident(NamedTuple):
+    """A piece of a part's file that holds a whole video."""
+
+    offset: int
+    data: Array
+
+    @property
+    def origin(self) -> int:
+        """The address that offset 0 of the file would have."""
+        return self.data.ctypes.data - self.offset
+
+
+def span_of(catalog: Catalog, video: int) -> tuple[int, int]:
+    part, slot = catalog.locate(video)
+    return part.span(slot)
+
+
+def plan_reads(
+    catalog: Catalog, videos: Sequence[int], residents: Sequence[Resident]
+) -> Callable[[], None]:
+    """Return a function that fills `residents`, with one read each and without the GIL."""
+    files = [catalog.file(video) for video in videos]
+    spans = [
+        (file.descriptor, resident.offset, len(resident.data), resident.data.ctypes.data)
+        for file, resident in zip(files, residents, strict=True)
+    ]
+    table = np.array(spans, np.int64).reshape(-1, 4)
+
+    def read() -> None:
+        failed = read_spans(pread_address(), table)
+        if failed >= 0:
+            stream, resident = catalog.locate(videos[failed])[0].stream, residents[failed]
+            stream.read_stored(files[failed], *resident)  # Raises with the system's cause.
+            raise damaged(stream.path, "a read failed")
+
+    return read

@@ -1,0 +1,151 @@
+"""`open_store`, and the store and the video as users see them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ntukit import _options as options
+from ntukit._camera import CAMERAS, LEGACY_LOADER_SCALE, Camera, check_camera, lens_of, unproject
+from ntukit._errors import StoreError, warn
+from ntukit._frames import DepthFrame, Frame
+from ntukit._jit import Array
+from ntukit._names import label_of
+from ntukit._store.catalog import Catalog
+from ntukit._store.manifest import BUILD_FOLDER, METADATA, PARTS, PENDING, read_manifest
+from ntukit._text import first_few
+
+
+def open_catalog(path: str | os.PathLike[str]) -> Catalog:
+    """Read a store's manifest, and warn if the store is not all that it was meant to be."""
+    root = Path(path).expanduser().absolute()
+    if not (root / METADATA).exists():
+        if (root / BUILD_FOLDER).exists():
+            raise StoreError(
+                f"{root} is unfinished: its build is running or was interrupted. "
+                "The same `ntukit preprocess` command carries on with it."
+            )
+        if not (root / PARTS).exists():
+            cause = f"it has no {METADATA}" if root.exists() else "there is no such folder"
+            raise StoreError(f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one.")
+    manifest = read_manifest(root)
+    if not all(entry.name for entry in manifest.parts):
+        raise StoreError(f"{root} is one part of a store. Open {root.parent.parent} instead.")
+    if (root / BUILD_FOLDER / PENDING).exists():
+        warn(
+            f"{root} has an unfinished append, which is running or was interrupted. "
+            "It opens with the videos that it held before."
+        )
+    if manifest.missing:
+        warn(
+            f"{root} is missing input that its build could not convert: "
+            f"{first_few(sorted(manifest.missing))}. `ntukit info` gives the causes."
+        )
+    return Catalog(root, manifest)
+
+
+def lens_for(catalog: Catalog, camera: str | Camera | None) -> Array:
+    """What `unproject` needs to apply a camera option to this store's frames."""
+    camera, geometry = check_camera(camera), catalog.manifest.geometry
+    if geometry is None:
+        if camera is not None:
+            options.refuse("camera", camera, f"None: {catalog.path} is an xyz store, without depth")
+        return np.zeros(0, np.float32)
+    if isinstance(camera, str):
+        camera = CAMERAS[camera]
+    return lens_of(camera or geometry.source_camera(), geometry.width)
+
+
+class Video:
+    """One video of a store. Frames are numbered from 0."""
+
+    def __init__(self, catalog: Catalog, name: str) -> None:
+        self._catalog, self._number = catalog, catalog.number(name)
+        self.name = name
+        self.num_frames = int(catalog.frames[self._number])
+
+    def __repr__(self) -> str:
+        return f"<ntukit.Video {self.name}, {self.num_frames} frames>"
+
+    @property
+    def label(self) -> int:
+        """The action's number less one."""
+        return label_of(self.name)
+
+    def _frame(self, t: int) -> Frame:
+        if not isinstance(t, int | np.integer) or not -self.num_frames <= t < self.num_frames:
+            raise IndexError(f"t={t!r}: {self.name} has frames 0 to {self.num_frames - 1}")
+        part, slot = self._catalog.locate(self._number)
+        return part.frame(slot, t)
+
+    def depth(self, t: int) -> Array:
+        """Frame `t` as a (height, width) uint16 map of millimetres, with 0 for no point."""
+        frame, geometry = self._frame(t), self._catalog.manifest.geometry
+        if geometry is None or not isinstance(frame, DepthFrame):
+            raise StoreError(f"{self._catalog.path} is an xyz store: it has points, but no depth")
+        return frame.image(geometry.shape)
+
+    def points(self, t: int, camera: str | Camera | None = None) -> Array:
+        """Frame `t` as (P, 3) float32 points in raster order.
+
+        `camera` is "pstnet", "kinect" or a `Camera`. None is the source's own, which gives the
+        points of the legacy loader.
+        """
+        lens, frame = lens_for(self._catalog, camera), self._frame(t)
+        if not isinstance(frame, DepthFrame):
+            return (frame.astype(np.float64) * LEGACY_LOADER_SCALE).astype(np.float32)
+        axes = np.empty((3, len(frame.pixels)), np.float32)
+        axes[0], axes[2] = frame
+        unproject(lens, *axes)
+        return np.ascontiguousarray(axes.T)
+
+
+class Store:
+    """The videos of a store by name, as they were when it was opened. See `open_store`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._catalog = open_catalog(path)
+        self.path = self._catalog.path
+
+    def __repr__(self) -> str:
+        return f"<ntukit.Store {self.path}, {len(self):,} videos>"
+
+    @property
+    def names(self) -> list[str]:
+        """The videos' names, sorted."""
+        return list(self._catalog.names)
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """The videos and archives that a build could not convert, each with the cause."""
+        return dict(self._catalog.manifest.missing)
+
+    def __len__(self) -> int:
+        return len(self._catalog.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalog.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._catalog
+
+    def __getitem__(self, name: str) -> Video:
+        return Video(self._catalog, name)
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """Open a store that `ntukit preprocess` built. Only its manifest is read at this point.
+
+    >>> video = open_store("ntu.zarr")["S001C001P001R001A001"]
+    >>> video.depth(0).shape
+    (424, 512)
+    """
+    return Store(path)
+
+
+def catalog_of(store: Store | str | os.PathLike[str]) -> Catalog:
+    """The package's way to what lies behind a store, given as an object or as a path."""
+    if not isinstance(store, Store | str | os.PathLike):
+        options.refuse("store", store, "an ntukit.Store or the path of one")
+    return store._catalog if isinstance(store, Store) else open_catalog(store)

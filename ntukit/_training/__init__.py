@@ -1,0 +1,1 @@
+"""The PyTorch and Lightning side: dataset, loader, DataModule, metric and callback."""

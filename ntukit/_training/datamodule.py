@@ -1,0 +1,278 @@
+"""`NTUDataModule`: a protocol's sides as Lightning loaders."""
+
+import dataclasses
+import functools
+import multiprocessing
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ntukit import _options as options
+from ntukit._errors import OptionError, warn
+from ntukit._loading.order import Ranks
+from ntukit._loading.preload import Preloaded
+from ntukit._machine import available_memory, usable_cores
+from ntukit._protocols import splits
+from ntukit._protocols.lists import select_videos
+from ntukit._sampling.config import ClipConfig, as_config
+from ntukit._sampling.engine import Engine
+from ntukit._sampling.sampler import check_dropped
+from ntukit._store.catalog import Catalog
+from ntukit._store.store import open_catalog
+from ntukit._text import size_text
+from ntukit._training.bases import LightningDataModule
+from ntukit._training.batches import BatchMaker, Transform, check_transform
+from ntukit._training.feeds import Feed, Supply, ThreadFeed, WorkerFeed
+from ntukit._training.loader import Loader, ShuffledLoader, Shuffling
+
+_STAGE_SIDES = {
+    None: ("train", "val", "test"),
+    "fit": ("train", "val"),
+    "validate": ("val",),
+    "test": ("test",),
+    "predict": ("test",),
+}
+_SHUFFLED_SIDES = ("train", "unlabelled")
+_MAX_DEFAULT_THREADS = 4
+
+
+class NTUDataModule(LightningDataModule):
+    """Train, val, test and predict loaders for one protocol. DDP needs no Trainer flag.
+
+    A batch is a dict of tensors: `points` (B, T, N, 3), `label`, `video` (the position in that
+    side's list), `start`, and `valid`, which is false only for padding that evens out ranks.
+
+    >>> data = NTUDataModule("ntu.zarr", ClipConfig(), protocol="ntu60-xsub", batch_size=16)
+    >>> Trainer(devices=4).fit(model, data)
+
+    Args:
+        path: The store.
+        config: A ClipConfig, a mapping of its fields, or a preset's name.
+        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset" or "ntu120-oneshot".
+        batch_size: Clips in a batch, on each rank.
+        seed: Decides the order, the samples and the labelled fraction.
+        num_threads: Threads that prefetch in this process. None picks a number, and 0 is none.
+        num_workers: Worker processes, in place of threads.
+        shuffle: "full", or "windowed" for a slow disk and a split larger than RAM.
+        window_videos: Videos that each rank's window holds.
+        preload: Bring the compressed videos into RAM, once per machine.
+        videos: Names or the path of a `.list` file, to use a subset of the store.
+        val_subjects: Subjects held out of training. Without any, validation is the test side.
+        labelled_fraction: The share of each class's training videos that is trained on.
+        drop_last: Leave out a last training batch that is not full.
+        multiprocessing_context: How workers start: "fork", "spawn" or "forkserver".
+        transform: `transform(clip, rng)` for training clips. It is not saved in checkpoints.
+        eval_transform: The same for evaluation clips.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        config: ClipConfig | dict[str, Any] | str | None = None,
+        protocol: str = "ntu60-xsub",
+        batch_size: int = 16,
+        seed: int = 0,
+        num_threads: int | None = None,
+        num_workers: int = 0,
+        shuffle: str = "full",
+        window_videos: int = 256,
+        preload: bool = False,
+        *,
+        videos: str | Path | Sequence[str] | None = None,
+        val_subjects: Sequence[int] | None = None,
+        labelled_fraction: float = 1.0,
+        drop_last: bool = False,
+        multiprocessing_context: str | None = None,
+        transform: Transform | None = None,
+        eval_transform: Transform | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(path, str | os.PathLike):
+            options.refuse("path", path, "the path of a store")
+        if num_threads is not None:
+            num_threads = options.integer("num_threads", num_threads, 0)
+        if multiprocessing_context is not None:
+            methods = multiprocessing.get_all_start_methods()
+            options.choice("multiprocessing_context", multiprocessing_context, methods)
+        self.config = as_config(config)
+        self._transforms = {
+            True: check_transform(transform),
+            False: check_transform(eval_transform),
+        }
+        settings = {
+            "path": os.fspath(path),
+            "config": dataclasses.asdict(self.config),
+            "protocol": options.choice("protocol", protocol, splits.PROTOCOLS),
+            "batch_size": options.integer("batch_size", batch_size),
+            "seed": options.counter("seed", seed),
+            "num_threads": num_threads,
+            "num_workers": options.integer("num_workers", num_workers, 0),
+            "shuffle": options.choice("shuffle", shuffle, ("full", "windowed")),
+            "window_videos": options.integer("window_videos", window_videos),
+            "preload": options.flag("preload", preload),
+            "videos": _plain_videos(videos),
+            "val_subjects": splits.check_subjects(val_subjects),
+            "labelled_fraction": splits.check_fraction(labelled_fraction),
+            "drop_last": options.flag("drop_last", drop_last),
+            "multiprocessing_context": multiprocessing_context,
+        }
+        self.save_hyperparameters(settings, logger=False)
+        self._makers: dict[str, BatchMaker] = {}
+        self._preloaded: list[Preloaded] = []
+        self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaders": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loaders=weakref.WeakSet())
+
+    @property
+    def num_classes(self) -> int:
+        """The protocol's 60 or 120, also on a partial store."""
+        return splits.PROTOCOLS[self.hparams["protocol"]].num_classes
+
+    @property
+    def class_names(self) -> list[str]:
+        """The actions' names, by label."""
+        return splits.class_names(self.num_classes)
+
+    @functools.cached_property
+    def split(self) -> splits.Split:
+        """The names on each side. A batch's `video` is a position in one of these lists."""
+        protocol, catalog = self.hparams["protocol"], self._catalog
+        sides = splits.split(
+            select_videos(self.hparams["videos"], catalog),
+            protocol,
+            val_subjects=self.hparams["val_subjects"],
+            labelled_fraction=self.hparams["labelled_fraction"],
+            seed=self.hparams["seed"],
+        )
+        held = splits.coverage(catalog.names, protocol)
+        if any(count < total for count, total in held.values()):
+            self._report(f"{catalog.path} holds only part of {protocol}: {splits.describe(held)}.")
+        return sides
+
+    @property
+    def val_videos(self) -> list[str]:
+        """The videos of `val_dataloader`: the held-out subjects', or else the test side."""
+        return self.split.val if self.hparams["val_subjects"] else self.split.test
+
+    def setup(self, stage: str | None = None) -> None:
+        """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
+        sides = _STAGE_SIDES[stage]
+        engines = [self._maker(side).engine for side in sides]
+        if self.hparams["preload"]:
+            self._preload(engines)
+        elif "train" in sides and self.hparams["shuffle"] == "full":
+            size, ram = self._catalog.estimate_stored_bytes(engines[0].videos), available_memory()
+            if size > ram:
+                self._report(
+                    f"The training side takes {size_text(size)}, and {size_text(ram)} of RAM is "
+                    "available. If the disk is slow, use shuffle='windowed'. `ntukit bench` tells."
+                )
+
+    def teardown(self, stage: str | None = None) -> None:
+        for loader in list(self._loaders):
+            loader.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
+
+    def train_dataloader(self) -> Loader:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Loader:
+        return self._loader("val")
+
+    def test_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def unlabelled_dataloader(self) -> Loader:
+        """The training videos that `labelled_fraction` leaves out, sampled as for training."""
+        return self._loader("unlabelled")
+
+    def exemplar_dataloader(self) -> Loader:
+        """The one-shot protocol's exemplars, sampled as for evaluation."""
+        return self._loader("exemplars")
+
+    @functools.cached_property
+    def _catalog(self) -> Catalog:
+        return open_catalog(self.hparams["path"])
+
+    def _ranks(self) -> Ranks:
+        if self.trainer is not None:
+            sharding = self.trainer.distributed_sampler_kwargs
+            return Ranks(sharding["rank"], sharding["num_replicas"]) if sharding else Ranks()
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return Ranks()
+
+    def _report(self, message: str) -> None:
+        if self._ranks().rank == 0:
+            warn(message)
+
+    def _maker(self, side: str) -> BatchMaker:
+        if side == "val" and not self.hparams["val_subjects"]:
+            side = "test"
+        if side not in self._makers:
+            train, names = side in _SHUFFLED_SIDES, getattr(self.split, side)
+            engine = Engine(self._catalog, self.config, names, train, self.hparams["seed"])
+            for report in check_dropped(engine, f"{side} videos"):
+                self._report(report)
+            self._makers[side] = BatchMaker(engine, self._transforms[train])
+        return self._makers[side]
+
+    def _preload(self, engines: list[Engine]) -> list[Preloaded]:
+        """The block of RAM for each engine. Those that have none yet get one new block together."""
+        wanted = [engine.videos[engine.plan.counts > 0] for engine in engines]
+        if absent := [v for v in wanted if not any(block.covers(v) for block in self._preloaded)]:
+            self._preloaded.append(Preloaded(self._catalog, np.concatenate(absent)))
+        return [next(block for block in self._preloaded if block.covers(v)) for v in wanted]
+
+    def _feed(self, supply: Supply) -> Feed:
+        trainer, threads = self.trainer, self.hparams["num_threads"]
+        pin = torch.cuda.is_available() and (
+            trainer is None or trainer.strategy.root_device.type == "cuda"
+        )
+        if workers := self.hparams["num_workers"]:
+            return WorkerFeed(supply, workers, self.hparams["multiprocessing_context"], pin)
+        if threads is None:
+            cores = usable_cores() // (trainer.num_devices if trainer else 1)
+            threads = min(max(cores, 1), _MAX_DEFAULT_THREADS)
+        return ThreadFeed(supply, threads, pin)
+
+    def _loader(self, side: str) -> Loader:
+        settings, maker = self.hparams, self._maker(side)
+        if side in _SHUFFLED_SIDES and not len(maker.engine.plan):
+            raise OptionError(
+                f"The {side} side of {settings['protocol']} has no clips: it has "
+                f"{len(maker.engine.names):,} videos from {self._catalog.path}. "
+                "`ntukit info` shows what the store holds."
+            )
+        supply = Supply(maker, self._preload([maker.engine])[0] if settings["preload"] else None)
+        common = supply, self._feed(supply), settings["batch_size"], self._ranks()
+        # `overfit_batches` wants the same batches each epoch, and cannot rebuild this loader.
+        if side in _SHUFFLED_SIDES and not (self.trainer and self.trainer.overfit_batches):
+            shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
+            loader: Loader = ShuffledLoader(*common, shuffling)
+        else:
+            loader = Loader(*common)
+        self._loaders.add(loader)
+        return loader
+
+
+def _plain_videos(videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
+    if videos is None or isinstance(videos, str | os.PathLike):
+        return None if videos is None else os.fspath(videos)
+    if not isinstance(videos, Iterable):
+        options.refuse("videos", videos, "a list of names or the path of a .list file")
+    return [str(name) for name in videos]

@@ -1,0 +1,12 @@
+"""Drop-in classes for existing code. Change the import, and let `root` name a store.
+
+from ntukit.compat import CLRNTU60Subject
+from ntukit.compat.pstnet import NTU60Subject
+from ntukit.compat.p4transformer import NTU60Subject
+from ntukit.compat.mast_pre import NTU60Subject
+"""
+
+from ntukit.compat import mast_pre, p4transformer, pstnet
+from ntukit.compat.mast_pre import CLRNTU60Subject
+
+__all__ = ["CLRNTU60Subject", "mast_pre", "p4transformer", "pstnet"]

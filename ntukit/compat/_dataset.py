@@ -1,0 +1,116 @@
+"""What the drop-in classes share: the legacy attributes, over the one sampler."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from torch.utils.data import Dataset
+
+from ntukit import _options as options
+from ntukit._errors import warn
+from ntukit._names import label_of, parse_name
+from ntukit._protocols.lists import select_videos
+from ntukit._protocols.splits import trains_in_ntu60_xsub
+from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.engine import Engine
+from ntukit._sampling.sampler import check_dropped, check_indices
+from ntukit._store.store import catalog_of
+from ntukit._training.dataset import draw_nonces
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class IndexMap(Sequence[tuple[int, int]]):
+    """The legacy list of (video index, start) pairs, worked out on demand."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __len__(self) -> int:
+        return len(self._engine.plan)
+
+    def __getitem__(self, index: Any) -> Any:
+        many = isinstance(index, slice)
+        indices = check_indices(range(len(self))[index] if many else [index], len(self))
+        clips = self._engine.clips(indices, 0)
+        pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist(), strict=True))
+        return pairs if many else pairs[0]
+
+    def __iter__(self) -> Any:
+        return (pair for at in range(0, len(self), 4096) for pair in self[at : at + 4096])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+class LegacyDataset(Dataset[tuple[Any, ...]]):
+    """One side of the cross-subject split. It takes the legacy arguments of MaST-Pre's classes."""
+
+    _normalize = "unit_ball"
+    _with_label = True
+
+    def __init__(
+        self,
+        root: StrPath,
+        meta: StrPath | None,
+        frames_per_clip: int = 23,
+        step_between_clips: int = 2,
+        num_points: int = 2048,
+        step_between_frames: int = 2,
+        train: bool = True,
+    ) -> None:
+        self.frames_per_clip, self.num_points = frames_per_clip, num_points
+        self.step_between_clips = options.integer("step_between_clips", step_between_clips)
+        self.step_between_frames = options.integer("step_between_frames", step_between_frames)
+        self.train = bool(train)
+        config = ClipConfig(
+            frames_per_clip=frames_per_clip,
+            frame_step=step_between_frames,
+            clip_stride=step_between_clips,
+            num_points=num_points,
+            normalize=self._normalize,
+        )
+        catalog = catalog_of(root)
+        listed = select_videos(meta, catalog)
+        self.videos = [n for n in listed if trains_in_ntu60_xsub(parse_name(n)) == self.train]
+        self.labels = [label_of(name) for name in self.videos]
+        self.num_classes = 120 if any(label_of(name) >= 60 for name in listed) else 60
+        self._engine = Engine(catalog, config, self.videos, self.train, seed=0)
+        self.index_map = IndexMap(self._engine)
+        for report in check_dropped(self._engine, advise=False):
+            warn(report)
+
+    def __len__(self) -> int:
+        return len(self.index_map)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return self._items([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+        if type(self).__getitem__ is not LegacyDataset.__getitem__:  # A user's subclass.
+            return [self[index] for index in indices]
+        return self._items(indices)
+
+    def _items(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+        chosen = check_indices(indices, len(self))
+        job = self._engine.prepare(chosen, draw_nonces(len(chosen)) if self.train else 0)
+        pairs = zip(self._engine.run(job)[0], job.clips.positions.tolist(), strict=True)
+        if self._with_label:
+            return [(clip, self.labels[video], video) for clip, video in pairs]
+        return list(pairs)
+
+
+class OneStepDataset(LegacyDataset):
+    """The arguments of PSTNet and P4Transformer, where one step is between clips and frames."""
+
+    def __init__(
+        self,
+        root: StrPath,
+        meta: StrPath | None,
+        frames_per_clip: int = 23,
+        step_between_clips: int = 2,
+        num_points: int = 2048,
+        train: bool = True,
+    ) -> None:
+        step = step_between_clips
+        super().__init__(root, meta, frames_per_clip, step, num_points, step, train)
