@@ -1,5 +1,6 @@
 """The errors and the warning that ntukit raises."""
 
+import functools
 import os
 import sys
 import warnings
@@ -34,8 +35,8 @@ class NtukitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside this package."""
-    package = os.path.dirname(__file__) + os.sep
+    inside = os.path.dirname(__file__) + os.sep, functools.__file__  # for `cached_property`
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NtukitWarning, stacklevel=level)

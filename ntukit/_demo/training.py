@@ -14,7 +14,9 @@ from ntukit._training.wait import DataWaitMonitor
 
 def train_briefly(store: Path) -> str:
     pl.seed_everything(0, verbose=False)
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    for package in ("pytorch_lightning", "lightning_fabric", "lightning"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+        logging.getLogger(f"{package}.utilities.rank_zero").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     data = NTUDataModule(store, ClipConfig(num_points=256))
     model, monitor = ExampleClassifier(data.num_classes), DataWaitMonitor()

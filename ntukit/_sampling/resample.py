@@ -47,6 +47,7 @@ def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) ->
     nearest.reshape(-1)[:total] = _order(np.float32(np.inf))
     farthest, reach = nearest[:, 0].copy(), np.empty(blocks, np.int32)
 
+    width = nearest.shape[1]  # With a constant, LLVM would unroll the loop and not vectorise it.
     pick = int(np.int64(word(key, 0) % np.uint64(total)))
     for n in range(len(picks)):
         picks[n] = pick
@@ -57,26 +58,27 @@ def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) ->
             dy = max(low[1, b] - py, py - high[1, b], zero)
             dz = max(low[2, b] - pz, pz - high[2, b], zero)
             reach[b] = _order(dx * dx + dy * dy + dz * dz)
-        best = 0
         for b in range(blocks):
             if reach[b] <= farthest[b]:
-                farthest[b] = _approach(points[b], nearest[b], px, py, pz)
-            if farthest[b] > farthest[best]:
-                best = b
-        pick = best * _BLOCK
-        while nearest[best, pick % _BLOCK] != farthest[best]:
-            pick += 1
+                largest = np.int32(_TAKEN)
+                for i in range(width):
+                    dx, dy, dz = points[b, 0, i] - px, points[b, 1, i] - py, points[b, 2, i] - pz
+                    nearest[b, i] = min(nearest[b, i], _order(dx * dx + dy * dy + dz * dz))
+                    largest = max(largest, nearest[b, i])
+                farthest[b] = largest
+        block = _first_largest(farthest)
+        pick = block * _BLOCK + _first_largest(nearest[block])
 
 
 @kernel
-def _approach(points: Array, nearest: Array, px: float, py: float, pz: float) -> np.int32:
-    """Lower a block's distances to those from a new pick, and return the largest left."""
-    largest = np.int32(_TAKEN)
-    for i in range(len(nearest)):
-        dx, dy, dz = points[0, i] - px, points[1, i] - py, points[2, i] - pz
-        nearest[i] = min(nearest[i], _order(dx * dx + dy * dy + dz * dz))
-        largest = max(largest, nearest[i])
-    return largest
+def _first_largest(values: Array) -> int:
+    """`argmax` as two reductions that vectorise."""
+    largest, first = np.int32(_TAKEN), np.int32(len(values))
+    for i in range(len(values)):
+        largest = max(largest, values[i])
+    for i in range(len(values)):
+        first = min(first, np.int32(i if values[i] == largest else len(values)))
+    return int(np.int64(first))
 
 
 @kernel

@@ -23,7 +23,7 @@ def _broken(cause: str) -> SourceError:
     return SourceError(f"the PNG is {cause}. Extract or download it again.")
 
 
-def _chunks(data: bytes) -> tuple[bytes, bytes]:
+def split_png(data: bytes) -> tuple[bytes, bytes]:
     """The header and the compressed image, after checking every chunk's CRC."""
     if not data.startswith(_SIGNATURE):
         raise _broken("truncated" if _SIGNATURE.startswith(data) else "not a PNG at all")
@@ -96,7 +96,7 @@ def _decode_interlaced(data: bytes) -> Array:
 
 def decode_png(data: bytes) -> Array:
     """A depth map as a (height, width) uint16 array."""
-    header, compressed = _chunks(data)
+    header, compressed = split_png(data)
     width, height, bits, colour, _, _, interlaced = struct.unpack(">IIBBBBB", header)
     if (bits, colour) != (16, 0):
         raise SourceError(

@@ -1,0 +1,6 @@
+# The ntu120-xsub protocol with the default clips. Give the store with --data.path.
+trainer:
+  max_epochs: 12
+data:
+  path: ntu.zarr
+  protocol: ntu120-xsub

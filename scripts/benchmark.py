@@ -1,0 +1,62 @@
+#!/usr/bin/env python3
+"""Measure ntukit beside the legacy converter and loader, and print Markdown tables.
+
+Run it on Linux with nothing else running. Without --zip it uses synthetic videos.
+
+    python scripts/benchmark.py
+    python scripts/benchmark.py --zip some_videos.zip --only sampling loading
+"""
+
+import argparse
+import importlib
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+SECTIONS = {  # Each with its module in `benchmarks`.
+    "build": "building",
+    "decoders": "building",
+    "scaling": "building",
+    "sampling": "sampling",
+    "recipes": "sampling",
+    "loading": "loading",
+    "disk": "large",
+    "index": "large",
+    "training": "training",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--zip", type=Path, help="a few dozen videos in the official layout")
+    parser.add_argument("--list", type=Path, help="ntu120.list, for the true size of the index")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="default: all but training")
+    parser.add_argument("--rounds", type=int, default=7, help="repeats of each timing")
+    parser.add_argument("--work", type=Path, help="keep the files here, for one --zip (needs 5 GB)")
+    parser.add_argument("--chart", type=Path, help="draw the sampling section to this PNG")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error(f"--rounds {args.rounds}: must be at least 1")
+    for path in filter(None, (args.zip, args.list)):
+        if not path.is_file():
+            parser.error(f"{path}: no such file")
+
+    # BLAS threads that are started now would escape the one-core measurements.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    warnings.simplefilter("ignore")
+    os.environ["PYTHONWARNINGS"] = "ignore"
+    from benchmarks.workspace import Workspace
+
+    with tempfile.TemporaryDirectory(prefix="ntukit-benchmark-") as temporary:
+        work = Workspace(args.work or Path(temporary), args.zip, args.list, args.rounds)
+        work.folder.mkdir(parents=True, exist_ok=True)
+        for section in args.only or [name for name in SECTIONS if name != "training"]:
+            run = getattr(importlib.import_module(f"benchmarks.{SECTIONS[section]}"), section)
+            run(work, *([args.chart] if section == "sampling" else []))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The baselines and the measurements of `scripts/benchmark.py`."""

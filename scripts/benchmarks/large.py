@@ -1,0 +1,130 @@
+"""Stores too large for the sample: a windowed epoch on a modelled disk, and NTU120's index."""
+
+import itertools
+import multiprocessing
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import ntukit
+from ntukit._build.site import claim
+from ntukit._frames import frame_of
+from ntukit._store.files import tree_size
+from ntukit._store.manifest import Manifest
+from ntukit._store.part import PartWriter
+from ntukit._store.records import Record, encode
+from ntukit._store.settings import Geometry, Settings
+from ntukit._store.store import catalog_of
+from ntukit._text import size_text
+
+from benchmarks.measure import count_reads, spread, table
+from benchmarks.workspace import Workspace, new_names
+
+_WINDOW, _PART_VIDEOS = 256, 768
+_SEEK_S, _BYTES_PER_S = 0.010, 100e6
+
+
+def _write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> Path:
+    """A real store from frames that are already encoded."""
+    shutil.rmtree(path, ignore_errors=True)
+    manifest, videos = Manifest(Settings(), Geometry(), []), iter(videos)
+    with claim(path) as site:
+        while some := list(itertools.islice(videos, _PART_VIDEOS)):
+            writer = PartWriter(site.scratch / "part", manifest.settings, manifest.geometry)
+            for name, records in some:
+                writer.add(name, records, 0, [])
+            manifest.parts.append(writer.finish())
+            site.publish_part(site.scratch / "part", manifest.parts[-1])
+        site.finish(manifest)
+    return path
+
+
+def _modelled_rate(clips: int, reads: int, size: int) -> float:
+    return clips / (reads * _SEEK_S + size / _BYTES_PER_S)
+
+
+def disk(work: Workspace) -> None:
+    catalog = catalog_of(work.store)
+    records = [part.records(slot) for part, slot in map(catalog.locate, range(len(work.store)))]
+    originals = [i % len(records) for i in range(10 * _WINDOW)]
+    copies = zip(new_names(), (records[i] for i in originals), strict=False)
+    path = _write_store(work.folder / "repeated.zarr", copies)
+
+    legacy = work.legacy_loader(work.store.names, train=True)
+    counts = np.bincount([video for video, _ in legacy.index_map], minlength=len(records))[
+        originals
+    ]
+    sizes = np.array([file.stat().st_size for file in legacy.files])[originals]
+    clips, stored = int(counts.sum()), tree_size(path)
+    # The legacy loader is charged one seek a clip, as if each file were read in one piece.
+    epochs = {"legacy loader": (clips, int(counts @ sizes), int(sizes.sum()), "")}
+    next(iter(ntukit.NTUDataModule(work.store.path).train_dataloader()))  # Loads the kernels.
+    for shuffle in ("full", "windowed"):
+        data = ntukit.NTUDataModule(path, shuffle=shuffle, window_videos=_WINDOW)
+        distinct: list[int] = []
+        per_batch = (len(batch["video"].unique()) for batch in data.train_dataloader())
+        reads, size = count_reads(lambda: distinct.extend(per_batch))  # noqa: B023
+        epochs[f"shuffle='{shuffle}'"] = reads, size, stored, f"{np.mean(distinct):.1f}"
+    base = _modelled_rate(clips, *epochs["legacy loader"][:2])
+    rows = []
+    for name, (reads, size, on_disk, variety) in epochs.items():
+        rate = _modelled_rate(clips, reads, size)
+        per_video = f"{reads / np.count_nonzero(counts):.2f}"
+        rows.append(
+            [
+                name,
+                per_video,
+                f"{size / on_disk:.2f}x",
+                variety,
+                f"{rate:.0f}",
+                f"{rate / base:.0f}x",
+            ]
+        )
+    header = ["", "reads a video", "bytes read over stored", "videos in a batch of 16"]
+    header += ["projected clips a second", "times legacy"]
+    table(f"One epoch of {len(originals):,} videos and {clips:,} clips", header, rows)
+    shutil.rmtree(path)
+
+
+def _open_and_plan(path: Path) -> tuple[float, int, int]:
+    """In a new process: seconds, growth of peak memory, and clips."""
+    open_store, split, sampler = ntukit.open_store, ntukit.split, ntukit.ClipSampler  # The imports.
+    before, started = psutil.Process().memory_info().rss, time.perf_counter()
+    store = open_store(path)
+    sides = split(store.names, "ntu120-xsub")
+    config = ntukit.ClipConfig()
+    samplers = [sampler(store, config, sides.train, train=True), sampler(store, config, sides.test)]
+    samplers[0].locate(0)
+    took = time.perf_counter() - started
+    status = Path("/proc/self/status").read_text()
+    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return took, peak - before, sum(map(len, samplers))
+
+
+def _lengths(work: Workspace) -> dict[str, int]:
+    if work.given_list:
+        lines = map(str.split, work.given_list.read_text().splitlines())
+        return {name: int(frames) for name, frames in lines}
+    fields = itertools.product(range(1, 4), (1, 2, 3), range(1, 107), (1,), range(1, 121))
+    names = ["S{:03d}C{:03d}P{:03d}R{:03d}A{:03d}".format(*each) for each in fields]
+    return dict(
+        zip(names, np.random.default_rng(0).integers(26, 118, len(names)).tolist(), strict=True)
+    )
+
+
+def index(work: Workspace) -> None:
+    """Every video is stored with its true length, and one point a frame."""
+    lengths, record = _lengths(work), encode(frame_of(np.ones((1, 1), np.uint16)), Settings())
+    videos = ((name, [record] * frames) for name, frames in lengths.items())
+    path, results = _write_store(work.folder / "index.zarr", videos), []
+    for _ in range(work.rounds):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            results.append(pool.submit(_open_and_plan, path).result())
+    took, grew, clips = zip(*results, strict=True)
+    row = [f"{len(lengths):,}", f"{clips[0]:,}", spread(took, 2), size_text(max(grew))]
+    table("Opening, splitting and planning", ["videos", "clips", "seconds", "memory"], [row])

@@ -1,0 +1,71 @@
+"""The converter and the loader that the papers' code uses, step for step.
+
+They load pickles without a guard, so give them only files that `convert` wrote.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ntukit import ClipConfig
+
+
+def convert(folder: Path, out: Path) -> None:
+    """Turn a folder of PNGs into one `.npz`."""
+    import matplotlib.image
+
+    paths = sorted(folder.glob("*.png"))
+    clouds = np.empty(len(paths), object)
+    for t, path in enumerate(paths):
+        image = matplotlib.image.imread(path)  # float32 millimetres / 65535
+        rows, columns = np.nonzero(image)
+        z = image[rows, columns]
+        clouds[t] = np.stack([(columns - 256) / 280 * z, (rows - 212) / 280 * z, z], axis=-1)
+    np.savez_compressed(out, data=clouds)
+
+
+def clip_index(lengths: Sequence[int], config: ClipConfig) -> list[tuple[int, int]]:
+    """Each clip's video and start."""
+    reach = config.frame_step * (config.frames_per_clip - 1)
+    return [
+        (video, start)
+        for video, length in enumerate(lengths)
+        for start in range(0, length - reach, config.clip_stride)
+    ]
+
+
+class LegacyLoader:
+    """A map-style dataset that inflates and scales a whole video for each clip."""
+
+    def __init__(
+        self, files: Sequence[Path], lengths: Sequence[int], config: ClipConfig, train: bool
+    ) -> None:
+        self.files, self.config, self.train = files, config, train
+        self.index_map = clip_index(lengths, config)
+
+    def __len__(self) -> int:
+        return len(self.index_map)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[np.float32], int, int]:
+        config, (position, start) = self.config, self.index_map[index]
+        video = np.load(self.files[position], allow_pickle=True)["data"] * 100
+        frames, wanted = [], config.num_points
+        for i in range(config.frames_per_clip):
+            cloud = video[start + i * config.frame_step]
+            if len(cloud) > wanted:
+                chosen = np.random.choice(len(cloud), size=wanted, replace=False)
+            else:
+                copies, rest = divmod(wanted, len(cloud))
+                extra = np.random.choice(len(cloud), size=rest, replace=False)
+                chosen = np.concatenate([np.arange(len(cloud))] * copies + [extra])
+            frames.append(cloud[chosen, :])
+        clip = np.array(frames)
+        if config.normalize == "unit_ball":
+            flat = clip.reshape(-1, 3)
+            centre = flat.mean(axis=0)
+            clip = (clip - centre) / np.sqrt(((flat - centre) ** 2).sum(axis=1)).max()
+        if self.train and config.scale_range:
+            clip = clip * np.random.uniform(*config.scale_range, size=3)
+        return clip.astype(np.float32), int(self.files[position].stem[-3:]) - 1, position

@@ -1,0 +1,71 @@
+"""The DataModule's training loader: its rate, and its waits under a busy main thread."""
+
+import functools
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+import ntukit
+from ntukit._machine import usable_cores
+
+from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
+from benchmarks.sampling import BATCH_SIZE
+from benchmarks.workspace import Workspace
+
+_STEP_S = 0.040
+_EPOCHS = 4
+
+
+def _rate(loader: Iterable[Any], clips: int, epochs: int) -> float:
+    return epochs * clips / seconds(lambda: [sum(1 for _ in loader) for _ in range(epochs)])
+
+
+def _percent_waiting(loader: Iterable[Any]) -> float:
+    """Every wait counts, that for the first batch of each epoch too."""
+    started, spun = time.perf_counter(), 0.0
+    for _ in range(_EPOCHS):
+        for _ in loader:
+            began = time.perf_counter()
+            while time.perf_counter() - began < _STEP_S:
+                pass
+            spun += time.perf_counter() - began
+    return 100 * (1 - spun / (time.perf_counter() - started))
+
+
+def loading(work: Workspace) -> None:
+    def loader(**settings: Any) -> Iterable[Any]:
+        batches = ntukit.NTUDataModule(work.store.path, **settings).train_dataloader()
+        _rate(batches, 0, 1)
+        return batches
+
+    legacy: Any = work.legacy_loader(ntukit.split(work.store.names).train, train=True)
+    baseline, clips = "legacy loader, DataLoader with two workers", len(legacy)
+    with on_cores(2):
+        ours = {
+            "train_dataloader()": loader(),
+            "shuffle='windowed'": loader(shuffle="windowed"),
+            "preload=True": loader(preload=True),
+            "num_workers=2": loader(num_workers=2),
+        }
+        theirs = DataLoader(legacy, BATCH_SIZE, shuffle=True, num_workers=2)
+        runs = {baseline: functools.partial(_rate, theirs, clips, 1)}
+        runs |= {
+            name: functools.partial(_rate, each, clips, _EPOCHS) for name, each in ours.items()
+        }
+        rates = take_turns(runs, min(work.rounds, 3))
+        spins = {name: functools.partial(_percent_waiting, each) for name, each in ours.items()}
+        waits = {name: spread(v, 1) for name, v in take_turns(spins, min(work.rounds, 3)).items()}
+    rows = [
+        [name, spread(v, 1), spread(ratios(v, rates[baseline])), waits.get(name, "")]
+        for name, v in rates.items()
+    ]
+    header = ["", "clips a second", "times legacy", "% waiting, with 40 ms of Python a batch"]
+    table("Training loaders on two cores", header, rows)
+
+    counts = [n for n in (1, 2, 4, 8, 16) if n <= usable_cores()]
+    runs = {str(n): functools.partial(_rate, loader(num_threads=n), clips, _EPOCHS) for n in counts}
+    rates = take_turns(runs, work.rounds)
+    rows = [[n, spread(v), spread(ratios(v, rates["1"]), 2)] for n, v in rates.items()]
+    table("Threads", ["num_threads", "clips a second", "times one thread"], rows)

@@ -1,0 +1,160 @@
+"""Clips a second on one core, side by side on the same clips, and the chart of that."""
+
+import functools
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ntukit
+from ntukit._jit import Array
+from ntukit._text import size_text
+
+from benchmarks import baselines
+from benchmarks.measure import (
+    count_reads,
+    evict,
+    on_cores,
+    ratios,
+    seconds,
+    spread,
+    table,
+    take_turns,
+)
+from benchmarks.workspace import Workspace
+
+BATCH_SIZE = 16
+_SLOW_CLIPS = 48  # The legacy loader and the cold runs take only the first of a round's clips.
+LEGACY, SHUFFLED, IN_ORDER = "legacy loader", "ntukit, shuffled", "ntukit, evaluation order"
+_CAREFUL, _TUNED = "careful NumPy in RAM", "tuned NumPy in RAM"
+
+
+class Contender(NamedTuple):
+    batch: Callable[[Array], object]
+    files: Sequence[Path] = ()
+
+
+def _one_by_one(dataset: Any) -> Callable[[Array], object]:
+    return lambda indices: [dataset[index] for index in indices]
+
+
+def _run(contender: Contender, order: Array) -> None:
+    for first in range(0, len(order), BATCH_SIZE):
+        contender.batch(order[first : first + BATCH_SIZE])
+
+
+def _rate(contender: Contender, order: Array) -> float:
+    return len(order) / seconds(lambda: _run(contender, order))
+
+
+def _cold_rate(contender: Contender, order: Array) -> float:
+    """The files leave the page cache before every clip, as if the dataset were far larger."""
+    spent = 0.0
+    for clip in order[:, None]:
+        evict(contender.files)
+        spent += seconds(functools.partial(contender.batch, clip))
+    return len(order) / spent
+
+
+def _contenders(work: Workspace) -> dict[str, Contender]:
+    store, hdf5_path = work.store, work.folder / "frames.h5"
+    videos = [[store[n].points(t) for t in range(store[n].num_frames)] for n in store]
+    legacy = work.legacy_loader(store.names, train=True)
+    shards = list(store.path.glob("parts/*/stream/c/0"))
+    return {
+        LEGACY: Contender(_one_by_one(legacy), legacy.files),
+        "per-frame HDF5": Contender(
+            _one_by_one(baselines.PerFrameHdf5(videos, hdf5_path)), [hdf5_path]
+        ),
+        _CAREFUL: Contender(_one_by_one(baselines.InRam(videos, baselines.careful_clip))),
+        _TUNED: Contender(_one_by_one(baselines.InRam(videos, baselines.tuned_clip))),
+        SHUFFLED: Contender(ntukit.ClipSampler(store, train=True, cache_mb=0).sample_batch, shards),
+        IN_ORDER: Contender(ntukit.ClipSampler(store).sample_batch),
+        "floor: decoded points in RAM": Contender(baselines.Floor(store).batch),
+    }
+
+
+def sampling(work: Workspace, chart: Path | None = None) -> None:
+    contenders, clips = _contenders(work), len(ntukit.ClipSampler(work.store))
+    shuffled = np.random.default_rng(0).permutation(clips)
+    # Each round moves on, so that over the rounds the legacy loader sees many different clips.
+    orders = [np.roll(shuffled, -_SLOW_CLIPS * r) for r in range(work.rounds)]
+    warm: dict[str, list[float]] = {name: [] for name in contenders}
+    with on_cores(1):
+        for contender in contenders.values():
+            _run(contender, shuffled[:BATCH_SIZE])
+        for order in orders:
+            special = {LEGACY: order[:_SLOW_CLIPS], IN_ORDER: np.arange(clips)}
+            for name, contender in contenders.items():
+                warm[name].append(_rate(contender, special.get(name, order)))
+        on_disk = {name: contender for name, contender in contenders.items() if contender.files}
+        reads = {k: count_reads(functools.partial(_run, c, shuffled)) for k, c in on_disk.items()}
+        few = shuffled[:_SLOW_CLIPS]
+        runs = {name: functools.partial(_cold_rate, c, few) for name, c in on_disk.items()}
+        cold = take_turns(runs, min(work.rounds, 3))
+
+    rows = [[k, spread(v, 1), spread(ratios(v, warm[LEGACY]))] for k, v in warm.items()]
+    table("One core, warm page cache", ["", "clips a second", "times legacy"], rows)
+    for name in (_CAREFUL, _TUNED):
+        print(f"\n{SHUFFLED}, times {name}: {spread(ratios(warm[SHUFFLED], warm[name]), 1)}")
+    rows = [
+        [
+            name,
+            spread(cold[name], 1),
+            size_text(sum(path.stat().st_size for path in contenders[name].files)),
+            f"{calls:,}",
+            size_text(size),
+        ]
+        for name, (calls, size) in reads.items()
+    ]
+    header = ["", "clips a second, cold", "on disk", "read calls an epoch", "bytes an epoch"]
+    table(f"One core, from files ({clips:,} clips an epoch)", header, rows)
+    if chart:
+        _draw(warm, chart)
+
+
+def _draw(rates: dict[str, list[float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((7.5, 3), dpi=120, layout="constrained")
+    axes, medians = figure.subplots(), [statistics.median(v) for v in rates.values()]
+    colours = ["#0b6e99" if name.startswith("ntukit") else "#b4bcc2" for name in rates]
+    bars = axes.barh(list(rates), medians, color=colours)
+    axes.bar_label(bars, [f"{rate:,.0f}" for rate in medians], padding=3)
+    axes.invert_yaxis()
+    axes.set_xlabel("clips a second on one core (23 frames of 2,048 points)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.08)
+    figure.savefig(path)
+
+
+def recipes(work: Workspace) -> None:
+    changes: dict[str, dict[str, Any]] = {
+        "default": {},
+        "one clip a video": {"clips_per_video": 1},
+        "rotation and shift": {"max_yaw_rad": 0.7, "max_pitch_rad": 0.17, "max_shift": 0.1},
+        "jitter": {"jitter_sd": 0.01},
+        "two views, both counted as one clip": {"num_views": 2},
+        "20 segments, 512 farthest points, height": {
+            "frames_per_clip": 20,
+            "num_points": 512,
+            "frame_sampling": "segments",
+            "point_sampling": "farthest",
+            "normalize": "height",
+        },
+    }
+    runs = {}
+    for name, change in changes.items():
+        sampler = ntukit.ClipSampler(
+            work.store, ntukit.ClipConfig(**change), train=True, cache_mb=0
+        )
+        contender = Contender(ntukit.ClipDataset(sampler).__getitems__)  # type: ignore[arg-type]
+        order = np.random.default_rng(0).permutation(len(sampler))
+        _run(contender, order[:1])
+        runs[name] = functools.partial(_rate, contender, order)
+    with on_cores(1):
+        results = take_turns(runs, work.rounds)
+    rows = [[name, spread(values)] for name, values in results.items()]
+    table("Recipes on one core, shuffled, through ClipDataset", ["", "clips a second"], rows)

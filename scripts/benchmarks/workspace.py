@@ -1,0 +1,74 @@
+"""The same videos in every form, made when first needed and kept in one folder."""
+
+import dataclasses
+import functools
+import itertools
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import ntukit
+from ntukit._demo.synthetic import DEMO_NAMES, write_zip
+from ntukit._names import find_name
+
+from benchmarks import legacy
+
+
+def preprocess_command(source: Path, out: Path, *flags: str) -> list[str]:
+    return [sys.executable, "-m", "ntukit", "preprocess", str(source), "--out", str(out), *flags]
+
+
+def preprocess(source: Path, out: Path, *flags: str) -> Path:
+    subprocess.run(preprocess_command(source, out, *flags), check=True, capture_output=True)
+    return out
+
+
+def new_names() -> Iterator[str]:
+    """Distinct names on the training side of ntu60-xsub."""
+    for fields in itertools.product(range(1, 18), (1, 2, 3), (1, 2, 4, 5), (1, 2), range(1, 61)):
+        yield "S{:03d}C{:03d}P{:03d}R{:03d}A{:03d}".format(*fields)
+
+
+@dataclasses.dataclass
+class Workspace:
+    folder: Path
+    given_zip: Path | None
+    given_list: Path | None
+    rounds: int
+
+    @functools.cached_property
+    def zip(self) -> Path:
+        path = self.given_zip or self.folder / "synthetic.zip"
+        if not self.given_zip and not path.exists():
+            write_zip(path, DEMO_NAMES)
+        return path
+
+    @functools.cached_property
+    def store(self) -> ntukit.Store:
+        return ntukit.open_store(preprocess(self.zip, self.folder / "store.zarr"))
+
+    @functools.cached_property
+    def pngs(self) -> Path:
+        with zipfile.ZipFile(self.zip) as archive:
+            for member in archive.namelist():
+                if member.endswith(".png") and (name := find_name(member)):
+                    path = self.folder / "png" / name / Path(member).name
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(archive.read(member))
+        return self.folder / "png"
+
+    def npz(self, name: str, *, anew: bool = False) -> Path:
+        path = self.folder / "npz" / f"{name}.npz"
+        if anew or not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            legacy.convert(self.pngs / name, self.folder / "draft.npz")
+            (self.folder / "draft.npz").replace(path)
+        return path
+
+    def legacy_loader(
+        self, names: list[str], train: bool, config: ntukit.ClipConfig | None = None
+    ) -> legacy.LegacyLoader:
+        files, lengths = [self.npz(n) for n in names], [self.store[n].num_frames for n in names]
+        return legacy.LegacyLoader(files, lengths, config or ntukit.ClipConfig(), train)

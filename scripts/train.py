@@ -1,0 +1,37 @@
+#!/usr/bin/env python3
+"""Train the example model with LightningCLI. It shows the wiring, and is no paper's model.
+
+    python scripts/train.py fit --config configs/ntu60-xsub.yaml --data.path ntu.zarr
+    python scripts/train.py test --config configs/ntu60-xsub.yaml --data.path ntu.zarr \\
+        --ckpt_path lightning_logs/version_0/checkpoints/NAME.ckpt
+"""
+
+import sys
+
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+
+from ntukit import DataWaitMonitor, NTUDataModule, NtukitError
+from ntukit._demo.model import ExampleClassifier
+
+
+class ExampleCLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.link_arguments("data.num_classes", "model.num_classes", apply_on="instantiate")
+        parser.link_arguments("seed_everything", "data.seed")
+
+
+def main(args: list[str] | None = None) -> ExampleCLI:
+    return ExampleCLI(
+        ExampleClassifier,
+        NTUDataModule,
+        seed_everything_default=0,
+        trainer_defaults={"callbacks": [DataWaitMonitor()]},
+        args=args,
+    )
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except NtukitError as error:
+        sys.exit(f"error: {error}")
