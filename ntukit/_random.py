@@ -39,7 +39,7 @@ def _fold_rows(fields: Array) -> Array:
 
 
 def make_keys(*fields: int | Array) -> Array:
-    """One key per element of the broadcast fields. Hashing each in turn keeps (1, 2) from (2, 1)."""
+    """One key per element of the broadcast fields. Unlike a sum, it tells (1, 2) from (2, 1)."""
     shape = np.broadcast(*fields).shape
     table = np.empty((len(fields), *shape), np.uint64)
     for row, field in enumerate(fields):
@@ -53,7 +53,7 @@ def text_key(text: str) -> int:
 
 @kernel
 def _swap_targets(key: np.uint64, total: int, count: int, targets: Array) -> None:
-    """Set each ``targets[i]`` exactly uniformly in ``[i, total)``, by Lemire's multiply and reject."""
+    """Set each ``targets[i]`` exactly uniformly in ``[i, total)``, by Lemire's method."""
     suspect = False
     for i in range(count):  # Rejection is left to a second loop, so that this one vectorises.
         choices = np.uint64(np.uint32(total - i))

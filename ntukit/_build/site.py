@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -156,7 +157,7 @@ def claim(root: Path) -> Iterator[Site]:
             shutil.rmtree(build, ignore_errors=True)
         lock.release()
         with contextlib.suppress(OSError):
-            if not unfinished and filelock.FileLock is filelock.WindowsFileLock:
+            if not unfinished and os.name == "nt":
                 build.rmdir()
             if created:
                 root.rmdir()  # Only if nothing was built.

@@ -39,7 +39,7 @@ def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | 
                 continue
             records = encode_video(video.frames, copy.name, settings)
             weight = copy.weight if copy.kind == CLOUDS else len(records)
-            samples[copy.kind].append(stored_size(b"".join(r.data for r in records)) / weight)
+            samples[copy.kind].append(stored_size(b"".join(r.data.data for r in records)) / weight)
             votes.update([video.geometry] if video.geometry else [])
             read += 1
             if read >= _VIDEOS_TO_READ and (votes or settings.encoding == "xyz"):

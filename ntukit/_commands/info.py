@@ -57,13 +57,14 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
 
 def _print(facts: dict[str, Any], catalog: Catalog) -> None:
     bits = 8 * facts["stored_bytes"] / max(facts["points"], 1)
+    source = size_text(facts["source_bytes"])
     rows = {
         "store": f"{facts['path']} (format {facts['format_version']})",
         "videos": f"{facts['videos']:,}",
         "frames": f"{facts['frames']:,}",
         "points": f"{facts['points']:,}",
         "size": f"{size_text(facts['stored_bytes'])}, {bits:.1f} bits a point",
-        "ratio": f"{facts['ratio']:.1f}x smaller than its {size_text(facts['source_bytes'])} source",
+        "ratio": f"{facts['ratio']:.1f}x smaller than its source, {source}",
         "encoding": f"{facts['encoding']}: {catalog.manifest.geometry or 'clouds as they came'}",
         "loss": facts["loss"] or "none (lossless)",
         "config": ", ".join(f"{key}={value}" for key, value in facts["config"].items()),

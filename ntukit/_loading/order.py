@@ -81,7 +81,7 @@ def windowed_order(videos: Array, seed: int, epoch: int, ranks: Ranks, window: i
 
 
 def evaluation_order(clips: int, ranks: Ranks) -> tuple[Array, Array]:
-    """A contiguous range, padded to the longest rank's with its last clip, and what is no padding."""
+    """A contiguous range, padded with its last clip to even out ranks, and what is valid in it."""
     first, stop = (clips * rank // ranks.world_size for rank in (ranks.rank, ranks.rank + 1))
     indices = first + np.arange(-(-clips // ranks.world_size))
     return indices.clip(max=max(stop - 1, 0)), indices < stop

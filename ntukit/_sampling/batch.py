@@ -58,7 +58,7 @@ def nearest_with_points(counts: Array, frame: int) -> int:
 
 @kernel
 def _storage_order(frames: Array, offsets: Array) -> Array:
-    """The clip's positions in the order of their records: an insertion sort of a near-sorted list."""
+    """The clip's positions in the order of their records, which they mostly have already."""
     order = np.empty(len(frames), np.int64)
     for t in range(len(frames)):
         at = t

@@ -108,7 +108,7 @@ class Engine:
         views: Sequence[int] | None = None,
         residents: Mapping[int, Resident] | None = None,
     ) -> Job:
-        """Plan a batch. With `residents`, its videos are read from memory instead of their files."""
+        """Plan a batch. With `residents`, its videos come from memory and not from files."""
         clips = self.clips(indices, epoch)
         sources: list[tuple[int, int, int]] = []
         holds: list[Any] = []

@@ -33,7 +33,7 @@ def count_starts(lengths: Array, config: ClipConfig) -> Array:
         return np.minimum(lengths, 1)
     starts = (lengths - clip_span(config)) // config.clip_stride + 1
     padded = config.short_videos in ("repeat_last", "loop")
-    return np.maximum(starts, np.minimum(lengths, int(padded)))
+    return np.where(lengths > 0, starts.clip(min=int(padded)), 0)
 
 
 def clip_frames(starts: Array, lengths: Array, keys: Array | None, config: ClipConfig) -> Array:
@@ -45,7 +45,7 @@ def clip_frames(starts: Array, lengths: Array, keys: Array | None, config: ClipC
     within = lengths // 2
     if config.frame_sampling == "random_segments" and keys is not None:
         within = _below(make_keys(_FRAME_CHOICE, keys[:, None], steps), lengths)
-    return (steps * lengths + within) // config.frames_per_clip
+    return np.asarray((steps * lengths + within) // config.frames_per_clip)
 
 
 def _below(keys: Array, bounds: Array) -> Array:

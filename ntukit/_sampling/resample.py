@@ -12,7 +12,7 @@ _TAKEN = -1
 
 @kernel
 def pick_random(key: np.uint64, total: int, picks: Array, deck: Array) -> None:
-    """The legacy rule: as many whole copies of a small frame as fit, then distinct random points."""
+    """The legacy rule: as many whole copies of a small frame as fit, then distinct points."""
     copied = len(picks) - len(picks) % total if total <= len(picks) else 0
     for first in range(0, copied, total):
         for i in range(total):

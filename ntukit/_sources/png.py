@@ -71,14 +71,14 @@ def _unfilter(lines: Array, image: Array) -> bool:
             for byte in range(2):  # The high and the low bytes are predicted apart.
                 left = corner = 0
                 for column in range(width):
-                    i = np.uint64(2 * column + byte)
-                    up = int(np.int64(above[i]))
+                    at = np.uint64(2 * column + byte)
+                    up = int(np.int64(above[at]))
                     if method == 3:
                         left = (left + up) >> 1
                     elif method == 4 and up != corner:  # Otherwise Paeth predicts `left` too.
                         left = _paeth(left, up, corner)
-                    left, corner = (left + line[i]) & 0xFF, up
-                    line[i] = left
+                    left, corner = (left + line[at]) & 0xFF, up
+                    line[at] = left
         for column in range(width):
             image[row, column] = (line[2 * column] << 8) | line[2 * column + 1]
         above = line

@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
         return dataclasses.replace(CAMERAS[self.camera], units_per_mm=per_mm)
 
     def legacy_cloud(self, frame: DepthFrame) -> Array:
-        """A frame as a legacy file holds it: (P, 3) float64, in the legacy converter's arithmetic."""
+        """A frame as a legacy file holds it: (P, 3) float64, in its converter's arithmetic."""
         lens, mm = CAMERAS[self.camera], frame.depths
         rows, columns = np.divmod(frame.pixels.astype(np.int64), self.width)
         z = (mm / 65535).astype(np.float32) if self.unit == "mm/65535" else mm * UNITS[self.unit]

@@ -261,7 +261,7 @@ class NTUDataModule(LightningDataModule):
         supply = Supply(maker, self._preload([maker.engine])[0] if settings["preload"] else None)
         common = supply, self._feed(supply), settings["batch_size"], self._ranks()
         # `overfit_batches` wants the same batches each epoch, and cannot rebuild this loader.
-        if side in _SHUFFLED_SIDES and not (self.trainer and self.trainer.overfit_batches):
+        if side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0):
             shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
             loader: Loader = ShuffledLoader(*common, shuffling)
         else:

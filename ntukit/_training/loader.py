@@ -71,7 +71,7 @@ class Shuffling(NamedTuple):
 
 
 class ShuffledLoader(Loader):
-    """Batches in an order that follows the seed and the epoch, from a position that can be saved."""
+    """Batches in an order that follows the seed and the epoch, from a resumable position."""
 
     def __init__(
         self, supply: Supply, feed: Feed, batch_size: int, ranks: Ranks, shuffling: Shuffling
@@ -100,7 +100,7 @@ class ShuffledLoader(Loader):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Without this, each pass is one epoch later than the last."""
+        """Choose the next pass's epoch. Without this, each pass moves on by one epoch."""
         self._position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def _choose(total: int, rng: np.random.Generator) -> Array:
 
 
 def careful_clip(clouds: Sequence[Array], rng: np.random.Generator) -> Array:
-    """The recipe as good NumPy reads: float32, in place, and a draw that shuffles no whole frame."""
+    """Idiomatic NumPy: float32, in place, and a draw that shuffles no whole frame."""
     clip = np.empty(_SHAPE, np.float32)
     for t, cloud in enumerate(clouds):
         clip[t] = cloud[_choose(len(cloud), rng)]
