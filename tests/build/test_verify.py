@@ -1,0 +1,97 @@
+import shutil
+
+import pytest
+
+from helpers import (
+    assert_holds,
+    build,
+    cli,
+    flip,
+    members,
+    name,
+    preprocess,
+    snapshot,
+    stream_file,
+    video,
+    write_tree,
+    write_zip,
+)
+
+
+def verify(path, *sources):
+    return cli("verify", path, "--workers=1", *(["--against", *sources] if sources else []))
+
+
+def test_a_sound_store_with_every_video_frees_its_source(store, source):
+    before = snapshot(store.path)
+    assert verify(store.path)[:2] == (0, "Checked every chunk of 13 videos: all sound.\n")
+    result = verify(store.path, source)
+    assert (result.status, "208 frames" in result.out, "safe to delete" in result.out) == (0, True, True)
+    assert snapshot(store.path) == before
+
+
+def test_files_that_the_store_does_not_hold_are_counted(store, videos, tmp_path):
+    tree = write_tree(tmp_path, members(videos) | {"notes.txt": b"", ".DS_Store": b""})
+    assert "does not cover 1 other file" in verify(store.path, tree).out
+
+
+@pytest.mark.parametrize("case", ["pixel", "frames", "video", "unreadable", "cut zip"])
+def test_any_difference_keeps_the_source(store, videos, tmp_path, case):
+    changed = videos[name()].copy()
+    changed[-1, -1, -1] ^= 1
+    files, text = {
+        "pixel": (members({name(): changed}), "frame 20 differs"),
+        "frames": (members({name(): changed[:5]}), "frame counts differ"),
+        "video": (members({name(9): video(9)}), f"the store lacks {name(9)}"),
+        "unreadable": (members({name(): changed}, encode=lambda _: b""), "truncated"),
+        "cut zip": (members(videos) | {"more.zip": b"PK"}, "more.zip"),
+    }[case]
+    result = verify(store.path, write_tree(tmp_path, files))
+    assert (result.status, text in result.out, "safe to delete" in result.out) == (1, True, False)
+
+
+def test_a_lossy_store_matches_but_keeps_its_source(tmp_path, source):
+    store = build(tmp_path, source, "--depth-step-mm=8", "--max-points=100")
+    result = verify(store.path, source)
+    assert (result.status, "Keep the source: the store is lossy" in result.out) == (0, True)
+    assert "safe to delete" not in result.out
+
+
+def test_a_source_that_holds_the_store_is_kept(tmp_path, videos):
+    tree = write_tree(tmp_path, members(videos))
+    assert "Keep the source: the store lies inside" in verify(build(tree / "store", tree).path, tree).out
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda stream: flip(stream, 300),
+        lambda stream: stream.unlink(),
+        lambda stream: shutil.rmtree(stream.parents[2]),
+        lambda stream: flip(stream.parents[2] / "frames/c/0/0", 20),
+        lambda stream: flip(stream.parents[2] / "zarr.json", 90),
+        lambda stream: flip(stream.parents[3] / "zarr.json", 3),
+        lambda stream: flip(stream.parents[4] / "zarr.json", 400),
+        lambda stream: (stream.parents[4] / "zarr.json").unlink(),
+    ],
+    ids=["chunk", "shard", "part", "table", "part's manifest", "group", "manifest", "no manifest"],
+)
+def test_damage_is_found_and_preprocess_repairs_it(own_store, source, videos, harm):
+    harm(stream_file(own_store, name()))
+    assert verify(own_store.path).status == 1
+    assert_holds(build(own_store.path, source), videos)
+    assert verify(own_store.path, source).status == 0
+    assert len(list(own_store.path.glob("parts/0*"))) == len(own_store._catalog.manifest.parts)
+
+
+def test_only_the_damaged_video_is_named_and_only_its_source_is_needed(own_store, videos, tmp_path):
+    flip(stream_file(own_store, name(1, 1)), 300)
+    lines = verify(own_store.path).out.splitlines()
+    assert [line.split(": ")[1] for line in lines if line.startswith("damaged")] == [name(1, 1)]
+
+    def only(key):
+        return write_zip(tmp_path / f"{key}.zip", members({key: videos[key]}))
+
+    assert f"{name(1, 1)} is damaged in the store" in preprocess(own_store.path, only(name(1, 2))).err
+    assert "1 of them now repaired" in preprocess(own_store.path, only(name(1, 1))).out
+    assert_holds(own_store.path, videos)

@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import ntukit
+from ntukit._commands.bench import Rates, advise
+from ntukit._commands.main import main
+
+from helpers import NTUKIT, ROOT, assert_holds, cli
+
+COMMANDS = ["demo", "preprocess", "info", "verify", "export", "show", "bench"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert f"example:\n  ntukit {command}" in capsys.readouterr().out
+
+
+def test_version():
+    assert subprocess.check_output([*NTUKIT, "--version"], text=True) == f"ntukit {ntukit.__version__}\n"
+
+
+def test_no_command_imports_torch_before_it_needs_it():
+    imports = "; ".join(f"import ntukit._commands.{command}" for command in COMMANDS)
+    code = f"import sys; {imports}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("command", ["info", "verify", "bench"])
+def test_a_failure_is_one_line_and_a_non_zero_exit(command, tmp_path):
+    result = cli(command, tmp_path / "absent")
+    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
+    assert result.err.startswith(f"error: {tmp_path / 'absent'} is no ntukit store")
+
+
+def test_the_script_is_the_same_command_and_is_quiet_in_a_log(source, videos, tmp_path):
+    command = [sys.executable, ROOT / "scripts" / "preprocess.py", source, "--out", tmp_path]
+    result = subprocess.run(command, capture_output=True, check=True)
+    assert_holds(tmp_path, videos)
+    assert result.stdout.startswith(b"Wrote 13 videos, 208 frames in")
+    assert b"\r" not in result.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar(source, tmp_path):
+    import termios
+
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    command = [*NTUKIT, "preprocess", source, "--out", tmp_path, "--workers=1"]
+    subprocess.run(command, stderr=terminal, check=True)
+    shown = os.read(screen, 2**16).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert all(text in shown for text in ("converting: 100%", "13/13", "video/s", "<00:00"))
+
+
+def test_info(store, videos):
+    facts = json.loads(cli("info", store.path, "--json", "--frames-per-clip", 4).out)
+    size = sum(path.stat().st_size for path in store.path.rglob("*") if path.is_file())
+    points = sum(int((maps > 0).sum()) for maps in videos.values())
+    expected = {"videos": 13, "frames": 208, "points": points, "stored_bytes": size}
+    expected |= {"lossless": True, "clips": 69, "dropped": 1, "format_version": 1}
+    assert {key: facts[key] for key in expected} == expected
+    train = {"videos": 9, "clips": 48, "dropped": 1, "published": 40_320}
+    assert facts["protocols"]["ntu60-xsub"]["train"] == train
+    lines = cli("info", store.path, "--frames-per-clip", 4).out.splitlines()
+    assert "ntu60-xsub train 9 40,320 48 1".split() in [line.split() for line in lines]
+
+
+def test_bench_measures_and_advises(store):
+    result = cli("bench", store.path, "--seconds", 0.05, "--frames-per-clip", 4)
+    assert result.status == 0
+    assert result.out.count("clips/s") >= 3
+    assert "Use num_threads=" in result.out
+
+
+@pytest.mark.parametrize(
+    ("full", "size", "advice"),
+    [(5000, 99, "shuffle='full'."), (80, 5, "preload=True"), (80, 99, "shuffle='windowed'")],
+)
+def test_the_advice_follows_the_figures(full, size, advice):
+    text = advise(Rates({1: 1000, 2: 1900, 4: 2000}, full, 900), size, ram=10)
+    assert "num_threads=2" in text
+    assert advice in text
+
+
+def test_the_demo_runs_from_zips_to_a_picture(tmp_path):
+    output = subprocess.check_output([*NTUKIT, "demo", tmp_path], text=True)
+    assert all(text in output for text in ("Wrote 24 videos", "clips/s", "test videos right"))
+    assert (tmp_path / "clip.gif").read_bytes().startswith(b"GIF89a")

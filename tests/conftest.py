@@ -1,0 +1,58 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ntukit
+
+from helpers import build, members, name, video, write_zip
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def videos():
+    """Nine training videos, one of them too short for `config`, and four test videos."""
+    lengths = [21, 14, 9, 26, 5, 17, 12, 30, 11, 19, 8, 23, 13]
+    names = [name(subject, action) for subject in (1, 2, 4) for action in (1, 2, 3)]
+    names += [name(subject, action) for subject in (3, 6) for action in (1, 2)]
+    pairs = enumerate(zip(names, lengths, strict=True))
+    return {key: video(i, frames, 900 + 150 * i) for i, (key, frames) in pairs}
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory, videos):
+    return write_zip(tmp_path_factory.mktemp("source") / "depth.zip", members(videos))
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, source):
+    return build(tmp_path_factory.mktemp("store") / "store.zarr", source)
+
+
+@pytest.fixture
+def own_store(store, tmp_path):
+    """A copy of `store` that a test may harm."""
+    return ntukit.open_store(shutil.copytree(store.path, tmp_path / "copy.zarr"))
+
+
+@pytest.fixture(scope="session")
+def config():
+    return ntukit.ClipConfig(frames_per_clip=4, num_points=32)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("NTUKIT_TEST_DATA"):
+        pytest.skip("needs real NTU data: set NTUKIT_TEST_DATA (see docs/contributing.md)")
+    return Path(os.environ["NTUKIT_TEST_DATA"])

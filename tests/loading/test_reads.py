@@ -1,0 +1,118 @@
+"""What the window and preloading read."""
+
+import ctypes
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ntukit
+from ntukit import _machine
+from ntukit._loading import preload
+from ntukit._loading.window import Window
+from ntukit._store import fetch, native, resident
+
+from helpers import digest, write_tree
+
+NO_READS_FOR_A_CLIP = ctypes.CFUNCTYPE(ctypes.c_ssize_t)(lambda: -1)
+linux_only = pytest.mark.skipif(not preload.CAN_SHARE, reason="memory files are Linux's")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The sizes of the whole-video reads made."""
+    sizes, read_spans = [], resident.read_spans
+
+    def recorded(pread, spans):
+        sizes.extend(spans[:, 2].tolist())
+        return read_spans(pread, spans)
+
+    monkeypatch.setattr(resident, "read_spans", recorded)
+    return sizes
+
+
+@pytest.mark.parametrize(("side", "count"), [("train", 8), ("test", 4)])
+def test_windowed_training_and_evaluation_read_each_video_once(store, config, reads, monkeypatch, side, count):
+    monkeypatch.setattr(fetch, "pread_address", lambda: native._address(NO_READS_FOR_A_CLIP))
+    data = ntukit.NTUDataModule(store.path, config, batch_size=3, shuffle="windowed", window_videos=2)
+    assert len({v for batch in getattr(data, f"{side}_dataloader")() for v in batch["video"].tolist()}) == count
+    assert len(reads) == count
+
+
+def test_the_window_reads_ahead_and_lets_go(store, reads):
+    window = Window(store._catalog, np.repeat(np.arange(13), 2), batch_size=1)
+    assert list(window.take(1)) == [0]
+    assert list(window._held) == [0, 1, 2]
+    for _ in range(25):
+        window.take(1)
+        assert len(window._held) <= 3
+    assert (window._held, len(reads)) == ({}, 13)
+    window.close()
+
+
+@linux_only
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "multiprocessing_context": "fork"}])
+def test_a_preloaded_split_is_read_once_and_needs_no_disk(own_store, config, reads, workers):
+    plain = ntukit.NTUDataModule(own_store.path, config)
+    expected = digest(plain.train_dataloader()), digest(plain.test_dataloader())
+    reads.clear()
+    data = ntukit.NTUDataModule(own_store.path, config, preload=True, **workers)
+    data.setup("fit")
+    for path in own_store.path.glob("parts/*/stream/c/0"):
+        path.write_bytes(b"")
+    data.setup("test")
+    assert (digest(data.train_dataloader()), digest(data.test_dataloader())) == expected
+    assert len(reads) == 12
+
+
+@linux_only
+def test_another_process_shares_the_memory_and_nothing_outlives_its_users(own_store):
+    code = """
+import sys, numpy, ntukit
+from ntukit._loading import preload
+preload.plan_reads = None
+print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, numpy.arange(5))._block.sum())
+"""
+    command = [sys.executable, "-c", code, own_store.path]
+    block = preload.Preloaded(own_store._catalog, np.arange(5))
+    assert int(subprocess.check_output(command)) == block._block.sum() > 0
+    del block
+    assert b"not callable" in subprocess.run(command, capture_output=True).stderr
+
+
+def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
+    monkeypatch.setattr(preload, "CAN_SHARE", False)
+    expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())
+    assert digest(ntukit.NTUDataModule(store.path, config, preload=True).train_dataloader()) == expected
+    assert len(reads) == 8
+
+
+def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
+    monkeypatch.setattr(preload, "available_memory", lambda: 1500)
+    with pytest.raises(ntukit.NtukitError, match=r"needs [\d.]+ kB .* 1.5 kB .*shuffle='windowed'"):
+        ntukit.NTUDataModule(own_store.path, config, preload=True).setup("fit")
+    assert reads == []
+
+
+def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, config, monkeypatch):
+    monkeypatch.setattr("ntukit._training.datamodule.available_memory", lambda: 1500)
+    with pytest.warns(ntukit.NtukitWarning, match=r"1.5 kB of RAM .*shuffle='windowed'"):
+        ntukit.NTUDataModule(store.path, config).setup("fit")
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": b"1000", "job/memory.stat": b"anon 300\nfile 600\n"}),
+        (
+            "4:memory:/job",
+            {"memory/job/memory.limit_in_bytes": b"1000", "memory/job/memory.stat": b"total_rss 300"},
+        ),
+    ],
+)
+def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, own, files):
+    write_tree(tmp_path, files | {"own": own.encode(), "job/step/memory.max": b"max"})
+    monkeypatch.setattr(_machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(_machine, "_OWN_CGROUPS", tmp_path / "own")
+    assert _machine.available_memory() == 700

@@ -1,0 +1,121 @@
+"""The right values for real recordings. These tests skip without NTUKIT_TEST_DATA."""
+
+import io
+import zipfile
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+from PIL import Image
+
+import ntukit
+from ntukit._protocols.splits import PROTOCOLS
+from ntukit._sampling.plan import ClipPlan
+
+from benchmarks import legacy
+from helpers import assert_holds, build, cli, name
+from recorder import QUIET, make_recorder
+
+pytestmark = pytest.mark.xdist_group("real")
+LEGACY_BYTES = 345_516_321
+
+
+@pytest.fixture(scope="module")
+def archive(real_data):
+    return real_data / "nturgbd_depth_masked_s001.zip"
+
+
+@pytest.fixture(scope="module")
+def sample(archive, tmp_path_factory):
+    return build(tmp_path_factory.mktemp("real") / "store", archive)
+
+
+@pytest.fixture(scope="module")
+def lengths(real_data):
+    lines = (real_data / "lists" / "ntu120.list").read_text().splitlines()
+    return {key: int(frames) for key, frames in map(str.split, lines)}
+
+
+def size(store):
+    return sum(path.stat().st_size for path in store.path.rglob("*") if path.is_file())
+
+
+def test_every_frame_equals_its_png(sample, archive):
+    with zipfile.ZipFile(archive) as pngs:
+        points = 0
+        for member in (path for path in pngs.namelist() if path.endswith(".png")):
+            depth = sample[member.split("/")[1]].depth(int(member[-12:-4]) - 1)
+            assert np.array_equal(depth, np.asarray(Image.open(io.BytesIO(pngs.read(member)))))
+            points += np.count_nonzero(depth)
+    assert (sum(sample[key].num_frames for key in sample), points) == (2890, 30_731_619)
+    first = sample[name()].points(0)
+    assert len(first) == 5356
+    np.testing.assert_allclose(first[0], [0.39528497, -1.84466317, 5.27046621], rtol=3e-7)
+
+
+def test_folders_hold_the_same_and_the_export_is_the_legacy_converters(sample, archive, tmp_path):
+    zipfile.ZipFile(archive).extractall(tmp_path / "png")
+    folders = build(tmp_path / "store", tmp_path / "png")
+    assert "safe to delete" in cli("verify", folders.path, "--against", archive, "--workers=1").out
+    key = name(8, 52)
+    legacy.convert(next(tmp_path.glob(f"png/*/{key}")), tmp_path / f"{key}.npz")
+    assert cli("verify", sample.path, "--against", tmp_path / f"{key}.npz", "--workers=1").status == 0
+    cli("export", sample.path, "--out", tmp_path / "out", "--format=npz", "--videos", key)
+    ours, theirs = (np.load(f / f"{key}.npz", allow_pickle=True)["data"] for f in (tmp_path / "out", tmp_path))
+    assert [frame.tobytes() for frame in ours] == [frame.tobytes() for frame in theirs]
+
+
+def test_sizes(sample, archive, tmp_path):
+    assert size(sample) * 11 <= LEGACY_BYTES
+    assert size(build(tmp_path, archive, "--depth-step-mm=8", "--max-points=4096")) * 25 <= LEGACY_BYTES
+
+
+@pytest.mark.parametrize("release", ["numpy-1.16", "numpy-1.21"])
+def test_files_written_by_old_numpy(sample, real_data, tmp_path, release):
+    store = build(tmp_path / "store", real_data / "legacy" / release)
+    assert_holds(store, {name(): np.array([sample[name()].depth(t) for t in range(4)])})
+    cli("export", store.path, "--out", tmp_path, "--format=npz")
+    folders = tmp_path, real_data / "legacy" / release
+    ours, theirs = (np.load(f / f"{name()}.npz", allow_pickle=True)["data"] for f in folders)
+    assert [frame.tobytes() for frame in ours] == [frame.tobytes() for frame in theirs]
+
+
+def test_unmasked_frames(real_data, tmp_path):
+    pngs = sorted((real_data / "full_depth").glob("*/*.png"))
+    expected = np.array([np.asarray(Image.open(path)) for path in pngs])
+    assert_holds(build(tmp_path, real_data / "full_depth"), {name(1, 58): expected})
+
+
+def test_one_epoch_of_fit_and_test(sample):
+    model, data = make_recorder(), ntukit.NTUDataModule(sample.path)
+    trainer = pl.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET)
+    trainer.fit(model, data)
+    trainer.test(model, data, verbose=False)
+    assert sum(len(clips) for _, clips, _ in model.steps) == 385
+    assert sum(len(clips) for clips, _ in model.tested) == 302
+
+
+@pytest.mark.parametrize(
+    ("protocol", "videos", "clips_23", "clips_24", "clipless"),
+    [
+        ("ntu60-xsub", [40_320, 16_560], [796_520, 371_826], [757_374, 355_508], 404),
+        ("ntu60-xview", [37_920, 18_960], [779_658, 388_688], [742_678, 370_204], 736),
+        ("ntu120-xsub", [63_360, 51_120], [1_013_601, 672_120], [958_583, 633_161], 13_748),
+        ("ntu120-xset", [54_720, 59_760], [827_972, 857_749], [782_736, 809_008], 12_667),
+    ],
+)
+def test_published_counts(lengths, protocol, videos, clips_23, clips_24, clipless):
+    split = ntukit.split(lengths, protocol)
+    sides = split.train, split.test
+    assert list(map(len, sides)) == videos == list(PROTOCOLS[protocol].published.values())
+    for frames, clips in ((23, clips_23), (24, clips_24)):
+        config = ntukit.ClipConfig(frames_per_clip=frames)
+        plans = [ClipPlan(side, np.array([lengths[key] for key in side]), config) for side in sides]
+        assert list(map(len, plans)) == clips
+    assert (plans[1].counts == 0).sum() == clipless
+
+
+def test_published_one_shot_and_validation_counts(lengths):
+    split = ntukit.split(lengths, "ntu120-oneshot")
+    assert list(map(len, (split.train, split.exemplars, split.test))) == [95_400, 20, 19_060]
+    assert len(ntukit.split(lengths, val_subjects=[4, 17, 25, 35]).val) == 9000

@@ -1,0 +1,163 @@
+import dataclasses
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ntukit
+from ntukit import ClipConfig, ClipSampler
+
+import twins
+from helpers import build, name, store_of, video
+
+COUNTS = [0, 0, 2500, 5, 0, 0, 0, 16, 3000, 0, 2900, 2800, 17, 2700, 2600, 0] * 4
+CONFIGS = st.builds(
+    ClipConfig,
+    frames_per_clip=st.integers(1, 9),
+    frame_step=st.integers(1, 9),
+    clip_stride=st.integers(1, 5),
+    num_points=st.just(16),
+    normalize=st.sampled_from(["unit_ball", "height", "none"]),
+    short_videos=st.sampled_from(["loop", "repeat_last"]),
+    clips_per_video=st.sampled_from([None, 1]),
+    frame_sampling=st.sampled_from(["step", "step", "segments", "random_segments"]),
+    point_sampling=st.sampled_from(["random", "farthest"]),
+    max_yaw_rad=st.sampled_from([0, 0.7]),
+    num_views=st.just(2),
+)
+
+
+@pytest.fixture(scope="module", params=["depth", "xyz"])
+def uneven(request, tmp_path_factory):
+    """Empty, tiny and large frames, over many chunks, and several videos to a part."""
+    videos = {name(1, a): video(a, 5, 40) for a in range(2, 20)} | {name(): video(0, 64, COUNTS)}
+    return store_of(tmp_path_factory.mktemp("uneven"), videos, "--encoding", request.param)
+
+
+def rows(points):
+    return set(map(tuple, points.tolist()))
+
+
+@given(config=CONFIGS, train=st.booleans(), seed=st.integers(0, 2**64 - 1))
+def test_a_sample_is_its_twins(uneven, config, train, seed):
+    sampler = ClipSampler(uneven, config, [name(1, 2), name()], train, seed)
+    indices = np.random.default_rng(seed).integers(len(sampler), size=5)
+    keys = sampler._engine.prepare(indices, 3).keys[:, 1]
+    for index, key, clip in zip(indices, keys, sampler.sample_batch(indices, 3, view=1), strict=True):
+        video_name, frames = sampler.locate(index, 3)
+        if video_name == name():
+            frames = [min(np.flatnonzero(COUNTS), key=lambda f: abs(f - t)) for t in frames]
+        clouds = [uneven[video_name].points(t) for t in frames]
+        np.testing.assert_allclose(clip, twins.clip(key, clouds, config, train), atol=2e-5)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize("capacity", [1, 3000, 9000, 10**6])
+def test_the_cache_is_bounded_and_changes_nothing(uneven, step, capacity):
+    config = ClipConfig(frames_per_clip=6, frame_step=step, clip_stride=1, num_points=16)
+    plain, cached = (ClipSampler(uneven, config, [name()] * 2, cache_mb=0) for _ in range(2))
+    cached._engine._cache_bytes = 12 * capacity
+    forwards = np.arange(len(plain))
+    for order in (forwards, forwards[::-1], np.random.default_rng(0).permutation(forwards)):
+        np.testing.assert_array_equal(cached.sample_batch(order), plain.sample_batch(order))
+        np.testing.assert_array_equal([cached.sample(i) for i in order], plain.sample_batch(order))
+    cache = cached._engine._local.work.cache
+    assert cache.state[1] <= cache.capacity <= 2 * capacity
+
+
+def test_overlapping_clips_share_decoded_frames(own_store, config):
+    sampler = ClipSampler(own_store, config)
+    expected = sampler.sample_batch([0, 1, 2])
+    for path in own_store.path.glob("parts/*/stream/c/0"):
+        path.write_bytes(b"")
+    np.testing.assert_array_equal(sampler.sample(1), expected[1])
+
+
+def test_raw_points_are_the_frames_own_and_distinct(store):
+    config = ClipConfig(frames_per_clip=3, num_points=500, normalize="none", camera="kinect")
+    sampler = ClipSampler(store, config)
+    assert sampler.locate(1) == (name(), [2, 4, 6])
+    clip = sampler.sample(1)
+    assert (clip.shape, clip.dtype) == ((3, 500, 3), np.float32)
+    for points, t in zip(clip, [2, 4, 6], strict=True):
+        assert len(rows(points) & rows(store[name()].points(t, "kinect"))) == 500
+
+
+def test_a_sample_depends_on_its_key_alone(store, config, videos, tmp_path):
+    alone = ClipSampler(store_of(tmp_path, {name(2): videos[name(2)]}), config, train=True, seed=5)
+    among = ClipSampler(store, config, [name(4), name(2), name(2)], train=True, seed=5)
+    first = len(among) - 2 * len(alone)
+    np.testing.assert_array_equal(among.sample(first + 1, 2), alone.sample(1, 2))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(alone)).sample(1, 2), alone.sample(1, 2))
+    samples = [
+        alone.sample(1, 2),
+        alone.sample(1, 3),
+        among.sample(first + len(alone) + 1, 2),
+        ClipSampler(store, config, [name(2)], True, 6).sample(1, 1),
+        ClipSampler(store, config, [name(2)], True, 2).sample(1, 5),
+    ]
+    assert len({sample.tobytes() for sample in samples}) == len(samples)
+
+
+def test_evaluation_ignores_the_epoch_and_does_not_augment(store, config):
+    sampler = ClipSampler(store, dataclasses.replace(config, max_shift=1, jitter_sd=1))
+    clip = sampler.sample(3)
+    np.testing.assert_array_equal(sampler.sample(3, epoch=9), clip)
+    np.testing.assert_allclose(clip.mean(axis=(0, 1)), 0, atol=1e-5)
+    assert np.linalg.norm(clip, axis=2).max() == pytest.approx(1, abs=1e-6)
+
+
+def test_threads_share_a_sampler_and_get_arrays_of_their_own(store, config):
+    sampler = ClipSampler(store.path, config, train=True)
+    with ThreadPoolExecutor(4) as pool:
+        clips = list(pool.map(sampler.sample, range(len(sampler))))
+    np.testing.assert_array_equal(clips, sampler.sample_batch(range(len(sampler))))
+    assert not np.shares_memory(sampler.sample(0), sampler.sample(0))
+
+
+def test_short_and_pointless_videos_are_reported(store, config, tmp_path):
+    with pytest.warns(ntukit.NtukitWarning, match=r"1 of 13 videos \(7.7%\) are shorter than the 7"):
+        assert ClipSampler(store, config).dropped == [name(2, 2)]
+    with pytest.raises(ValueError, match=f"short_videos='error'.*{name(2, 2)}"):
+        ClipSampler(store, dataclasses.replace(config, short_videos="error"))
+    empty = store_of(tmp_path, {name(): video(0, 9, 0)})
+    with pytest.warns(ntukit.NtukitWarning, match="no point in any frame"):
+        assert len(ClipSampler(empty, dataclasses.replace(config, short_videos="loop"))) == 0
+
+
+def test_bad_arguments_are_refused(store, config):
+    sampler = ClipSampler(store, config)
+    np.testing.assert_array_equal(sampler.sample(-1), sampler.sample(len(sampler) - 1))
+    assert sampler.sample_batch([]).shape == (0, 4, 32, 3)
+    for call, error, text in [
+        (lambda: sampler.sample(len(sampler)), IndexError, "out of range"),
+        (lambda: sampler.sample(1.5), TypeError, "must be integers"),
+        (lambda: sampler.sample_batch([True]), TypeError, "must be integers"),
+        (lambda: sampler.sample(0, -1), ValueError, "epoch=-1"),
+        (lambda: sampler.sample(0, view=1), ValueError, "view=1"),
+        (lambda: ClipSampler(store, config, [name(9)]), KeyError, name(9)),
+        (lambda: ClipSampler(store, config, name()), ValueError, "put its name in a list"),
+        (lambda: ClipSampler(store, config, train="no"), ValueError, "train='no'"),
+        (lambda: ClipSampler(store, {"frames": 3}), ValueError, "config="),
+    ]:
+        with pytest.raises(error, match=text):
+            call()
+
+
+def test_a_lossy_store_gives_its_own_points(tmp_path, source):
+    store = build(tmp_path, source, "--depth-step-mm=8", "--max-points=50")
+    clip = ClipSampler(store, ClipConfig(frames_per_clip=2, num_points=50, normalize="none")).sample(0)
+    np.testing.assert_array_equal(clip, [store[name()].points(t) for t in (0, 2)])
+
+
+def test_the_sampler_imports_no_torch(store):
+    code = (
+        "import sys, ntukit; ntukit.ClipSampler(sys.argv[1], ntukit.ClipConfig(frames_per_clip=2))"
+        ".sample(0); ntukit.sample_clip, ntukit.split; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, store.path]).returncode == 0

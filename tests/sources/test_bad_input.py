@@ -1,0 +1,107 @@
+"""Bad input is named with its cause, and does not stop the rest."""
+
+import io
+
+import numpy as np
+import pytest
+
+import ntukit
+from ntukit._sources import limits
+
+from helpers import assert_holds, build, members, name, png, preprocess, video, write_tree, write_zip
+
+GOOD, BAD, MAPS = {name(1): video(1), name(4): video(4)}, name(2), video(2)
+FILES = members({BAD: MAPS}, "{name}/MDepth-{t}.png")
+SECOND = f"{BAD}/MDepth-2.png"
+
+
+def saved(save, *args, **arrays):
+    file = io.BytesIO()
+    save(file, *args, **arrays)
+    return file.getvalue()
+
+
+CASES = {
+    "truncated PNG": (FILES | {SECOND: FILES[SECOND][:-20]}, SECOND, "truncated"),
+    "gap": ({k: v for k, v in FILES.items() if k != SECOND}, BAD, "frame 2 is missing"),
+    "no first frame": (dict(list(FILES.items())[1:]), BAD, "frame 1 is missing"),
+    "number twice": (FILES | {f"{BAD}/MDepth-02.png": FILES[SECOND]}, BAD, "both frame 2"),
+    "8-bit": (FILES | {SECOND: png(MAPS[0].astype(np.uint8))}, SECOND, "8-bit grey"),
+    "colour": (FILES | {SECOND: png(np.zeros((4, 4, 3), np.uint8))}, SECOND, "8-bit colour"),
+    "mixed size": (FILES | {SECOND: png(MAPS[0, :9])}, SECOND, "mixed size"),
+    "other size": (members({BAD: MAPS[:, :9]}), BAD, "it has 64 x 9 pixels"),
+    "no frames": ({f"{BAD}/mm.jpg": b""}, BAD, "holds no MDepth"),
+    "two contents": (FILES | members({BAD: video(9)}), BAD, "two different contents"),
+    "two lengths": (FILES | members({BAD: MAPS[:3]}), BAD, "frame counts differ"),
+    "features": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9)))}, f"{BAD}.npy", "no point-cloud"),
+    "integers": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9, 3), int))}, f"{BAD}.npy", "int64"),
+    "NaN": ({f"{BAD}.npy": saved(np.save, np.full((5, 9, 3), np.nan))}, f"{BAD}.npy", "NaN"),
+    "other key": ({f"{BAD}.npz": saved(np.savez, x=[1])}, f"{BAD}.npz", "not 'data'"),
+    "cut npz": ({f"{BAD}.npz": saved(np.savez, data=[1])[:-30]}, f"{BAD}.npz", "truncated"),
+    "empty npz": ({f"{BAD}.npz": b""}, f"{BAD}.npz", "no point-cloud"),
+}
+
+
+@pytest.mark.parametrize("write", [write_tree, write_zip])
+@pytest.mark.parametrize("case", CASES)
+def test_a_bad_video_is_named_recorded_and_can_be_added_later(tmp_path, case, write):
+    files, culprit, cause = CASES[case]
+    result = preprocess(tmp_path / "store", write(tmp_path / "in.zip", members(GOOD) | files))
+    (message,) = [line for line in result.err.splitlines() if line.startswith("error:")]
+    assert result.status == 1
+    assert all(text in message for text in (str(tmp_path / "in.zip"), culprit, cause))
+    with pytest.warns(ntukit.NtukitWarning, match=BAD):
+        store = ntukit.open_store(tmp_path / "store")
+    assert_holds(store, GOOD)
+    with pytest.raises(KeyError, match="left out of the build"):
+        store[BAD]
+
+    mended = build(tmp_path / "store", write_tree(tmp_path / "mended", FILES))
+    assert_holds(mended, GOOD | {BAD: MAPS})
+    assert mended.missing == {}
+
+
+def test_every_failure_is_listed_and_a_mended_zip_is_forgotten(tmp_path):
+    good, cut = write_zip(tmp_path / "good.zip", members(GOOD)), write_zip(tmp_path / "cut.zip", FILES)
+    cut.write_bytes(cut.read_bytes()[:-200])
+    rgb = write_zip(tmp_path / "rgb.zip", {f"nturgb+d_rgb/{name(5)}_rgb.avi": b"RIFF"})
+    unnamed = write_tree(tmp_path / "S001C001", members({BAD: MAPS}, "MDepth-{t}.png"))
+    result = preprocess(tmp_path / "store", good, cut, rgb, unnamed)
+    assert result.status == 1
+    assert f"{cut}: the zip data is truncated" in result.err
+    assert f"{rgb}: it holds RGB videos" in result.err
+    assert f"{unnamed}: it holds depth frames, but no video's name" in result.err
+    assert list(ntukit.open_store(tmp_path / "store").missing) == ["cut.zip"]
+    assert build(tmp_path / "store", write_zip(cut, FILES)).missing == {}
+
+
+def test_a_missing_video_stays_recorded_until_it_is_forgotten(tmp_path):
+    good = write_zip(tmp_path / "good.zip", members(GOOD))
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / BAD).symlink_to(tmp_path / "unplugged")
+    assert preprocess(tmp_path / "store", good, tmp_path / "links").status == 1
+    assert list(build(tmp_path / "store", good).missing) == [BAD]
+    assert build(tmp_path / "store", good, "--forget-missing").missing == {}
+
+
+def test_a_sound_copy_is_stored_although_another_is_damaged(tmp_path):
+    files = members({BAD: MAPS}) | FILES | {SECOND: b""}
+    result = preprocess(tmp_path / "store", write_tree(tmp_path / "in", files))
+    assert (result.status, ntukit.open_store(tmp_path / "store").missing) == (1, {})
+    assert_holds(tmp_path / "store", {BAD: MAPS})
+
+
+@pytest.mark.parametrize("files", [None, {"notes.txt": b""}, CASES["gap"][0]])
+def test_nothing_usable_leaves_no_store(tmp_path, files):
+    source = write_tree(tmp_path / "in", files or {})
+    result = preprocess(tmp_path / "store", source)
+    assert (result.status, str(source) in result.err) == (1, True)
+    assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("limit", ["VIDEO_FRAMES", "VIDEO_POINTS", "PNG_BYTES", "CLOUD_BYTES"])
+def test_limits_are_enforced(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(most=3))
+    files = CASES["NaN"][0] if limit == "CLOUD_BYTES" else FILES
+    result = preprocess(tmp_path / "store", write_zip(tmp_path / "in.zip", files))
+    assert f"{getattr(limits, limit).what} are past the limit of 3" in result.err

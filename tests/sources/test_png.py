@@ -1,0 +1,54 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ntukit._errors import SourceError
+from ntukit._sources.png import decode_png
+
+from helpers import flip, interlaced_png, png, raw_png, video
+
+
+@pytest.mark.parametrize("largest", [3, 256])
+@pytest.mark.parametrize("width", [1, 2, 37])
+def test_every_filter_decodes_as_in_pillow(width, largest):
+    rng = np.random.default_rng(width)
+    lines = rng.integers(0, largest, (200, 1 + 2 * width), np.uint8)
+    lines[:, 0] = rng.integers(0, 5, 200)
+    data = raw_png(width, 200, lines.tobytes())
+    np.testing.assert_array_equal(decode_png(data), np.asarray(Image.open(io.BytesIO(data))))
+
+
+def test_an_interlaced_png_decodes():
+    image = video(0, 1)[0]
+    np.testing.assert_array_equal(decode_png(interlaced_png(image)), image, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "truncated"),
+        (b"GIF89a", "not a PNG"),
+        (raw_png(2, 2, bytes(5)), "incomplete"),
+        (raw_png(2, 2, bytes(10**6)), "does not inflate"),
+        (raw_png(2, 2, b"\x05" + bytes(9)), "incomplete"),
+        (raw_png(0, 2, b""), "no pixels"),
+        (raw_png(8, 8, bytes(3), interlaced=True), "damaged"),
+        (raw_png(2**30, 2**30, b""), "past the limit of 4,096"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_png_is_refused(data, cause):
+    with pytest.raises(SourceError, match=cause):
+        decode_png(data)
+
+
+def test_no_cut_and_no_flipped_bit_goes_unnoticed(tmp_path):
+    data, path = png(video(0, 1, 10, (4, 8))[0]), tmp_path / "frame.png"
+    for at in range(len(data)):
+        path.write_bytes(data)
+        flip(path, at, at % 8)
+        for harmed in (data[:at], path.read_bytes()):
+            with pytest.raises(SourceError):
+                decode_png(harmed)

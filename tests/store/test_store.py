@@ -1,0 +1,112 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import zarr
+
+import ntukit
+from ntukit._store import catalog
+
+from helpers import NTU, assert_holds, cloud, name, preprocess, snapshot, store_of, video
+
+
+def test_a_store_gives_back_its_frames_names_and_labels(store, videos):
+    assert_holds(store, videos)
+    assert (len(store), list(store), store.missing) == (13, sorted(videos), {})
+    assert name(6, 2) in store
+    assert (store[name(6, 2)].label, store[name(6, 2)].num_frames) == (1, 13)
+    assert_holds(pickle.loads(pickle.dumps(store)), videos)
+
+
+def test_points_follow_each_camera(tmp_path):
+    image = video(0, 1, 5000, NTU)[0]
+    image[0, 0] = image[0, -1] = image[-1, 0] = image[-1, -1] = 65535
+    stored = store_of(tmp_path, {name(): [image]})[name()]
+    own = ntukit.Camera(fx=300, fy=150, cx=256, cy=212, units_per_mm=1)
+    for camera, expected in {
+        None: cloud(image) * 100,
+        "pstnet": cloud(image) * 100,
+        "kinect": cloud(image, "kinect", "m"),
+        own: cloud(image, unit="mm") * [280 / 300, 280 / 150, 1],
+    }.items():
+        points = stored.points(0, camera)
+        assert points.dtype == np.float32
+        assert (np.abs(points - expected) <= 4e-7 * expected[:, 2:]).all()
+
+
+@pytest.mark.parametrize("shape", [(4096, 4095), (4096, 3), (7, 1)])
+def test_every_pixel_unprojects_to_its_own_row_and_column(shape):
+    from ntukit._camera import lens_of, unproject
+
+    axes = np.ones((3, shape[0] * shape[1]), np.float32)
+    axes[0] = np.arange(axes.shape[1])
+    unproject(lens_of(ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1), shape[1]), *axes)
+    assert np.array_equal(axes[[1, 0]], np.indices(shape, np.float32).reshape(2, -1))
+
+
+def test_bad_names_frames_and_cameras_are_named(store):
+    with pytest.raises(KeyError, match="has no video 'S009C001P001R001A001'"):
+        store[name(setup=9)]
+    with pytest.raises(IndexError, match=r"t=21: .* frames 0 to 20"):
+        store[name()].depth(21)
+    with pytest.raises(ValueError, match="camera='nikon': must be"):
+        store[name()].points(0, "nikon")
+    with pytest.raises(ValueError, match="fx=0: must be above 0"):
+        ntukit.Camera(fx=0, fy=1, cx=0, cy=0)
+
+
+def test_what_is_no_store_is_refused(tmp_path, store):
+    with pytest.raises(ntukit.StoreError, match="no such folder"):
+        ntukit.open_store(tmp_path / "nothing")
+    with pytest.raises(ntukit.StoreError, match="is one part of a store"):
+        ntukit.open_store(store.path / "parts" / "000000")
+    zarr.create_group(tmp_path)
+    with pytest.raises(ntukit.StoreError, match="no ntukit manifest"):
+        ntukit.open_store(tmp_path)
+
+
+def test_a_newer_format_is_neither_read_nor_touched(own_store, source):
+    path = own_store.path / "zarr.json"
+    path.write_text(path.read_text().replace('"format_version":1', '"format_version":2'))
+    before = snapshot(own_store.path)
+    with pytest.raises(ntukit.StoreError, match=r"format version 2, .* Upgrade ntukit"):
+        ntukit.open_store(own_store.path)
+    assert "format version 2" in preprocess(own_store.path, source).err
+    assert snapshot(own_store.path) == before
+
+
+def test_an_unknown_codec_chain_is_refused(own_store):
+    for path in own_store.path.glob("parts/*/stream/zarr.json"):
+        metadata = json.loads(path.read_text())
+        metadata["codecs"][0]["configuration"]["codecs"][1] = {"name": "gzip"}
+        path.write_text(json.dumps(metadata))
+    with pytest.raises(ntukit.StoreError, match=r"stream.zarr.json.*'codecs'"):
+        own_store[name()].depth(0)
+
+
+def test_few_files_stay_open(store, config, monkeypatch):
+    monkeypatch.setattr(catalog, "_MAX_OPEN_FILES", 2)
+    sampler = ntukit.ClipSampler(store.path, config)
+    everything = range(len(sampler))
+    expected = ntukit.ClipSampler(store, config).sample_batch(everything)
+    np.testing.assert_array_equal(sampler.sample_batch(everything), expected)
+    assert len(sampler._engine.catalog._files) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_zarr_python_and_tensorstore_read_every_array_alike(store):
+    members = zarr.open_group(store.path, mode="r").members(max_depth=None)
+    sums = {key: int(node[:].sum()) for key, node in members if isinstance(node, zarr.Array)}
+    assert len(sums) == 2 * len(store._catalog.manifest.parts)
+    # In a subprocess, because tensorstore aborts any child forked after it.
+    code = """
+import json, sys, tensorstore
+for key in sys.argv[2:]:
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{sys.argv[1]}/{key}"}}
+    print(tensorstore.open(spec).result().read().result().sum())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, store.path, *sums])
+    assert list(map(int, printed.split())) == list(sums.values())

@@ -1,0 +1,82 @@
+import inspect
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from ntukit import compat
+
+from benchmarks.legacy import LegacyLoader
+from helpers import cloud, name, write_npz
+
+LISTED = [name(2, 1), name(3, 2), name(2, 2), name(1, 3), name(2, 1)]
+TRAIN = [key for key in LISTED if key != name(3, 2)]
+CLASSES = [
+    compat.pstnet.NTU60Subject,
+    compat.p4transformer.NTU60Subject,
+    compat.mast_pre.NTU60Subject,
+    compat.CLRNTU60Subject,
+]
+
+
+@pytest.fixture
+def meta(tmp_path, videos):
+    (tmp_path / "a.list").write_text("".join(f"{key} {len(videos[key])}\n" for key in LISTED))
+    return str(tmp_path / "a.list")
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_the_legacy_arguments(cls):
+    expected = {"frames_per_clip": 23, "step_between_clips": 2, "num_points": 2048}
+    expected |= {"step_between_frames": 2} if cls in CLASSES[2:] else {}
+    found = [(key, p.default) for key, p in inspect.signature(cls).parameters.items()]
+    assert [key for key, _ in found[:2]] == ["root", "meta"]
+    assert found[2:] == [*expected.items(), ("train", True)]
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_the_legacy_attributes_order_and_tuple(store, meta, cls):
+    dataset = cls(str(store.path), meta, 4, 3, 16)
+    last_starts = {0: 16, 3: 16} if cls in CLASSES[:2] else {0: 19, 2: 2, 3: 19}
+    expected = [(video, s) for video, last in last_starts.items() for s in range(0, last + 1, 3)]
+    assert (dataset.videos, dataset.labels, dataset.num_classes) == (TRAIN, [0, 1, 2, 0], 60)
+    assert dataset.index_map == expected
+    assert (dataset.index_map[-1], dataset.index_map[1:3]) == (expected[-1], expected[1:3])
+    clip, *rest = dataset[len(dataset) - 1]
+    assert (type(clip), clip.dtype, clip.shape) == (np.ndarray, np.float32, (4, 16, 3))
+    assert rest == ([3] if cls is compat.CLRNTU60Subject else [0, 3])
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_the_test_side_has_the_legacy_loaders_points(store, videos, meta, tmp_path, cls):
+    """With N twice P, the legacy loader draws nothing at random."""
+    key = name(3, 2)
+    dataset = cls(store.path, meta, 3, 2, 2 * np.count_nonzero(videos[key][0]), train=False)
+    config = dataset._engine.config
+    assert config.normalize == ("none" if cls is CLASSES[0] else "unit_ball")
+    files = [write_npz(tmp_path, key, [cloud(image) for image in videos[key]])]
+    legacy = LegacyLoader(files, [len(videos[key])], config, train=False)
+    assert len(dataset) == len(legacy) == 2
+    for index in range(2):
+        np.testing.assert_allclose(dataset[index][0], legacy[index][0], atol=3e-6)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_new_draws_each_epoch_that_repeat_under_a_seed(store, meta, workers):
+    def two_epochs():
+        torch.manual_seed(0)
+        dataset = compat.CLRNTU60Subject(store.path, meta, 4, num_points=16)
+        loader = DataLoader(dataset, 32, num_workers=workers)
+        return [clips.numpy().tobytes() for _ in range(2) for clips, _ in loader]
+
+    assert len(set(two_epochs())) == 2
+    assert two_epochs() == two_epochs()
+
+
+def test_a_subclass_is_not_bypassed_in_a_dataloader(store, meta):
+    class Mine(compat.pstnet.NTU60Subject):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0][:1]
+
+    assert next(iter(DataLoader(Mine(store.path, meta, 4, 2, 16), 3))).shape == (3, 1, 16, 3)
