@@ -38,6 +38,11 @@ def running_sum_block(_typing: Any, values: Any, at: Any, carry: Any) -> Any:
 
 
 @intrinsic
+def count_bits(_typing: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def call_address(_typing: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at `address` with a tuple of word-sized integers.
 
@@ -55,3 +60,23 @@ def call_address(_typing: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], function.as_pointer()), words)
 
     return types.intp(types.intp, arguments), generate
+
+
+@intrinsic
+def borrowed(_typing: Any, value: Any) -> Any:
+    """An array, or a tuple with arrays, that is not reference-counted. Its owner must outlive it.
+
+    Numba counts each slice and each call with an atomic operation, hundreds of them a frame.
+    """
+
+    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, item)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for i, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            stripped = strip(context, builder, member, builder.extract_value(item, i))
+            item = builder.insert_value(item, stripped, i)
+        return item
+
+    return value(value), lambda context, builder, _, args: strip(context, builder, value, args[0])

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
+from recorder import QUIET, fit, make_recorder
 
 import ntukit
-
-from recorder import QUIET, fit, make_recorder
 
 CONFIG = ntukit.ClipConfig(frames_per_clip=4, clip_stride=3, num_points=32)
 
@@ -19,13 +18,19 @@ def evaluate(data, **options):
     model = make_recorder()
     pl.Trainer(enable_checkpointing=False, **QUIET, **options).test(model, data, verbose=False)
     scores = {key: row.tolist() for key, row in model.metric.scores().items()}
-    return model.tested, scores, {key: model.metric.compute()[key].item() for key in ("top1", "top5")}
+    return (
+        model.tested,
+        scores,
+        {key: model.metric.compute()[key].item() for key in ("top1", "top5")},
+    )
 
 
 def main(store, folder, other):
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     # A file for the rendezvous, since torch's TCP store would listen on every interface.
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=size)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/meet", rank=rank, world_size=size
+    )
     ddp, results = {"strategy": "ddp", "devices": size}, {}
 
     def data(**options):
@@ -34,7 +39,10 @@ def main(store, folder, other):
     for shuffle in ("full", "windowed"):
         whole = fit(data(shuffle=shuffle), folder / shuffle, **ddp)
         checkpoints = [folder / shuffle / f"{step}.ckpt" for step in range(1, len(whole))]
-        results[shuffle] = [whole, *(fit(data(shuffle=shuffle), resume=c, **ddp) for c in checkpoints)]
+        results[shuffle] = [
+            whole,
+            *(fit(data(shuffle=shuffle), resume=c, **ddp) for c in checkpoints),
+        ]
     checkpoints = sorted((other / "full").glob("*.ckpt"), key=lambda path: int(path.stem))
     results["moved"] = [fit(data(), resume=path, **ddp) for path in checkpoints[:-1]]
     preloaded = data(preload=True)

@@ -56,7 +56,9 @@ def raw_png(width, height, lines, interlaced=False):
 def interlaced_png(image):
     passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
     parts = [image[y::dy, x::dx] for y, x, dy, dx in [*passes, (1, 0, 2, 1)]]
-    lines = b"".join(b"\0" + row.astype(">u2").tobytes() for part in parts for row in part)
+    lines = b"".join(
+        b"\0" + row.astype(">u2").tobytes() for part in parts if part.size for row in part
+    )
     return raw_png(image.shape[1], image.shape[0], lines, interlaced=True)
 
 

@@ -37,7 +37,9 @@ def make_recorder(package="pytorch_lightning"):
 
         def test_step(self, batch):
             self.tested.append([clips_of(batch), batch["valid"].tolist()])
-            self.metric.update(9 * batch["points"][:, 0].flatten(1)[:, :60], batch["video"], batch["valid"])
+            self.metric.update(
+                9 * batch["points"][:, 0].flatten(1)[:, :60], batch["video"], batch["valid"]
+            )
 
         def predict_step(self, batch):
             return batch["start"]
@@ -52,7 +54,9 @@ def fit(data, folder=None, resume=None, package="pytorch_lightning", **options):
     """Two epochs' steps. With `folder`, a checkpoint `<step>.ckpt` is saved after each."""
     lightning, model = importlib.import_module(package), make_recorder(package)
     every_step = {"every_n_train_steps": 1, "save_top_k": -1, "auto_insert_metric_name": False}
-    callbacks = [lightning.callbacks.ModelCheckpoint(folder, "{step}", **every_step)] if folder else []
+    callbacks = (
+        [lightning.callbacks.ModelCheckpoint(folder, "{step}", **every_step)] if folder else []
+    )
     options = QUIET | {"max_epochs": 2, "enable_checkpointing": bool(folder)} | options
     lightning.Trainer(callbacks=callbacks, **options).fit(model, data, ckpt_path=resume)
     return model.steps

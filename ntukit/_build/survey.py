@@ -5,10 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ntukit._build.convert import encode_video
 from ntukit._errors import SourceError
 from ntukit._sources.copies import CLOUDS, Copy, Shelf
 from ntukit._sources.read import read_video
+from ntukit._store.records import in_stream_order
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.shard import stored_size
 
@@ -39,7 +42,7 @@ def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | 
                 continue
             records = encode_video(video.frames, copy.name, settings)
             weight = copy.weight if copy.kind == CLOUDS else len(records)
-            samples[copy.kind].append(stored_size(b"".join(r.data.data for r in records)) / weight)
+            samples[copy.kind].append(stored_size(np.concatenate(in_stream_order(records)).tobytes()) / weight)
             votes.update([video.geometry] if video.geometry else [])
             read += 1
             if read >= _VIDEOS_TO_READ and (votes or settings.encoding == "xyz"):

@@ -70,7 +70,8 @@ def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[t
             region = max(offset - margin, 0), size + 2 * margin
             os.posix_fadvise(catalog.file(video).descriptor, *region, os.POSIX_FADV_DONTNEED)
         if not whole:
-            size = min(size, size * config.frames_per_clip // int(engine.lengths[position]) + 2**15)
+            share = 1.5 * config.frames_per_clip / int(engine.lengths[position])  # heads to tails
+            size = min(size, int(size * share))
         read = plan_reads(catalog, [video], [Resident(offset, np.empty(size, np.uint8))])
         started = time.perf_counter()
         read()

@@ -17,6 +17,7 @@ class ExampleClassifier(pl.LightningModule):
         num_classes: The protocol's number of classes.
         num_anchors: Learned places in the clip's space, each with its own reach.
         width: Channels of the convolutions over time.
+        max_points: Points used of each frame. Those of a sample come in random order.
         learning_rate: The peak of a one-cycle schedule for AdamW.
     """
 
@@ -25,6 +26,7 @@ class ExampleClassifier(pl.LightningModule):
         num_classes: int = 60,
         num_anchors: int = 64,
         width: int = 64,
+        max_points: int = 512,
         learning_rate: float = 0.005,
     ) -> None:
         super().__init__()
@@ -44,8 +46,9 @@ class ExampleClassifier(pl.LightningModule):
 
     def forward(self, points: Tensor) -> Tensor:
         """Logits for (B, T, N, 3) clips."""
+        points = points[:, :, : self.hparams["max_points"]]
         # The median finds the person in spite of the floor, and the height sets the scale.
-        flat = points[:, :, ::8].flatten(1, 2)
+        flat = points[:, :, ::2].flatten(1, 2)
         centre, size = flat.median(dim=1).values, flat[..., 1].std(dim=1).clamp(min=1e-6)
         points = (points - centre[:, None, None]) / size[:, None, None, None]
         sharpness = (-2 * self.log_reach).exp()

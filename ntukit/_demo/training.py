@@ -12,16 +12,14 @@ from ntukit._training.datamodule import NTUDataModule
 from ntukit._training.wait import DataWaitMonitor
 
 
-def train_briefly(store: Path) -> str:
-    pl.seed_everything(0, verbose=False)
+def quiet_trainer(epochs: int, monitor: DataWaitMonitor) -> pl.Trainer:
+    """A Trainer on one device that prints nothing, writes nothing and does not validate."""
     for package in ("pytorch_lightning", "lightning_fabric", "lightning"):
         logging.getLogger(package).setLevel(logging.WARNING)
         logging.getLogger(f"{package}.utilities.rank_zero").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
-    data = NTUDataModule(store, ClipConfig(num_points=256))
-    model, monitor = ExampleClassifier(data.num_classes), DataWaitMonitor()
-    trainer = pl.Trainer(
-        max_epochs=4,
+    return pl.Trainer(
+        max_epochs=epochs,
         devices=1,
         callbacks=[monitor],
         limit_val_batches=0,
@@ -30,6 +28,13 @@ def train_briefly(store: Path) -> str:
         enable_progress_bar=False,
         enable_model_summary=False,
     )
+
+
+def train_briefly(store: Path) -> str:
+    pl.seed_everything(0, verbose=False)
+    data = NTUDataModule(store, ClipConfig(num_points=256))
+    model, monitor = ExampleClassifier(data.num_classes), DataWaitMonitor()
+    trainer = quiet_trainer(4, monitor)
     trainer.fit(model, data)
     accuracy = trainer.test(model, data, verbose=False)[0]["test/top1"]
     return (

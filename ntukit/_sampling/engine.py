@@ -17,6 +17,7 @@ from ntukit._sampling.plan import ClipPlan, Clips
 from ntukit._store.catalog import Catalog, Sizes
 from ntukit._store.fetch import IN_MEMORY, make_fetcher
 from ntukit._store.native import Decompressor
+from ntukit._store.records import room_for
 from ntukit._store.resident import Resident
 from ntukit._store.shard import damaged
 from ntukit._store.store import lens_for
@@ -45,11 +46,11 @@ class _Workspace:
         self.sizes, self._decompressor = sizes, Decompressor()
         self.fetcher = make_fetcher(sizes, self._decompressor)
         capacity = cache_bytes // (12 if xyz else 6)
-        room = capacity + sizes.frame_points
+        room = capacity + room_for(sizes.frame_points)
         self.cache = FrameCache(
             capacity,
             np.array([NOTHING, 0], np.int64),
-            np.empty(sizes.video_frames, np.int64),
+            np.empty((sizes.video_frames, 2, 2), np.int64),
             np.empty(sizes.video_frames, np.int64),
             np.empty(0 if xyz else room, np.uint32),
             np.empty(0 if xyz else room, np.uint16),
@@ -60,7 +61,6 @@ class _Workspace:
             np.empty(config.num_points, np.uint32),
             np.arange(sizes.frame_points, dtype=np.uint32),
             np.empty(3 * sizes.frame_points, np.float32),
-            np.empty((config.num_views, 3, config.frames_per_clip, config.num_points), np.float32),
         )
 
 
@@ -144,7 +144,7 @@ class Engine:
             work.fetcher,
             work.cache,
             work.scratch,
-            out,
+            out.reshape(*out.shape[:3], 3, self.config.num_points),
         )
         if failed != NOTHING:
             self._explain(int(job.sources[failed, 0]))

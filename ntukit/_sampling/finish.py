@@ -1,7 +1,7 @@
 """Kernels that normalise and augment a resampled clip.
 
-A clip arrives with x, y and z in separate rows, so that every loop vectorises. Centring,
-scaling, turning and shifting fold into one affine map, applied as the output is written.
+A frame arrives with x, y and z in separate rows, so that every loop vectorises. Centring,
+scaling, turning and shifting fold into one affine map, applied as the rows are interleaved.
 """
 
 from typing import NamedTuple
@@ -42,31 +42,43 @@ def recipe_of(config: ClipConfig, train: bool) -> Recipe:
 
 
 @summing_kernel
-def _mean(values: Array) -> np.float64:
-    total = np.float64(0)
-    for i in range(len(values)):
-        total += values[i]
-    return total / len(values)
+def _mean(clip: Array, axis: int) -> np.float64:
+    """Summed in float32 about the first point, which keeps it exact where all points are one."""
+    total, pivot = np.float64(0), clip[0, axis, 0]
+    for t in range(len(clip)):
+        frame_total = np.float32(0)
+        for i in range(clip.shape[2]):
+            frame_total += _minus(clip[t, axis, i], pivot)
+        total += frame_total
+    return np.float64(pivot + total / (clip.size // 3))
 
 
 @kernel
-def _radius(x: Array, y: Array, z: Array, centre: Array) -> float:
+def _minus(value: np.float32, pivot: np.float32) -> np.float32:
+    """A subtraction that the sum around it may not take apart."""
+    return value - pivot
+
+
+@kernel
+def _radius(clip: Array, centre: Array) -> float:
     cx, cy, cz = centre[0], centre[1], centre[2]
     largest = np.int32(0)
-    for i in range(len(x)):
-        dx, dy, dz = x[i] - cx, y[i] - cy, z[i] - cz
-        # Squares sort as their bits do, and only an integer maximum vectorises.
-        largest = max(largest, np.float32(dx * dx + dy * dy + dz * dz).view(np.int32))
+    for t in range(len(clip)):
+        for i in range(clip.shape[2]):
+            dx, dy, dz = clip[t, 0, i] - cx, clip[t, 1, i] - cy, clip[t, 2, i] - cz
+            # Squares sort as their bits do, and only an integer maximum vectorises.
+            largest = max(largest, np.float32(dx * dx + dy * dy + dz * dz).view(np.int32))
     return float(np.sqrt(np.float64(np.int32(largest).view(np.float32))))
 
 
 @kernel
-def _bounds(values: Array) -> tuple[np.float32, np.float32]:
-    bits = values.view(np.int32)
+def _bounds(clip: Array, axis: int) -> tuple[np.float32, np.float32]:
+    bits = clip.view(np.int32)
     low, high = np.int32(2**31 - 1), np.int32(-(2**31))
-    for i in range(len(bits)):
-        rank = _sortable(bits[i])
-        low, high = min(low, rank), max(high, rank)
+    for t in range(len(clip)):
+        for i in range(clip.shape[2]):
+            rank = _sortable(bits[t, axis, i])
+            low, high = min(low, rank), max(high, rank)
     return np.int32(_sortable(low)).view(np.float32), np.int32(_sortable(high)).view(np.float32)
 
 
@@ -77,19 +89,19 @@ def _sortable(bits: np.int32) -> np.int32:
 
 
 @kernel
-def _measure(axes: Array, recipe: Recipe, centre: Array) -> float:
+def _measure(clip: Array, recipe: Recipe, centre: Array) -> float:
     """Set the point about which the clip is turned, and return the size to divide it by."""
     size = 1.0
     for axis in range(3):
         if recipe.height:
-            low, high = _bounds(axes[axis])
+            low, high = _bounds(clip, axis)
             centre[axis] = (np.float64(low) + high) / 2
             if axis == 1:
                 size = float(np.float64(high) - low)
         elif recipe.unit_ball or recipe.yaw or recipe.pitch:
-            centre[axis] = _mean(axes[axis])
+            centre[axis] = _mean(clip, axis)
     if recipe.unit_ball:
-        size = _radius(axes[0], axes[1], axes[2], centre)
+        size = _radius(clip, centre)
     return size if size > 0 else 1.0  # A clip of one repeated point has no size.
 
 
@@ -108,11 +120,13 @@ def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
 
 
 @kernel
-def finish_clip(key: np.uint64, recipe: Recipe, clip: Array, out: Array) -> None:
-    """Normalise, scale, turn, shift and jitter a (3, T, N) clip into a (T, N, 3) output."""
-    axes, flat = clip.reshape(3, -1), out.reshape(-1)
+def finish_clip(key: np.uint64, recipe: Recipe, clip: Array) -> None:
+    """Normalise, scale, turn, shift and jitter a (T, 3, N) clip, leaving (T, N, 3) in its place.
+
+    With a separate output, a default clip and its inputs would not fit a core's 1 MB of cache.
+    """
     centre = np.zeros(3, np.float32)
-    size = _measure(axes, recipe, centre)
+    size = _measure(clip, recipe, centre)
 
     stream = word(key, _AFFINE)
     yaw = uniform(stream, 0, -recipe.yaw, recipe.yaw)
@@ -130,6 +144,11 @@ def finish_clip(key: np.uint64, recipe: Recipe, clip: Array, out: Array) -> None
             affine[row, axis] = rotation[row][axis] * scale / size
         home = 0.0 if recipe.unit_ball or recipe.height else centre[axis] * scale
         affine[axis, 3] = home + uniform(stream, 5 + axis, -recipe.shift, recipe.shift)
-    _transform(axes, centre, affine, flat)
+    spare = np.empty(clip[0].size, np.float32)
+    for t in range(len(clip)):
+        flat = clip[t].reshape(-1)
+        for i in range(len(flat)):
+            spare[i] = flat[i]
+        _transform(spare.reshape(3, -1), centre, affine, flat)
     if recipe.jitter_sd > 0:
-        add_noise(word(key, _JITTER), flat, recipe.jitter_sd, recipe.jitter_cap)
+        add_noise(word(key, _JITTER), clip.reshape(-1), recipe.jitter_sd, recipe.jitter_cap)

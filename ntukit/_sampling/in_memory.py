@@ -47,15 +47,14 @@ def sample_clip(
         raise OptionError("frames: none of them has a point")
 
     recipe = recipe_of(config, train)
-    clip = np.empty((3, config.frames_per_clip, config.num_points), np.float32)
+    clip = np.empty((config.frames_per_clip, 3, config.num_points), np.float32)
     picks, deck = np.empty(config.num_points, np.uint32), np.arange(counts.max(), dtype=np.uint32)
     for t, wanted in enumerate(clip_frames(starts, lengths, keys if train else None, config)[0]):
         number = nearest_with_points(counts, wanted)
         key = np.uint64(word(keys[0], FIRST_FRAME + t))
-        resample_cloud(key, recipe.farthest, _axes(frames[number], number), picks, deck, clip, t)
-    out = np.empty((config.frames_per_clip, config.num_points, 3), np.float32)
-    finish_clip(keys[0], recipe, clip, out)
-    return out
+        resample_cloud(key, recipe.farthest, _axes(frames[number], number), picks, deck, clip[t])
+    finish_clip(keys[0], recipe, clip)
+    return clip.reshape(config.frames_per_clip, config.num_points, 3)
 
 
 def _axes(frame: ArrayLike, number: int) -> Array:

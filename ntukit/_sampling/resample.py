@@ -5,6 +5,7 @@ import numpy as np
 from ntukit._camera import unproject
 from ntukit._jit import Array, kernel
 from ntukit._random import draw_distinct, word
+from ntukit._store.records import pixel_of
 
 _BLOCK = 64
 _TAKEN = -1
@@ -82,39 +83,27 @@ def _first_largest(values: Array) -> int:
 
 
 @kernel
-def gather(values: Array, picks: Array, out: Array) -> None:
-    for i in range(len(picks)):
-        out[i] = values[picks[i]]
-
-
-@kernel
 def resample_cloud(
-    key: np.uint64, farthest: bool, cloud: Array, picks: Array, deck: Array, clip: Array, t: int
+    key: np.uint64, farthest: bool, cloud: Array, picks: Array, deck: Array, out: Array
 ) -> None:
-    """Fill frame `t` of a (3, T, N) clip from (3, P) points."""
+    """Fill a (3, N) frame from (3, P) points."""
     total = cloud.shape[1]
     if farthest and total > len(picks):
         pick_farthest(key, cloud[0], cloud[1], cloud[2], picks)
     else:
         pick_random(key, total, picks, deck)
     for axis in range(3):
-        gather(cloud[axis], picks, clip[axis, t])
+        for i in range(len(picks)):
+            out[axis, i] = cloud[axis, picks[i]]
 
 
 @kernel
 def resample_depth(
-    key: np.uint64,
-    lens: Array,
-    pixels: Array,
-    depths: Array,
-    picks: Array,
-    deck: Array,
-    clip: Array,
-    t: int,
+    key: np.uint64, lens: Array, finder: Array, depths: Array, picks: Array, deck: Array, out: Array
 ) -> None:
-    """Fill frame `t` of a (3, T, N) clip at random, applying the camera to the picks alone."""
-    pick_random(key, len(pixels), picks, deck)
-    x, y, z = clip[0, t], clip[1, t], clip[2, t]
+    """Fill a (3, N) frame at random, applying the camera to the picks alone."""
+    pick_random(key, len(depths), picks, deck)
+    x, y, z = out[0], out[1], out[2]
     for i in range(len(picks)):
-        x[i], z[i] = np.int32(pixels[picks[i]]), depths[picks[i]]
+        x[i], z[i] = pixel_of(finder, picks[i]), depths[picks[i]]
     unproject(lens, x, y, z)

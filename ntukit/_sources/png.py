@@ -1,10 +1,9 @@
 """A decoder for 16-bit grey PNGs.
 
-This is the hot path of a build. libdeflate and one kernel take about half the time of the
-fastest whole decoder (docs/performance.md). Interlaced files are rare and go to Pillow.
+This is the hot path of a build. libdeflate and one kernel take a quarter of the time of the
+fastest whole decoder (docs/performance.md). Pillow also fills a short image with zeros, silently.
 """
 
-import io
 import struct
 import zlib
 
@@ -17,6 +16,16 @@ from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {0: "grey", 2: "colour", 3: "palette colour", 4: "grey with alpha", 6: "colour"}
+# The passes of an interlaced image: first row, first column, and the steps between them.
+_ADAM7 = [
+    (0, 0, 8, 8),
+    (0, 4, 8, 8),
+    (4, 0, 8, 4),
+    (0, 2, 4, 4),
+    (2, 0, 4, 2),
+    (0, 1, 2, 2),
+    (1, 0, 2, 1),
+]
 
 
 def _broken(cause: str) -> SourceError:
@@ -85,15 +94,6 @@ def _unfilter(lines: Array, image: Array) -> bool:
     return True
 
 
-def _decode_interlaced(data: bytes) -> Array:
-    from PIL import Image
-
-    try:
-        return np.array(Image.open(io.BytesIO(data)), np.uint16)
-    except (OSError, SyntaxError, ValueError) as error:
-        raise _broken(f"damaged: {error}") from error
-
-
 def decode_png(data: bytes) -> Array:
     """A depth map as a (height, width) uint16 array."""
     header, compressed = split_png(data)
@@ -106,14 +106,16 @@ def decode_png(data: bytes) -> Array:
     limits.FRAME_SIDE.check(max(width, height))
     if not width or not height:
         raise _broken("damaged: it has no pixels")
-    if interlaced:
-        return _decode_interlaced(data)
-    size = height * (1 + 2 * width)
+    image = np.empty((height, width), np.uint16)
+    grids = [image[top::down, left::right] for top, left, down, right in _ADAM7 if interlaced]
+    grids = [grid for grid in grids or [image] if grid.size]
+    sizes = [len(grid) + grid.nbytes for grid in grids]  # Each line starts with its filter.
     try:
-        lines = np.frombuffer(deflate.zlib_decompress(compressed, size), np.uint8)
+        lines = np.frombuffer(deflate.zlib_decompress(compressed, sum(sizes)), np.uint8)
     except deflate.DeflateError as error:
         raise _broken("damaged: its image does not inflate") from error
-    image = np.empty((height, width), np.uint16)
-    if len(lines) != size or not _unfilter(lines.reshape(height, -1), image):
-        raise _broken("damaged: its image is incomplete")
+    for grid, size in zip(grids, sizes, strict=True):
+        if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), grid):
+            raise _broken("damaged: its image is incomplete")
+        lines = lines[size:]
     return image

@@ -8,7 +8,7 @@ from ntukit._intrinsics import call_address
 from ntukit._jit import Array, kernel
 from ntukit._store.catalog import Sizes
 from ntukit._store.native import Decompressor, pread_address
-from ntukit._store.shard import CHUNK_BYTES
+from ntukit._store.zstd import CHUNK_BYTES
 
 IN_MEMORY = -1  # In place of a descriptor: the bytes are at an address.
 
@@ -20,8 +20,8 @@ class Fetcher(NamedTuple):
     decompress: int
     context: int
     stored: Array  # chunks as they lie in the file
-    inflated: Array  # consecutive chunks, inflated
-    held: Array  # the first of those as a row of the chunk table, and the row after the last
+    inflated: Array  # for heads and for tails: a few consecutive chunks, inflated
+    held: Array  # for each: the first of those as a row of the chunk table, and the row after
 
 
 def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
@@ -30,8 +30,8 @@ def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
         decompressor.address,
         decompressor.context,
         np.empty(sizes.span_bytes, np.uint8),
-        np.empty(sizes.record_bytes + 2 * CHUNK_BYTES, np.uint8),
-        np.zeros(2, np.int64),
+        np.empty((2, sizes.record_bytes + 2 * CHUNK_BYTES), np.uint8),
+        np.zeros((2, 2), np.int64),
     )
 
 
@@ -56,15 +56,20 @@ def read_spans(pread: int, spans: Array) -> int:
 
 @kernel
 def read_chunks(
-    fetcher: Fetcher, chunks: Array, descriptor: int, start: int, stop: int
+    fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array
 ) -> tuple[bool, int]:
-    """Read, in one piece, the chunks with the bytes from `start` to `stop` of all streams.
+    """Read, in one piece, the chunks for a (start, stop) range of heads and one of tails.
 
-    Return success and the `origin`: the address that offset 0 of the file would now have.
+    Positions count through the streams of all parts. Return success and the `origin`: the
+    address that offset 0 of the file would now have.
     """
-    first, end = start // CHUNK_BYTES, (stop - 1) // CHUNK_BYTES + 1
-    if fetcher.held[0] <= first < fetcher.held[1]:
-        first = fetcher.held[1]
+    first, end = len(chunks), 0
+    for piece in range(2):
+        low, high = wanted[piece, 0] // CHUNK_BYTES, -(-wanted[piece, 1] // CHUNK_BYTES)
+        if fetcher.held[piece, 0] <= low < fetcher.held[piece, 1]:
+            low = fetcher.held[piece, 1]
+        if low < high and wanted[piece, 0] < wanted[piece, 1]:
+            first, end = min(first, low), max(end, high)
     if first >= end:
         return True, 0
     low, high = chunks[first, 0], 0
@@ -75,17 +80,20 @@ def read_chunks(
 
 
 @kernel
-def inflate_record(fetcher: Fetcher, chunks: Array, origin: int, start: int, stop: int) -> Array:
-    """The bytes from `start` to `stop` of all streams, or none if a chunk is damaged.
+def inflate_piece(fetcher: Fetcher, chunks: Array, origin: int, piece: int, place: Array) -> Array:
+    """The bytes of one head or tail. There are none if a chunk is damaged.
 
-    Records must be asked for in ascending order after `read_chunks`. Neighbours share a chunk,
-    which is kept from one call to the next.
+    Pieces of one kind must be asked for in ascending order after `read_chunks`. Neighbours share
+    a chunk, which is kept from one call to the next.
     """
-    inflated, held = fetcher.inflated, fetcher.held
-    first, end = start // CHUNK_BYTES, (stop - 1) // CHUNK_BYTES + 1
+    inflated, held = fetcher.inflated[piece], fetcher.held[piece]
+    start, stop = place[0], place[1]
+    if start == stop:
+        return inflated[:0]
+    first, end = start // CHUNK_BYTES, -(-stop // CHUNK_BYTES)
     if not held[0] <= first < held[1]:
         held[0], held[1] = first, first
-    if end > held[1] and first > held[0]:
+    if end > held[1] and first > held[0]:  # Make room by moving what is still needed to the front.
         for chunk in range(first, held[1]):
             source = inflated[(chunk - held[0]) * CHUNK_BYTES :]
             target = inflated[(chunk - first) * CHUNK_BYTES :]

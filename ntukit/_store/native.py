@@ -11,12 +11,11 @@ import os
 import weakref
 from typing import Any
 
-import numcodecs.zstd
 import numpy as np
 
 from ntukit._jit import Array
+from ntukit._store import zstd
 from ntukit._store.files import read_at
-from ntukit._store.shard import inflate
 
 _WORD = ctypes.c_ssize_t
 
@@ -36,7 +35,7 @@ def _python_pread(descriptor: int, target: int, size: int, offset: int) -> int:
 @ctypes.CFUNCTYPE(_WORD, *[_WORD] * 5)
 def _python_decompress(_context: int, target: int, capacity: int, source: int, size: int) -> int:
     try:
-        sound = inflate(ctypes.string_at(source, size), _memory(target, capacity))
+        sound = zstd.inflate(ctypes.string_at(source, size), _memory(target, capacity))
     except BaseException:
         return -1
     return capacity if sound else -1
@@ -45,18 +44,6 @@ def _python_decompress(_context: int, target: int, capacity: int, source: int, s
 @functools.cache
 def _c_pread() -> Any:
     return getattr(ctypes.CDLL(None), "pread", None) if os.name == "posix" else None
-
-
-@functools.cache
-def _c_zstd() -> Any:
-    try:
-        library = ctypes.CDLL(numcodecs.zstd.__file__)
-        library.ZSTD_createDCtx.restype = ctypes.c_void_p
-        library.ZSTD_freeDCtx.argtypes = [ctypes.c_void_p]
-        library.ZSTD_decompressDCtx.restype = _WORD
-    except (OSError, AttributeError):
-        return None
-    return library
 
 
 def _address(function: Any) -> int:
@@ -68,14 +55,14 @@ def pread_address() -> int:
 
 
 def is_native() -> bool:
-    return _c_pread() is not None and _c_zstd() is not None
+    return _c_pread() is not None and zstd.c_library() is not None
 
 
 class Decompressor:
     """The address of `ZSTD_decompressDCtx`, and a context for one thread to call it with."""
 
     def __init__(self) -> None:
-        library = _c_zstd()
+        library = zstd.c_library()
         self.context: int = (library.ZSTD_createDCtx() if library else None) or 0
         self.address = _address(library.ZSTD_decompressDCtx if self.context else _python_decompress)
         if self.context:

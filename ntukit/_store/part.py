@@ -10,7 +10,7 @@ from ntukit._frames import Frame
 from ntukit._jit import Array
 from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
-from ntukit._store.records import Record, decode, record_offsets, record_size
+from ntukit._store.records import Record, decode, in_stream_order, record_places, record_sizes
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.shard import Layout, Shard, ShardWriter, damaged
 
@@ -30,9 +30,9 @@ class PartWriter:
         self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
     ) -> None:
         checksum = 0
-        for record in (*records[::2], *records[1::2]):
-            self._stream.append(record.data)
-            checksum = zlib.crc32(record.data.data, checksum)
+        for piece in in_stream_order(records):
+            self._stream.append(piece)
+            checksum = zlib.crc32(piece.data, checksum)
         self._frames.append(np.array([record[:2] for record in records], "<u4"))
         self._entry.videos.append(name)
         self._entry.frames.append(len(records))
@@ -76,7 +76,7 @@ class Part:
         self.table = frames.read(0, table_bytes).view("<u4").reshape(-1, 2)
 
         points, detail = self.table.astype(np.int64).T
-        sizes = record_size(points, detail, self._xyz)
+        sizes = np.add(*record_sizes(points, detail, self._xyz))
         self.first_bytes = np.cumsum([0, *np.add.reduceat(sizes, self.first_rows[:-1])])
         self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
         if (
@@ -93,32 +93,33 @@ class Part:
         """The offset and size of the piece of the stream's file that holds a video."""
         return self.stream.span(*self._bytes_of(slot))
 
-    def _places(self, slot: int) -> list[tuple[int, int, int, int]]:
-        """Points, detail, start and stop of each record of a video."""
+    def _layout(self, slot: int, base: int) -> tuple[Array, Array]:
+        """A video's rows of the frame table, and the places of its records."""
         table = self.table[self.first_rows[slot] : self.first_rows[slot + 1]]
-        starts = np.empty(len(table), np.int64)
-        record_offsets(table, self._xyz, starts)
-        return [
-            (points, detail, start, start + record_size(points, detail, self._xyz))
-            for (points, detail), start in zip(table.tolist(), starts.tolist(), strict=True)
-        ]
+        places = np.empty((len(table), 2, 2), np.int64)
+        record_places(table, self._xyz, base, places)
+        return table, places
 
     def records(self, slot: int) -> list[Record]:
         """A whole video, checked against the checksum that the manifest has under its name."""
-        data: Array = self.stream.read(*self._bytes_of(slot))
+        data = self.stream.read(*self._bytes_of(slot))
         if zlib.crc32(data.data) != self.entry.checksums[slot]:
             raise damaged(self.stream.path, f"{self.entry.videos[slot]} fails its checksum")
+        table, places = (array.tolist() for array in self._layout(slot, 0))
         return [
-            Record(p, detail, data[start:stop]) for p, detail, start, stop in self._places(slot)
+            Record(points, detail, data[slice(*head)], data[slice(*tail)])
+            for (points, detail), (head, tail) in zip(table, places, strict=True)
         ]
 
     def frames(self, slot: int) -> Iterator[Frame]:
         return map(self._decode, self.records(slot))
 
     def frame(self, slot: int, t: int) -> Frame:
-        points, detail, start, stop = self._places(slot)[t]
-        base = self._bytes_of(slot)[0]
-        return self._decode(Record(points, detail, self.stream.read(base + start, base + stop)))
+        table, places = self._layout(slot, self._bytes_of(slot)[0])
+        (points, detail), (head, tail) = table[t].tolist(), places[t].tolist()
+        return self._decode(
+            Record(points, detail, self.stream.read(*head), self.stream.read(*tail))
+        )
 
     def _decode(self, record: Record) -> Frame:
         frame = decode(record, self._settings, self._area)

@@ -1,127 +1,188 @@
 """One frame as bytes: a record. docs/format.md defines the layout.
 
-A record's length follows from two numbers in the frame table: its points, and its `detail`,
-which is the number of runs in a depth record and the bytes per coordinate in an xyz record.
+A record has a head, which compresses well, and a tail: the low six bits of each change in depth.
+Those are sensor noise, so tails lie together and zstd has only to copy them. That takes 2% more
+room than one mixed stream and about half the time to inflate.
+
+Both lengths follow from two numbers in the frame table: the points, and the `detail`, which is
+the number of runs in a depth record and the bytes per coordinate in an xyz record.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._frames import DepthFrame, Frame
-from ntukit._intrinsics import LANES, running_sum_block
+from ntukit._intrinsics import LANES, count_bits, running_sum_block
 from ntukit._jit import Array, kernel
 from ntukit._store.settings import Settings
 
 MAX_DEPTH = 65535
-_MAX_GAP = 65535
-_MAX_RUN = 255
+HEAD, TAIL = 0, 1
+_GAP_UNIT = 1024  # An empty run counts its gap in these.
+_MAX_JUMP, _MAX_RUN = 31, 255
+_EACH = 0x01010101  # One bit in each byte of a word.
 
 
 class Record(NamedTuple):
     points: int
     detail: int
-    data: Array
+    head: Array
+    tail: Array
 
 
 @kernel
-def record_size(points: Any, detail: Any, xyz: bool) -> Any:
-    """The length of one record, or of an array of them."""
-    return 3 * points * detail if xyz else points + 4 * detail
+def record_sizes(points: Any, detail: Any, xyz: bool) -> tuple[Any, Any]:
+    """The lengths of the head and the tail of one record, or of an array of them."""
+    if xyz:
+        return 3 * points * detail, 0 * points
+    quads = (points + 3) // 4
+    return quads + 3 * detail, 3 * quads
+
+
+def in_stream_order(records: Sequence[Record]) -> list[Array]:
+    """A video's pieces as they are stored. A clip with a step of 2 finds its own side by side."""
+    even, odd = records[::2], records[1::2]
+    return [r.head for r in even] + [r.tail for r in (*even, *odd)] + [r.head for r in odd]
 
 
 @kernel
-def record_offsets(table: Array, xyz: bool, offsets: Array) -> int:
-    """Set where each frame's record starts within its video, and return the video's length.
-
-    Even frames come before odd ones, which makes a clip with a step of 2 one range of bytes.
-    """
-    at = 0
-    for parity in range(2):
+def record_places(table: Array, xyz: bool, base: int, places: Array) -> None:
+    """Set ``places[t, piece]`` to the start and stop of each head and tail of a video at `base`."""
+    for piece, parity in ((HEAD, 0), (TAIL, 0), (TAIL, 1), (HEAD, 1)):
         for t in range(parity, len(table), 2):
-            offsets[t] = at
-            at += record_size(table[t, 0], table[t, 1], xyz)
-    return at
+            places[t, piece, 0] = base
+            base += record_sizes(table[t, 0], table[t, 1], xyz)[piece]
+            places[t, piece, 1] = base
 
 
 @kernel
-def _zigzag(byte: int) -> int:
-    signed = np.int8(byte)
-    return int((signed << 1) ^ (signed >> 7)) & 0xFF
+def _signed_byte(value: int) -> int:
+    return ((value + 128) & 0xFF) - 128
 
 
 @kernel
-def _unzigzag(byte: int) -> int:
-    return int(byte >> 1) ^ -int(byte & 1)
+def _zigzag(value: int) -> int:
+    return (value << 1) ^ (value >> 63)
 
 
 @kernel
-def _encode_depth(pixels: Array, levels: Array) -> tuple[int, Array]:
-    points = len(pixels)
-    most_runs = points + (pixels[-1] // _MAX_GAP if points else 0)
-    data = np.empty(points + 4 * most_runs, np.uint8)
-    runs = np.zeros((most_runs, 4), np.uint8)  # jump, gap (low, high), length
+def _open_run(runs: Array, run: int, gap: int, jump: int) -> None:
+    runs[0, run], runs[1, run], runs[2, run] = gap & 0xFF, _zigzag(jump) << 2 | gap >> 8, 0
+
+
+@kernel
+def _encode_depth(pixels: Array, levels: Array) -> tuple[int, Array, Array]:
+    points, quads = len(pixels), (len(pixels) + 3) // 4
+    changes = np.zeros(4 * quads, np.uint8)
+    runs = np.empty((3, 5 * points + (pixels[-1] // _GAP_UNIT if points else 0)), np.uint8)
     count, pixel, level = 0, -1, 0
     for i in range(points):
-        gap, change = np.int64(pixels[i]) - pixel - 1, np.int64(levels[i]) - level
+        gap, change = int(np.int64(pixels[i])) - pixel - 1, int(np.int64(levels[i])) - level
         pixel, level = pixels[i], levels[i]
-        data[i] = _zigzag(int(change))
-        jump = _zigzag(int(change + 128) >> 8)
-        if i == 0 or gap or jump or runs[count - 1, 3] == _MAX_RUN:
-            while gap > _MAX_GAP:  # An empty run bridges what two bytes cannot.
-                runs[count, 1:3] = 255
-                count, gap = count + 1, gap - _MAX_GAP
-            runs[count, 0], runs[count, 1], runs[count, 2] = jump, gap & 0xFF, gap >> 8
+        changes[i] = _zigzag(_signed_byte(change))
+        jump = _signed_byte((change + 128) >> 8)
+        if i == 0 or gap != 0 or jump != 0 or runs[2, count - 1] == _MAX_RUN:
+            while gap >= _GAP_UNIT or abs(jump) > _MAX_JUMP:  # Empty runs carry the excess.
+                units, leap = min(gap // _GAP_UNIT, 1023), min(max(jump, -_MAX_JUMP), _MAX_JUMP)
+                _open_run(runs, count, units, leap)
+                count, gap, jump = count + 1, gap - units * _GAP_UNIT, jump - leap
+            _open_run(runs, count, gap, jump)
             count += 1
-        runs[count - 1, 3] += 1
-    for field in range(4):
+        runs[2, count - 1] += 1
+
+    head, tail = np.empty(quads + 3 * count, np.uint8), np.empty((3, quads), np.uint8)
+    for q in range(quads):
+        a, b, c, d = changes[4 * q], changes[4 * q + 1], changes[4 * q + 2], changes[4 * q + 3]
+        head[q] = a >> 6 | b >> 6 << 2 | c >> 6 << 4 | d >> 6 << 6
+        tail[0, q] = a & 63 | (d & 3) << 6
+        tail[1, q] = b & 63 | (d >> 2 & 3) << 6
+        tail[2, q] = c & 63 | (d >> 4 & 3) << 6
+    for field in range(3):  # Gaps and lengths are stored less one: a head's commonest byte is 0.
         for run in range(count):
-            data[points + field * count + run] = runs[run, field]
-    return count, data[: points + 4 * count].copy()
+            head[quads + field * count + run] = runs[field, run] - (field != 1)
+    return count, head, tail.reshape(-1)
 
 
 @kernel
-def _running_sum(values: Array) -> None:
-    whole = len(values) - len(values) % LANES
-    carry = values.dtype.type(0)
-    for at in range(0, whole, LANES):
-        carry = running_sum_block(values, at, carry)
-    for i in range(max(whole, 1), len(values)):
-        values[i] += values[i - 1]
+def _unpack_changes(high: Array, tail: Array, words: Array) -> None:
+    """Write four signed one-byte changes in depth to each 32-bit word."""
+    quads = len(tail) // 3
+    first, second, third = tail[:quads], tail[quads : 2 * quads], tail[2 * quads :]
+    for q in range(quads):
+        a, b, c, h = np.int64(first[q]), np.int64(second[q]), np.int64(third[q]), np.int64(high[q])
+        low = (a | b << 8 | c << 16) & 63 * _EACH | (a >> 6 | b >> 6 << 2 | c >> 6 << 4) << 24
+        zigzag = np.uint32(low | (h << 6 | h << 12 | h << 18 | h << 24) & 192 * _EACH)
+        words[q] = (zigzag >> 1 & 127 * _EACH) ^ (zigzag & _EACH) * 255
 
 
 @kernel
-def decode_depth(data: Array, area: int, step_mm: int, pixels: Array, depths: Array) -> bool:
-    """Fill `pixels` and `depths`, which have one entry per point. False if the record is invalid.
+def room_for(points: int) -> int:
+    """The entries that `decode_depth` needs in each of its outputs."""
+    return (points + points // 16) // 32 * 32 + 64
 
-    Both are running sums, so the work per point is four loops that vectorise, and only the
-    runs, about one for 13 points, are handled one at a time.
+
+@kernel
+def decode_depth(record: Record, area: int, step_mm: int, finder: Array, depths: Array) -> bool:
+    """Fill `depths` for every point, and `finder` for `pixel_of`. False if the record is invalid.
+
+    The work per point is loops that vectorise. Only the runs, about one for 13 points, are
+    handled one at a time, and a pixel is worked out only for a point that is drawn.
     """
-    points = len(pixels)
-    runs = data[points:].reshape(4, (len(data) - points) // 4)
+    points, count, quads = record.points, record.detail, len(record.tail) // 3
+    _unpack_changes(record.head, record.tail, finder)
+    changes = finder[:quads].view(np.int8)
     for i in range(points):
-        depths[i] = _unzigzag(data[i])
-    for i in range(points):
-        pixels[i] = 1
-    at, skipped = np.uint64(0), 0
-    for run in range(runs.shape[1]):
+        depths[i] = changes[i]
+
+    # `finder` starts with two words for each 32 points: a bit for each point that opens a run,
+    # and the place of the run before those. The pixels skipped before each run follow.
+    groups = (points + 31) // 32
+    finder[: 2 * groups] = 0
+    gaps, mixed = record.head[quads:], record.head[quads + count :]
+    lengths = record.head[quads + 2 * count :]
+    at, place, skipped = np.uint64(0), np.uint64(2 * groups), 0
+    for run in range(count):
         if at >= np.uint64(points):
             return False
-        gap = np.int64(runs[1, run]) + (np.int64(runs[2, run]) << 8)
-        pixels[at] += gap
-        depths[at] += _unzigzag(runs[0, run]) << 8
-        at += np.uint64(runs[3, run])
-        skipped += int(gap)
+        both, length = int(np.int64(mixed[run])), (lengths[run] + 1) & 0xFF
+        skipped += ((gaps[run] + 1) & 0xFF | (both & 3) << 8) * (1 if length else _GAP_UNIT)
+        depths[at] += (both >> 3 ^ -(both >> 2 & 1)) << 8
+        finder[at >> np.uint64(5) << np.uint64(1)] |= np.uint64(1) << (at & np.uint64(31))
+        finder[place] = skipped
+        place += np.uint64(length > 0)
+        at += np.uint64(length)
     if at != np.uint64(points) or points + skipped > area:
         return False
-    if points:
-        pixels[0] -= 1
-    _running_sum(pixels)
-    _running_sum(depths)
+    before = 2 * groups - 1
+    for group in range(groups):
+        finder[2 * group + 1] = before
+        before += count_bits(finder[2 * group])
+
+    depth = np.uint16(0)
+    for first in range(0, points, LANES):
+        depth = running_sum_block(depths, first, depth)
     if step_mm > 1:
         for i in range(points):
             depths[i] = min(depths[i] * step_mm, MAX_DEPTH)
     return True
+
+
+@kernel
+def pixel_of(finder: Array, point: Any) -> np.int32:
+    """The raster position of a point of a decoded frame."""
+    group = np.uint64(point) >> np.uint64(5) << np.uint64(1)
+    opened = count_bits(np.uint32(finder[group] << (~np.uint64(point) & np.uint64(31))))
+    return np.int32(point + finder[finder[group + np.uint64(1)] + opened])
+
+
+@kernel
+def _all_pixels(finder: Array, points: int) -> Array:
+    pixels = np.empty(points, np.uint32)
+    for point in range(points):
+        pixels[point] = pixel_of(finder, point)
+    return pixels
 
 
 @kernel
@@ -154,14 +215,16 @@ def encode(frame: Frame, settings: Settings) -> Record:
     width = max(frame.dtype.itemsize, 4)  # float32 holds every float16 exactly.
     axes = np.ascontiguousarray(frame.T, f"<f{width}")
     planes = axes.view(np.uint8).reshape(3, len(frame), width).transpose(0, 2, 1)
-    return Record(len(frame), width, planes.flatten())
+    return Record(len(frame), width, planes.flatten(), np.empty(0, np.uint8))
 
 
 def decode(record: Record, settings: Settings, area: int) -> Frame | None:
     """The frame in a record, or None if the record is invalid."""
-    points, detail, data = record
+    points, detail, head, _ = record
     if settings.encoding == "xyz":
-        interleaved = data.reshape(3, detail, points).transpose(2, 0, 1).copy()
+        interleaved = head.reshape(3, detail, points).transpose(2, 0, 1).copy()
         return interleaved.view(f"<f{detail}").reshape(points, 3)
-    frame = DepthFrame(np.empty(points, np.uint32), np.empty(points, np.uint16))
-    return frame if decode_depth(data, area, settings.depth_step_mm, *frame) else None
+    finder, depths = np.empty(room_for(points), np.uint32), np.empty(room_for(points), np.uint16)
+    if not decode_depth(record, area, settings.depth_step_mm, finder, depths):
+        return None
+    return DepthFrame(_all_pixels(finder, points), depths[:points])

@@ -12,18 +12,13 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
-from numcodecs import Zstd
 
 from ntukit._errors import StoreError
 from ntukit._jit import Array
 from ntukit._store.files import OpenFile, read_at
+from ntukit._store.zstd import CHUNK_BYTES, compress, inflate
 
-# Smaller chunks spend their time building Huffman tables, and larger ones decoding bytes that
-# lie beside a clip. 32 and 64 KiB measured alike; 16 KiB was a tenth slower.
-CHUNK_BYTES = 32768
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
-_ZSTD = Zstd(level=1, checksum=True)
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 def damaged(path: Path, cause: object) -> StoreError:
@@ -38,21 +33,10 @@ def count_chunks(num_bytes: int) -> int:
 
 
 def stored_size(data: bytes) -> int:
-    """About the room that these bytes take in an array."""
-    return len(_ZSTD.encode(data))
-
-
-def inflate(stored: bytes, out: Array) -> bool:
-    """Decompress one chunk into `out` and check its checksum."""
-    # The header must promise a checksum and exactly CHUNK_BYTES, because numcodecs would
-    # accept a chunk without the first and leave the rest of `out` as it was without the second.
-    if stored[:7] != _ZSTD_MAGIC + b"\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little"):
-        return False
-    try:
-        _ZSTD.decode(stored, out)
-    except (RuntimeError, ValueError):
-        return False
-    return True
+    """The room that these bytes take in an array."""
+    return sum(
+        len(compress(data[at : at + CHUNK_BYTES])) for at in range(0, len(data), CHUNK_BYTES)
+    )
 
 
 class Layout(NamedTuple):
@@ -97,8 +81,7 @@ class ShardWriter:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
-        chunk = self._pending[:CHUNK_BYTES].ljust(CHUNK_BYTES, b"\0")
-        self._sizes.append(self._file.write(_ZSTD.encode(chunk)))
+        self._sizes.append(self._file.write(compress(bytes(self._pending[:CHUNK_BYTES]))))
         del self._pending[:CHUNK_BYTES]
 
     def finish(self) -> None:

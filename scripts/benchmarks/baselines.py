@@ -11,6 +11,7 @@ from ntukit._jit import Array, kernel
 from ntukit._random import word
 from ntukit._sampling.finish import Recipe, finish_clip, recipe_of
 from ntukit._sampling.resample import resample_depth
+from ntukit._store.records import decode_depth, room_for
 from ntukit._store.store import catalog_of, lens_for
 
 from benchmarks.legacy import clip_index
@@ -89,36 +90,48 @@ class PerFrameHdf5:
 
 @kernel
 def _floor_clips(
-    spans: Array, pixels: Array, depths: Array, lens: Array, recipe: Recipe, deck: Array, out: Array
+    spans: Array,
+    finders: Array,
+    depths: Array,
+    lens: Array,
+    recipe: Recipe,
+    deck: Array,
+    out: Array,
 ) -> None:
-    clip = np.empty((3, out.shape[1], out.shape[2]), np.float32)
-    picks = np.empty(out.shape[2], np.uint32)
+    picks = np.empty(out.shape[3], np.uint32)
     for row in range(len(out)):
         key = word(np.uint64(row), spans[row, 0, 0])
         for t in range(out.shape[1]):
-            frame = slice(spans[row, t, 0], spans[row, t, 1])
-            resample_depth(word(key, t), lens, pixels[frame], depths[frame], picks, deck, clip, t)
-        finish_clip(key, recipe, clip, out[row])
+            finder, points = (
+                finders[spans[row, t, 0] :],
+                depths[spans[row, t, 0] : spans[row, t, 1]],
+            )
+            resample_depth(word(key, t), lens, finder, points, picks, deck, out[row, t])
+        finish_clip(key, recipe, out[row])
 
 
 class Floor:
     """ntukit's own draw and normalisation from decoded points in RAM: no read and no decoding."""
 
     def __init__(self, store: ntukit.Store) -> None:
-        maps = [[store[n].depth(t).ravel() for t in range(store[n].num_frames)] for n in store]
-        flat = [image for video in maps for image in video]
-        self._pixels = np.concatenate([np.flatnonzero(image).astype(np.uint32) for image in flat])
-        self._depths = np.concatenate([image[image > 0] for image in flat])
-        counts = [np.count_nonzero(image) for image in flat]
-        offsets, firsts = np.cumsum([0, *counts]), np.cumsum([0, *map(len, maps)])
-        index = clip_index([len(video) for video in maps], CONFIG)
+        catalog = catalog_of(store)
+        videos = [part.records(slot) for part, slot in map(catalog.locate, range(len(store)))]
+        records = [record for video in videos for record in video]
+        counts = np.array([record.points for record in records])
+        offsets = np.cumsum([0, *(room_for(record.points) for record in records)])
+        self._finders, self._depths = (np.empty(offsets[-1], t) for t in (np.uint32, np.uint16))
+        area = store[store.names[0]].depth(0).size
+        for record, at in zip(records, offsets, strict=False):
+            decode_depth(record, area, 1, self._finders[at:], self._depths[at:])
+        firsts = np.cumsum([0, *map(len, videos)])
+        index = clip_index([len(video) for video in videos], CONFIG)
         frames = np.array([firsts[video] + np.array(_frames(start)) for video, start in index])
-        self._spans = np.stack([offsets[frames], offsets[frames + 1]], axis=-1)
-        self._lens = lens_for(catalog_of(store), None)
+        self._spans = np.stack([offsets[frames], offsets[frames] + counts[frames]], axis=-1)
+        self._lens = lens_for(catalog, None)
         self._deck = np.arange(max(counts), dtype=np.uint32)
 
     def batch(self, indices: Array) -> Array:
-        out = np.empty((len(indices), *_SHAPE), np.float32)
-        points, recipe = (self._pixels, self._depths), recipe_of(CONFIG, train=True)
+        out = np.empty((len(indices), CONFIG.frames_per_clip, 3, CONFIG.num_points), np.float32)
+        points, recipe = (self._finders, self._depths), recipe_of(CONFIG, train=True)
         _floor_clips(self._spans[indices], *points, self._lens, recipe, self._deck, out)
-        return out
+        return out.reshape(-1, *_SHAPE)

@@ -1,6 +1,5 @@
 """The example model on a few classes: what it learns, a control, and the legacy loader's time."""
 
-import logging
 import time
 from collections import Counter
 from typing import Any
@@ -12,6 +11,7 @@ from torch.utils.data import DataLoader, default_collate
 
 import ntukit
 from ntukit._demo.model import ExampleClassifier
+from ntukit._demo.training import quiet_trainer
 
 from benchmarks.measure import on_cores, table
 from benchmarks.sampling import BATCH_SIZE
@@ -54,16 +54,7 @@ def _train(data: ntukit.NTUDataModule, seed: int) -> list[str]:
     """Test videos right after the last epoch, wall time, and the share of it spent waiting."""
     pl.seed_everything(seed, verbose=False)
     model, monitor = ExampleClassifier(data.num_classes), ntukit.DataWaitMonitor()
-    trainer = pl.Trainer(
-        accelerator="cpu",
-        max_epochs=_EPOCHS,
-        callbacks=[monitor],
-        limit_val_batches=0,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
+    trainer = quiet_trainer(_EPOCHS, monitor)
     started = time.perf_counter()
     trainer.fit(model, data)
     right = trainer.test(model, data, verbose=False)[0]["test/top1_all"] * len(data.split.test)
@@ -72,7 +63,6 @@ def _train(data: ntukit.NTUDataModule, seed: int) -> list[str]:
 
 
 def training(work: Workspace) -> None:
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     names = [name for name in work.store if name[4:8] == "C001"]
     actions = dict(Counter(name[-3:] for name in names).most_common(_CLASSES))
     names = [name for name in names if name[-3:] in actions]

@@ -22,7 +22,9 @@ from helpers import (
 MORE = {name(45, action, setup=18): video(action) for action in (61, 62, 120)}
 
 
-def test_an_append_leaves_the_store_readable_throughout(own_store, videos, source, tmp_path, monkeypatch):
+def test_an_append_leaves_the_store_readable_throughout(
+    own_store, videos, source, tmp_path, monkeypatch
+):
     before, publish, checks = snapshot(own_store.path / "parts"), Site.publish_part, []
 
     def publish_and_read(*args):
@@ -51,7 +53,10 @@ def test_an_append_with_other_settings_is_refused(own_store, tmp_path, flag):
     before = snapshot(own_store.path)
     result = preprocess(own_store.path, write_zip(tmp_path / "more.zip", members(MORE)), flag)
     assert result.status == 1
-    assert all(text in result.err for text in ("--encoding depth --depth-step-mm 1", flag.replace("=", " ")))
+    assert all(
+        text in result.err
+        for text in ("--encoding depth --depth-step-mm 1", flag.replace("=", " "))
+    )
     assert snapshot(own_store.path) == before
 
 

@@ -19,7 +19,11 @@ def test_npz_is_the_legacy_converters_bit_for_bit_and_names_no_numpy_2(tmp_path)
     path = tmp_path / "out" / f"{name()}.npz"
     for found, image in zip(np.load(path, allow_pickle=True)["data"], MAPS, strict=True):
         expected = cloud(image)
-        assert (found.dtype, found.shape, found.tobytes()) == ("f8", expected.shape, expected.tobytes())
+        assert (found.dtype, found.shape, found.tobytes()) == (
+            "f8",
+            expected.shape,
+            expected.tobytes(),
+        )
     assert (tmp_path / "out" / "videos.list").read_text() == f"{name()} 3\n"
     pickled = zipfile.ZipFile(path).read("data.npy").partition(b"\n")[2]
     named = {argument for op, argument, _ in pickletools.genops(pickled) if "GLOBAL" in op.name}
@@ -41,7 +45,9 @@ def test_chosen_videos_as_png(store, videos, tmp_path):
     export(store, tmp_path / "out", "png", "--videos", name(3, 1).lower(), tmp_path / "some.list")
     first = Image.open(tmp_path / "out" / name(2, 2) / "MDepth-00000001.png")
     np.testing.assert_array_equal(np.asarray(first), videos[name(2, 2)][0])
-    assert_holds(build(tmp_path / "back", tmp_path / "out"), {k: videos[k] for k in (name(2, 2), name(3, 1))})
+    assert_holds(
+        build(tmp_path / "back", tmp_path / "out"), {k: videos[k] for k in (name(2, 2), name(3, 1))}
+    )
 
 
 def test_ply(store, tmp_path):

@@ -46,7 +46,9 @@ def running(source, out, *flags, parts=1):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
         try:
-            wait_for(lambda: process.poll() is not None or (out / ".ntukit-build/pending.json").exists())
+            wait_for(
+                lambda: process.poll() is not None or (out / ".ntukit-build/pending.json").exists()
+            )
             wait_for(lambda: process.poll() is not None or len(list(out.glob("parts/0*"))) >= parts)
             yield process
         finally:
@@ -131,7 +133,9 @@ def test_a_full_disk(tmp_path, many, many_zip, monkeypatch):
     assert_carries_on(tmp_path, many_zip, many)
 
 
-def test_an_interrupted_append_opens_as_before_and_is_not_forgotten(own_store, videos, source, monkeypatch):
+def test_an_interrupted_append_opens_as_before_and_is_not_forgotten(
+    own_store, videos, source, monkeypatch
+):
     more = {name(9, action): video(action) for action in (1, 2, 3)}
     with monkeypatch.context() as patch:
         fill_the_disk_after(patch, 1)

@@ -26,7 +26,11 @@ def test_a_sound_store_with_every_video_frees_its_source(store, source):
     before = snapshot(store.path)
     assert verify(store.path)[:2] == (0, "Checked every chunk of 13 videos: all sound.\n")
     result = verify(store.path, source)
-    assert (result.status, "208 frames" in result.out, "safe to delete" in result.out) == (0, True, True)
+    assert (result.status, "208 frames" in result.out, "safe to delete" in result.out) == (
+        0,
+        True,
+        True,
+    )
     assert snapshot(store.path) == before
 
 
@@ -59,7 +63,10 @@ def test_a_lossy_store_matches_but_keeps_its_source(tmp_path, source):
 
 def test_a_source_that_holds_the_store_is_kept(tmp_path, videos):
     tree = write_tree(tmp_path, members(videos))
-    assert "Keep the source: the store lies inside" in verify(build(tree / "store", tree).path, tree).out
+    assert (
+        "Keep the source: the store lies inside"
+        in verify(build(tree / "store", tree).path, tree).out
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,6 +99,8 @@ def test_only_the_damaged_video_is_named_and_only_its_source_is_needed(own_store
     def only(key):
         return write_zip(tmp_path / f"{key}.zip", members({key: videos[key]}))
 
-    assert f"{name(1, 1)} is damaged in the store" in preprocess(own_store.path, only(name(1, 2))).err
+    assert (
+        f"{name(1, 1)} is damaged in the store" in preprocess(own_store.path, only(name(1, 2))).err
+    )
     assert "1 of them now repaired" in preprocess(own_store.path, only(name(1, 1))).out
     assert_holds(own_store.path, videos)

@@ -22,7 +22,10 @@ def test_help_has_an_example(command, capsys):
 
 
 def test_version():
-    assert subprocess.check_output([*NTUKIT, "--version"], text=True) == f"ntukit {ntukit.__version__}\n"
+    assert (
+        subprocess.check_output([*NTUKIT, "--version"], text=True)
+        == f"ntukit {ntukit.__version__}\n"
+    )
 
 
 def test_no_command_imports_torch_before_it_needs_it():
@@ -70,7 +73,7 @@ def test_info(store, videos):
     train = {"videos": 9, "clips": 48, "dropped": 1, "published": 40_320}
     assert facts["protocols"]["ntu60-xsub"]["train"] == train
     lines = cli("info", store.path, "--frames-per-clip", 4).out.splitlines()
-    assert "ntu60-xsub train 9 40,320 48 1".split() in [line.split() for line in lines]
+    assert ["ntu60-xsub", "train", "9", "40,320", "48", "1"] in [line.split() for line in lines]
 
 
 def test_bench_measures_and_advises(store):

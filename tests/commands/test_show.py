@@ -42,7 +42,9 @@ def test_the_strip_draws_it_upright_and_in_proportion(letters, tmp_path):
     rows = np.flatnonzero(coloured.any(axis=1))
     depth, front, _ = np.split(rows, np.flatnonzero(np.diff(rows) > 6) + 1)
     for panel in (coloured[depth[0] : depth[-1]], coloured[front[0] : front[-1]]):
-        top, bottom = (np.ptp(np.flatnonzero(part.any(axis=0))) for part in np.array_split(panel, 2))
+        top, bottom = (
+            np.ptp(np.flatnonzero(part.any(axis=0))) for part in np.array_split(panel, 2)
+        )
         assert top / len(panel) == pytest.approx(0.5, abs=0.04)
         assert top > 5 * bottom
 
@@ -52,7 +54,7 @@ def test_a_gif_has_every_frame_also_from_an_xyz_store(letters, tmp_path):
     for store, width in ((letters, 900), (xyz, 600)):
         assert show(store, tmp_path / "a.gif").status == 0
         with Image.open(tmp_path / "a.gif") as gif:
-            assert (gif.n_frames, gif.width) == (2 if store is xyz else 3, width)
+            assert (gif.n_frames, gif.width) == (3, width)
 
 
 def test_the_page_loads_nothing_from_elsewhere(letters, tmp_path):
@@ -64,7 +66,10 @@ def test_the_page_loads_nothing_from_elsewhere(letters, tmp_path):
 
 def test_bad_requests(letters, tmp_path, monkeypatch):
     assert "must end in .gif, .png or .html" in show(letters, tmp_path / "a.mp4").err
-    assert "--clip=9: must be an integer from 0 to 1" in show(letters, tmp_path / "a.png", "--clip=9").err
+    assert (
+        "--clip=9: must be an integer from 0 to 1"
+        in show(letters, tmp_path / "a.png", "--clip=9").err
+    )
     monkeypatch.delitem(sys.modules, "ntukit._show.page", raising=False)
     monkeypatch.setitem(sys.modules, "plotly", None)
     assert "plot extra" in show(letters, tmp_path / "a.html").err
@@ -74,7 +79,11 @@ def test_bad_requests(letters, tmp_path, monkeypatch):
 def test_the_page_turns_and_steps_in_a_real_browser(letters, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    browser = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     if browser is None:
         pytest.skip("needs Chromium or Chrome on PATH")
     show(letters, tmp_path / "a.html")
@@ -83,7 +92,9 @@ def test_the_page_turns_and_steps_in_a_real_browser(letters, tmp_path):
         flags = ["--enable-unsafe-swiftshader", "--disable-quic", "--disable-sync"]
         page = playwright.chromium.launch(executable_path=browser, args=flags).new_page()
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request))
+        page.on(
+            "request", lambda request: request.url.startswith("http") and problems.append(request)
+        )
         page.goto((tmp_path / "a.html").as_uri())
         page.wait_for_selector(".gl-container canvas")
         assert page.locator(".no-webgl").count() == 0

@@ -74,5 +74,7 @@ def test_a_window_of_256_mixes_videos_well():
 def test_evaluation_counts_each_clip_once_in_contiguous_ranges(clips, world_size):
     shares = each_rank(lambda r: order.evaluation_order(clips, r), world_size)
     assert len({len(indices) for indices, _ in shares}) == 1
-    assert np.concatenate([indices[valid] for indices, valid in shares]).tolist() == list(range(clips))
+    assert np.concatenate([indices[valid] for indices, valid in shares]).tolist() == list(
+        range(clips)
+    )
     assert all(0 <= index < clips for indices, _ in shares for index in indices)

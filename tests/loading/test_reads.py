@@ -33,10 +33,17 @@ def reads(monkeypatch):
 
 
 @pytest.mark.parametrize(("side", "count"), [("train", 8), ("test", 4)])
-def test_windowed_training_and_evaluation_read_each_video_once(store, config, reads, monkeypatch, side, count):
+def test_windowed_training_and_evaluation_read_each_video_once(
+    store, config, reads, monkeypatch, side, count
+):
     monkeypatch.setattr(fetch, "pread_address", lambda: native._address(NO_READS_FOR_A_CLIP))
-    data = ntukit.NTUDataModule(store.path, config, batch_size=3, shuffle="windowed", window_videos=2)
-    assert len({v for batch in getattr(data, f"{side}_dataloader")() for v in batch["video"].tolist()}) == count
+    data = ntukit.NTUDataModule(
+        store.path, config, batch_size=3, shuffle="windowed", window_videos=2
+    )
+    assert (
+        len({v for batch in getattr(data, f"{side}_dataloader")() for v in batch["video"].tolist()})
+        == count
+    )
     assert len(reads) == count
 
 
@@ -84,7 +91,10 @@ print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, numpy.arange(5)
 def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
     monkeypatch.setattr(preload, "CAN_SHARE", False)
     expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())
-    assert digest(ntukit.NTUDataModule(store.path, config, preload=True).train_dataloader()) == expected
+    assert (
+        digest(ntukit.NTUDataModule(store.path, config, preload=True).train_dataloader())
+        == expected
+    )
     assert len(reads) == 8
 
 
@@ -107,7 +117,10 @@ def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, con
         ("0::/job/step", {"job/memory.max": b"1000", "job/memory.stat": b"anon 300\nfile 600\n"}),
         (
             "4:memory:/job",
-            {"memory/job/memory.limit_in_bytes": b"1000", "memory/job/memory.stat": b"total_rss 300"},
+            {
+                "memory/job/memory.limit_in_bytes": b"1000",
+                "memory/job/memory.stat": b"total_rss 300",
+            },
         ),
     ],
 )

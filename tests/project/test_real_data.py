@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 from PIL import Image
+from recorder import QUIET, make_recorder
 
 import ntukit
 from ntukit._protocols.splits import PROTOCOLS
@@ -14,7 +15,6 @@ from ntukit._sampling.plan import ClipPlan
 
 from benchmarks import legacy
 from helpers import assert_holds, build, cli, name
-from recorder import QUIET, make_recorder
 
 pytestmark = pytest.mark.xdist_group("real")
 LEGACY_BYTES = 345_516_321
@@ -59,15 +59,22 @@ def test_folders_hold_the_same_and_the_export_is_the_legacy_converters(sample, a
     assert "safe to delete" in cli("verify", folders.path, "--against", archive, "--workers=1").out
     key = name(8, 52)
     legacy.convert(next(tmp_path.glob(f"png/*/{key}")), tmp_path / f"{key}.npz")
-    assert cli("verify", sample.path, "--against", tmp_path / f"{key}.npz", "--workers=1").status == 0
+    assert (
+        cli("verify", sample.path, "--against", tmp_path / f"{key}.npz", "--workers=1").status == 0
+    )
     cli("export", sample.path, "--out", tmp_path / "out", "--format=npz", "--videos", key)
-    ours, theirs = (np.load(f / f"{key}.npz", allow_pickle=True)["data"] for f in (tmp_path / "out", tmp_path))
+    ours, theirs = (
+        np.load(f / f"{key}.npz", allow_pickle=True)["data"] for f in (tmp_path / "out", tmp_path)
+    )
     assert [frame.tobytes() for frame in ours] == [frame.tobytes() for frame in theirs]
 
 
 def test_sizes(sample, archive, tmp_path):
     assert size(sample) * 11 <= LEGACY_BYTES
-    assert size(build(tmp_path, archive, "--depth-step-mm=8", "--max-points=4096")) * 25 <= LEGACY_BYTES
+    assert (
+        size(build(tmp_path, archive, "--depth-step-mm=8", "--max-points=4096")) * 25
+        <= LEGACY_BYTES
+    )
 
 
 @pytest.mark.parametrize("release", ["numpy-1.16", "numpy-1.21"])

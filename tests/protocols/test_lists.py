@@ -31,7 +31,16 @@ def test_a_list_selects_in_order_with_repeats(store, config, tmp_path, data):
 
 
 def test_every_bad_line_is_reported_with_its_number(store, config, tmp_path):
-    lines = [f"{A} 26", "", f"{name(9)} 10", f"{B} 15", "hello", f"{A} {B}", f"{A},{B}", f"{A} 26 1"]
+    lines = [
+        f"{A} 26",
+        "",
+        f"{name(9)} 10",
+        f"{B} 15",
+        "hello",
+        f"{A} {B}",
+        f"{A},{B}",
+        f"{A} 26 1",
+    ]
     with pytest.raises(ValueError, match=r"a\.list has 6 bad lines") as caught:
         select(store, config, tmp_path / "a.list", "\n".join(lines))
     assert f"line 3: the store has no video {name(9)}" in str(caught.value)

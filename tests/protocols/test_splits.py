@@ -23,7 +23,9 @@ NAMES = [name(s, a, camera=c) for s in (1, 2, 3, 4, 17) for a in (1, 2, 3) for c
 def test_sides(video, sides):
     protocols = ["ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot"]
     for protocol, side in zip(protocols, sides, strict=True):
-        found = {key: value for key, value in vars(ntukit.split([video], protocol)).items() if value}
+        found = {
+            key: value for key, value in vars(ntukit.split([video], protocol)).items() if value
+        }
         assert found == ({side: [video]} if side else {})
 
 

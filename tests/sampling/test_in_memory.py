@@ -11,7 +11,9 @@ FRAMES = [np.random.default_rng(t).normal(size=(p, 3)) for t, p in enumerate([9,
 
 @pytest.mark.parametrize("point_sampling", ["random", "farthest"])
 def test_a_clip_is_its_twins_and_an_empty_frame_takes_its_neighbour(point_sampling):
-    config = ClipConfig(frames_per_clip=4, frame_step=1, num_points=16, point_sampling=point_sampling)
+    config = ClipConfig(
+        frames_per_clip=4, frame_step=1, num_points=16, point_sampling=point_sampling
+    )
     clouds = [FRAMES[t].astype(np.float32) for t in (1, 3, 4, 5)]
     expected = twins.clip(make_keys(7, True, 2), clouds, config, train=True)
     np.testing.assert_allclose(sample_clip(FRAMES, config, 2, True, 7), expected, atol=1e-6)

@@ -52,7 +52,9 @@ def test_every_ordered_draw_is_equally_likely():
 
 def test_a_large_draw_is_uniform_and_in_random_order():
     picks = np.array([draw(draw_distinct, key, 10_000, 2048) for key in KEYS[:500]])
-    assert np.bincount(picks.ravel()).std() == pytest.approx((500 * 0.2048 * 0.7952) ** 0.5, rel=0.04)
+    assert np.bincount(picks.ravel()).std() == pytest.approx(
+        (500 * 0.2048 * 0.7952) ** 0.5, rel=0.04
+    )
     assert (np.diff(picks) > 0).mean() == pytest.approx(0.5, abs=0.002)
     assert picks[:, :32].mean() == pytest.approx(5000, abs=100)
 
@@ -86,6 +88,8 @@ def test_noise_matches_the_twin_and_is_normal():
 def test_finishing_matches_the_twin(train, normalize, spread, options):
     config = ntukit.ClipConfig(normalize=normalize, **options)
     clip = np.random.default_rng(0).normal([1, -2, 5], spread, (3, 101, 3)).astype(np.float32)
-    out = np.empty_like(clip)
-    finish_clip(KEYS[3], recipe_of(config, train), clip.transpose(2, 0, 1).copy(), out)
-    np.testing.assert_allclose(out, twins.finish(KEYS[3], clip, config, train), atol=3e-6)
+    out = clip.transpose(0, 2, 1).copy()
+    finish_clip(KEYS[3], recipe_of(config, train), out)
+    np.testing.assert_allclose(
+        out.reshape(clip.shape), twins.finish(KEYS[3], clip, config, train), atol=3e-6
+    )

@@ -48,7 +48,9 @@ def test_a_sample_is_its_twins(uneven, config, train, seed):
     sampler = ClipSampler(uneven, config, [name(1, 2), name()], train, seed)
     indices = np.random.default_rng(seed).integers(len(sampler), size=5)
     keys = sampler._engine.prepare(indices, 3).keys[:, 1]
-    for index, key, clip in zip(indices, keys, sampler.sample_batch(indices, 3, view=1), strict=True):
+    for index, key, clip in zip(
+        indices, keys, sampler.sample_batch(indices, 3, view=1), strict=True
+    ):
         video_name, frames = sampler.locate(index, 3)
         if video_name == name():
             frames = [min(np.flatnonzero(COUNTS), key=lambda f: abs(f - t)) for t in frames]
@@ -93,7 +95,9 @@ def test_a_sample_depends_on_its_key_alone(store, config, videos, tmp_path):
     among = ClipSampler(store, config, [name(4), name(2), name(2)], train=True, seed=5)
     first = len(among) - 2 * len(alone)
     np.testing.assert_array_equal(among.sample(first + 1, 2), alone.sample(1, 2))
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(alone)).sample(1, 2), alone.sample(1, 2))
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(alone)).sample(1, 2), alone.sample(1, 2)
+    )
     samples = [
         alone.sample(1, 2),
         alone.sample(1, 3),
@@ -121,7 +125,9 @@ def test_threads_share_a_sampler_and_get_arrays_of_their_own(store, config):
 
 
 def test_short_and_pointless_videos_are_reported(store, config, tmp_path):
-    with pytest.warns(ntukit.NtukitWarning, match=r"1 of 13 videos \(7.7%\) are shorter than the 7"):
+    with pytest.warns(
+        ntukit.NtukitWarning, match=r"1 of 13 videos \(7.7%\) are shorter than the 7"
+    ):
         assert ClipSampler(store, config).dropped == [name(2, 2)]
     with pytest.raises(ValueError, match=f"short_videos='error'.*{name(2, 2)}"):
         ClipSampler(store, dataclasses.replace(config, short_videos="error"))
@@ -151,7 +157,9 @@ def test_bad_arguments_are_refused(store, config):
 
 def test_a_lossy_store_gives_its_own_points(tmp_path, source):
     store = build(tmp_path, source, "--depth-step-mm=8", "--max-points=50")
-    clip = ClipSampler(store, ClipConfig(frames_per_clip=2, num_points=50, normalize="none")).sample(0)
+    clip = ClipSampler(
+        store, ClipConfig(frames_per_clip=2, num_points=50, normalize="none")
+    ).sample(0)
     np.testing.assert_array_equal(clip, [store[name()].points(t) for t in (0, 2)])
 
 

@@ -8,7 +8,17 @@ import pytest
 import ntukit
 from ntukit._sources import limits
 
-from helpers import assert_holds, build, members, name, png, preprocess, video, write_tree, write_zip
+from helpers import (
+    assert_holds,
+    build,
+    members,
+    name,
+    png,
+    preprocess,
+    video,
+    write_tree,
+    write_zip,
+)
 
 GOOD, BAD, MAPS = {name(1): video(1), name(4): video(4)}, name(2), video(2)
 FILES = members({BAD: MAPS}, "{name}/MDepth-{t}.png")
@@ -62,7 +72,10 @@ def test_a_bad_video_is_named_recorded_and_can_be_added_later(tmp_path, case, wr
 
 
 def test_every_failure_is_listed_and_a_mended_zip_is_forgotten(tmp_path):
-    good, cut = write_zip(tmp_path / "good.zip", members(GOOD)), write_zip(tmp_path / "cut.zip", FILES)
+    good, cut = (
+        write_zip(tmp_path / "good.zip", members(GOOD)),
+        write_zip(tmp_path / "cut.zip", FILES),
+    )
     cut.write_bytes(cut.read_bytes()[:-200])
     rgb = write_zip(tmp_path / "rgb.zip", {f"nturgb+d_rgb/{name(5)}_rgb.avi": b"RIFF"})
     unnamed = write_tree(tmp_path / "S001C001", members({BAD: MAPS}, "MDepth-{t}.png"))

@@ -53,7 +53,10 @@ def test_a_zip_made_on_windows(tmp_path):
 @pytest.mark.parametrize("write_second", [write_tree, write_zip])
 def test_sources_side_by_side_or_under_one_folder_stay_unchanged(tmp_path, write_second):
     folder = tmp_path / "all"
-    sources = write_tree(folder / "s1", members(FIRST)), write_second(folder / "s2.zip", members(SECOND))
+    sources = (
+        write_tree(folder / "s1", members(FIRST)),
+        write_second(folder / "s2.zip", members(SECOND)),
+    )
     before = snapshot(folder)
     assert_holds(build(tmp_path / "apart", *sources), VIDEOS)
     assert_holds(build(tmp_path / "together", folder, *sources), VIDEOS)
@@ -67,7 +70,10 @@ def test_a_single_video_folder_also_from_inside(tmp_path, monkeypatch):
 
 
 def test_symbolic_links_are_followed_and_loops_are_not(tmp_path):
-    tree, links = write_tree(tmp_path / "t", members(FIRST, "{name}/MDepth-{t}.png")), tmp_path / "l"
+    tree, links = (
+        write_tree(tmp_path / "t", members(FIRST, "{name}/MDepth-{t}.png")),
+        tmp_path / "l",
+    )
     links.mkdir()
     (links / "tree").symlink_to(tree)
     (links / "loop").symlink_to(links)

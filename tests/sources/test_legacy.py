@@ -60,7 +60,17 @@ def read(data):
         (EQUAL, np.array([[list(point) for point in cloud(image)] for image in EQUAL], object)),
         (0 * EQUAL, np.empty((3, 0, 3))),
     ],
-    ids=["ragged", "float32", "reordered", "Fortran", "flat empty", "plain", "object", "scalars", "empty"],
+    ids=[
+        "ragged",
+        "float32",
+        "reordered",
+        "Fortran",
+        "flat empty",
+        "plain",
+        "object",
+        "scalars",
+        "empty",
+    ],
 )
 def test_every_form_gives_the_same_depth(tmp_path, save, maps, data):
     save(tmp_path / f"{name()}.npz", data=data)
@@ -95,7 +105,9 @@ def test_a_cloud_worked_out_in_float32_is_on_the_grid(tmp_path, camera):
     focal, cx, cy = np.float32(LENSES[camera])
     (rows, columns), z = np.indices(NTU, np.float32), image.astype(np.float32) / np.float32(1000)
     points = np.stack([(columns - cx) * z / focal, (rows - cy) * z / focal, z], -1).reshape(-1, 3)
-    assert_holds(build(tmp_path / "s", write_npz(tmp_path, name(), [points])), {name(): image[None]})
+    assert_holds(
+        build(tmp_path / "s", write_npz(tmp_path, name(), [points])), {name(): image[None]}
+    )
 
 
 def test_legacy_files_mix_with_pngs_and_are_read_inside_a_zip(tmp_path):
@@ -178,7 +190,11 @@ def test_a_small_file_cannot_claim_much_memory(data):
 
 
 def test_a_mangled_pickle_is_read_or_refused_but_never_crashes():
-    data, rng, refused = npy_of(pickle.dumps(ragged([c[:1] for c in CLOUDS]), 3)), np.random.default_rng(0), 0
+    data, rng, refused = (
+        npy_of(pickle.dumps(ragged([c[:1] for c in CLOUDS]), 3)),
+        np.random.default_rng(0),
+        0,
+    )
     for _ in range(3000):
         mangled = bytearray(data)
         mangled[rng.integers(len(data))] = rng.integers(256)

@@ -20,9 +20,12 @@ def test_every_filter_decodes_as_in_pillow(width, largest):
     np.testing.assert_array_equal(decode_png(data), np.asarray(Image.open(io.BytesIO(data))))
 
 
-def test_an_interlaced_png_decodes():
-    image = video(0, 1)[0]
-    np.testing.assert_array_equal(decode_png(interlaced_png(image)), image, strict=True)
+@pytest.mark.parametrize("shape", [(48, 64), (1, 1), (3, 2), (9, 21)])
+def test_an_interlaced_png_decodes(shape):
+    image = np.random.default_rng(0).integers(0, 65536, shape, np.uint16)
+    data = interlaced_png(image)
+    np.testing.assert_array_equal(np.asarray(Image.open(io.BytesIO(data))), image)
+    np.testing.assert_array_equal(decode_png(data), image, strict=True)
 
 
 @pytest.mark.parametrize(

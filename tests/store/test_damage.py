@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store import native
+from ntukit._store import native, zstd
 
 from helpers import cli, flip, name, stream_file
 
@@ -14,7 +14,7 @@ from helpers import cli, flip, name, stream_file
 def any_entry_points(request, monkeypatch):
     if request.param == "Python":
         monkeypatch.setattr(native, "_c_pread", lambda: None)
-        monkeypatch.setattr(native, "_c_zstd", lambda: None)
+        monkeypatch.setattr(zstd, "c_library", lambda: None)
 
 
 def absent_chunk(path):
@@ -46,7 +46,10 @@ def test_damage_names_the_file_and_never_reads_as_zeros(own_store, config, harm)
     path = stream_file(own_store, name())
     harm(path)
     store = ntukit.open_store(own_store.path)
-    for read in (lambda: store[name()].depth(0), lambda: ntukit.ClipSampler(store, config).sample(0)):
+    for read in (
+        lambda: store[name()].depth(0),
+        lambda: ntukit.ClipSampler(store, config).sample(0),
+    ):
         with pytest.raises(ntukit.StoreError) as caught:
             read()
         assert str(path) in str(caught.value)
@@ -65,9 +68,11 @@ def test_python_entry_points_give_the_same_clips(store, config, monkeypatch):
     order = np.random.default_rng(0).permutation(len(ntukit.ClipSampler(store, config)))
     expected = ntukit.ClipSampler(store, config).sample_batch(order)
     monkeypatch.setattr(native, "_c_pread", lambda: None)
-    monkeypatch.setattr(native, "_c_zstd", lambda: None)
+    monkeypatch.setattr(zstd, "c_library", lambda: None)
     monkeypatch.delattr("os.preadv")  # As on Windows.
-    np.testing.assert_array_equal(ntukit.ClipSampler(store.path, config).sample_batch(order), expected)
+    np.testing.assert_array_equal(
+        ntukit.ClipSampler(store.path, config).sample_batch(order), expected
+    )
 
 
 def test_parts_that_changed_places_are_refused(own_store):
@@ -85,7 +90,11 @@ def test_200_flips_and_truncations_give_no_wrong_sample(own_store):
         store = ntukit.open_store(own_store.path)
         sampler = ntukit.ClipSampler(store, config, train=True)
         depth = [store[key].depth(1) for key in store]
-        return store.names, sampler.sample_batch(range(len(sampler))).tobytes(), np.array(depth).data
+        return (
+            store.names,
+            sampler.sample_batch(range(len(sampler))).tobytes(),
+            np.array(depth).data,
+        )
 
     expected, rng = read_everything(), np.random.default_rng(0)
     kinds = ["zarr.json", "parts/**/zarr.json", "parts/*/stream/c/0", "parts/*/frames/c/0/0"]

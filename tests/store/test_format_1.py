@@ -41,7 +41,9 @@ def test_the_lossy_store_and_its_record_of_a_missing_video():
 def test_the_xyz_store():
     store = ntukit.open_store(STORES / "xyz.zarr")
     for number, key in enumerate(NAMES):
-        np.testing.assert_array_equal([store[key].points(t) for t in range(5)], clouds(number) * 100)
+        np.testing.assert_array_equal(
+            [store[key].points(t) for t in range(5)], clouds(number) * 100
+        )
 
 
 @pytest.mark.parametrize("kind", ["depth", "lossy", "xyz"])

@@ -42,24 +42,36 @@ def test_any_video_round_trips_through_png_and_store(tmp_path_factory, maps):
 
 def test_a_record_has_the_documented_bytes():
     image = np.array([[0, 0, 1000, 1001], [999, 0, 0, 3000]], np.uint16)
-    points, runs, data = encode(frame_of(image), Settings())
+    points, runs, head, tail = encode(frame_of(image), Settings())
+    # The changes are 4 * 256 - 24, 1, -2 and 8 * 256 - 47, whose low bytes zigzag to 47, 2, 3, 93.
     assert (points, runs) == (4, 2)
-    # 1000 = 4 * 256 - 24 and 2001 = 8 * 256 - 47.
-    assert data.tolist() == [47, 2, 3, 93, *(8, 16), *(2, 2), *(0, 0), *(3, 1)]
+    assert head.tolist() == [1 << 6, *(1, 1), *(8 << 2, 16 << 2), *(2, 0)]
+    assert tail.tolist() == [47 | 1 << 6, 2 | 3 << 6, 3 | 1 << 6]
 
 
-@given(st.integers(0, 40), st.binary(max_size=200))
-def test_arbitrary_bytes_are_refused_or_stay_inside_the_frame(points, noise):
-    runs = len(noise) // 4
-    data = np.frombuffer(bytes(points) + noise[: 4 * runs], np.uint8).copy()
-    frame = decode(Record(points, runs, data), Settings(), 500)
-    assert frame is None or (frame.pixels < 500).all()
+def record_of(points, runs):
+    quads = -(-points // 4)
+    head = np.frombuffer(bytes(quads) + runs, np.uint8).copy()
+    return Record(points, len(runs) // 3, head, np.zeros(3 * quads, np.uint8))
 
 
-@pytest.mark.parametrize(("gap", "length"), [(0, 3), (0, 1), (9, 2)])
-def test_runs_that_miss_the_point_count_or_leave_the_frame_are_invalid(gap, length):
-    data = np.array([2, 2, 0, gap, 0, length], np.uint8)
-    assert decode(Record(2, 1, data), Settings(), 10) is None
+@given(
+    st.integers(0, 70), st.lists(st.tuples(*[st.sampled_from([0, 0, 1, 31, 255])] * 3), max_size=80)
+)
+def test_arbitrary_runs_are_refused_or_stay_inside_the_frame(points, runs):
+    fields = np.array(runs, np.uint8).reshape(-1, 3).T
+    for count in (points, int((fields[2] + 1).sum())):
+        frame = decode(record_of(count, fields.tobytes()), Settings(), 5000)
+        assert (
+            frame is None or (np.diff(frame.pixels.astype(int), prepend=-1, append=5000) > 0).all()
+        )
+
+
+@pytest.mark.parametrize(("gap", "length", "valid"), [(1, 3, 0), (1, 1, 0), (9, 2, 0), (8, 2, 1)])
+def test_runs_must_match_the_point_count_and_stay_in_the_frame(gap, length, valid):
+    assert (
+        decode(record_of(2, bytes([gap - 1, 0, length - 1])), Settings(), 10) is not None
+    ) == valid
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -68,5 +80,5 @@ def test_xyz_records_are_exact_and_the_kernel_reads_them_alike(dtype):
     record = encode(cloud, settings)
     np.testing.assert_array_equal(decode(record, settings, 0), cloud)
     out = np.empty(37, np.float32)
-    decode_axis(record.data, 1, 100.0, out)
+    decode_axis(record.head, 1, 100.0, out)
     np.testing.assert_array_equal(out, (cloud[:, 1].astype(float) * 100).astype(np.float32))

@@ -25,14 +25,18 @@ def test_an_epoch_is_the_samplers_clips_once_each(store, config, shuffle):
     config = dataclasses.replace(config, num_views=2)
     data = NTUDataModule(store.path, config, batch_size=5, seed=3, shuffle=shuffle, window_videos=3)
     sampler, loader = ClipSampler(store, config, data.split.train, True, 3), data.train_dataloader()
-    index = {(n, frames[0]): i for i, (n, frames) in enumerate(map(sampler.locate, range(len(sampler))))}
+    index = {
+        (n, frames[0]): i for i, (n, frames) in enumerate(map(sampler.locate, range(len(sampler))))
+    }
     orders = []
     for epoch in range(2):
         orders.append([])
         for batch in loader:
             chosen = [index[data.split.train[v], start] for v, start in clips_of(batch)]
             for view, key in enumerate(["points", "points2"]):
-                np.testing.assert_array_equal(batch[key], sampler.sample_batch(chosen, epoch, view=view))
+                np.testing.assert_array_equal(
+                    batch[key], sampler.sample_batch(chosen, epoch, view=view)
+                )
             assert batch["label"].tolist() == [store[sampler.locate(i)[0]].label for i in chosen]
             assert batch["valid"].all()
             orders[-1] += chosen
@@ -61,7 +65,13 @@ def test_samples_are_byte_identical_however_they_are_loaded(store, config, shuff
 
     expected, state = run(num_threads=0), torch.get_rng_state()
     spawn = {"num_workers": 1, "multiprocessing_context": "spawn", "preload": shuffle == "full"}
-    for settings in ({"num_threads": 1}, {"num_threads": 3}, FORK, FORK | {"num_workers": 3}, spawn):
+    for settings in (
+        {"num_threads": 1},
+        {"num_threads": 3},
+        FORK,
+        FORK | {"num_workers": 3},
+        spawn,
+    ):
         assert run(**settings) == expected, settings
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -115,7 +125,9 @@ def test_a_transforms_error_arrives_as_itself_and_evaluation_has_its_own(store, 
     def fail(clip, rng):
         raise error
 
-    data = NTUDataModule(store.path, config, transform=fail, eval_transform=lambda clip, _: 0 * clip)
+    data = NTUDataModule(
+        store.path, config, transform=fail, eval_transform=lambda clip, _: 0 * clip
+    )
     with pytest.raises(ZeroDivisionError) as caught:
         list(data.train_dataloader())
     assert caught.value is error
@@ -124,7 +136,11 @@ def test_a_transforms_error_arrives_as_itself_and_evaluation_has_its_own(store, 
 
 def test_memory_is_pinned_when_there_is_a_gpu(store, config, monkeypatch):
     """With stand-ins for CUDA: the kernel must write into the very tensor that was pinned."""
-    expected, pinned, empty = digest(NTUDataModule(store.path, config).test_dataloader()), [], torch.empty
+    expected, pinned, empty = (
+        digest(NTUDataModule(store.path, config).test_dataloader()),
+        [],
+        torch.empty,
+    )
 
     def pin(tensor):
         pinned.append(tensor)
@@ -132,7 +148,9 @@ def test_memory_is_pinned_when_there_is_a_gpu(store, config, monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
-    monkeypatch.setattr(torch, "empty", lambda *a, pin_memory, **k: pin_memory and pin(empty(*a, **k)))
+    monkeypatch.setattr(
+        torch, "empty", lambda *a, pin_memory, **k: pin_memory and pin(empty(*a, **k))
+    )
     batches = list(NTUDataModule(store.path, config).test_dataloader())
     assert digest(batches) == expected
     assert {t.data_ptr() for b in batches for t in b.values()} == {t.data_ptr() for t in pinned}
@@ -150,13 +168,20 @@ def test_subsets_sides_and_classes(store, config):
     options = {"val_subjects": [4], "labelled_fraction": 0.5, "drop_last": True, "batch_size": 2}
     data = NTUDataModule(store.path, config, "ntu120-xsub", videos=store.names[1:], **options)
     assert (data.num_classes, len(data.class_names)) == (120, 120)
-    assert (data.class_names[0], data.class_names[99]) == ("drink water", "butt kicks (kick backward)")
+    assert (data.class_names[0], data.class_names[99]) == (
+        "drink water",
+        "butt kicks (kick backward)",
+    )
     assert data.val_videos == [name(4, action) for action in (1, 2, 3)]
     assert sum(len(batch["video"]) for batch in data.val_dataloader()) == 3 + 12 + 3
     for side in ("train", "unlabelled"):
         clips = len(ClipSampler(store, config, getattr(data.split, side)))
-        assert [len(b["video"]) for b in getattr(data, f"{side}_dataloader")()] == [2] * (clips // 2)
-    assert digest(pickle.loads(pickle.dumps(data)).val_dataloader()) == digest(data.val_dataloader())
+        assert [len(b["video"]) for b in getattr(data, f"{side}_dataloader")()] == [2] * (
+            clips // 2
+        )
+    assert digest(pickle.loads(pickle.dumps(data)).val_dataloader()) == digest(
+        data.val_dataloader()
+    )
 
 
 def test_one_shot_exemplars_and_an_empty_training_side(tmp_path, config):

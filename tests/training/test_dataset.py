@@ -26,7 +26,9 @@ def test_an_item_and_a_batch(store, config):
     assert [v.dtype for v in batch.values()] == [torch.float32, *[torch.int64] * 3, torch.bool]
 
 
-@pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+@pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+)
 def test_without_an_epoch_samples_are_new_and_repeat_under_a_seed(sampler, workers):
     def two_epochs(seed):
         torch.manual_seed(seed)

@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 
+import ddp_rank
 import pytest
 
 import ntukit
 
-import ddp_rank
 from helpers import ROOT
 
 pytestmark = [
@@ -62,7 +62,10 @@ def test_training_ranks_are_disjoint_even_and_resume_from_every_step(runs, size,
 
 def test_checkpoints_of_two_ranks_resume_on_three(runs):
     def global_batches(ranks):
-        return [sorted(s for _, _, samples in step for s in samples) for step in zip(*ranks, strict=True)]
+        return [
+            sorted(s for _, _, samples in step for s in samples)
+            for step in zip(*ranks, strict=True)
+        ]
 
     whole = global_batches([rank["full"][0] for rank in runs[2]])
     moved = zip(*(rank["moved"] for rank in runs[3]), strict=True)

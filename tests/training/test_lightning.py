@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
+from recorder import QUIET, fit, make_recorder
 
 import ntukit
 from ntukit import NTUDataModule
 from ntukit._training import wait
 
 from helpers import digest, store_of
-from recorder import QUIET, fit, make_recorder
 
 PACKAGES = ["pytorch_lightning", "lightning.pytorch"]
 
@@ -22,7 +22,9 @@ PACKAGES = ["pytorch_lightning", "lightning.pytorch"]
 def test_fit_test_and_predict_under_both_packages(store, config, package):
     lightning, model = importlib.import_module(package), make_recorder(package)
     data, monitor = NTUDataModule(store.path, config), ntukit.DataWaitMonitor()
-    trainer = lightning.Trainer(max_epochs=2, callbacks=[monitor], enable_checkpointing=False, **QUIET)
+    trainer = lightning.Trainer(
+        max_epochs=2, callbacks=[monitor], enable_checkpointing=False, **QUIET
+    )
     trainer.fit(model, data)
     assert 0 < trainer.callback_metrics["data_wait"] < 1
     assert len({sample for _, _, samples in model.steps for sample in samples}) == 2 * 48
@@ -55,7 +57,9 @@ def test_settings_are_saved_and_load_back(store, config, tmp_path, package):
         ({}, {"reload_dataloaders_every_n_epochs": 1}),
     ],
 )
-def test_resuming_from_every_step_gives_the_uninterrupted_batches(store, config, tmp_path, settings, options):
+def test_resuming_from_every_step_gives_the_uninterrupted_batches(
+    store, config, tmp_path, settings, options
+):
     def data():
         return NTUDataModule(store.path, config, batch_size=9, **settings)
 
@@ -69,7 +73,9 @@ def test_resuming_from_every_step_gives_the_uninterrupted_batches(store, config,
 @pytest.mark.parametrize("interval", [1.0, 2])
 def test_resuming_from_checkpoints_taken_after_validation(store, config, tmp_path, interval):
     model = make_recorder()
-    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, auto_insert_metric_name=False)
+    saver = pl.callbacks.ModelCheckpoint(
+        tmp_path, "{step}", save_top_k=-1, auto_insert_metric_name=False
+    )
     trainer = pl.Trainer(max_epochs=3, callbacks=[saver], val_check_interval=interval, **QUIET)
     trainer.fit(model, NTUDataModule(store.path, config, batch_size=12))
     checkpoints = list(tmp_path.glob("*.ckpt"))
@@ -96,13 +102,21 @@ def test_state_resumes_without_lightning(store, config):
         assert digest(resumed) == whole[step : step // 3 * 3 + 3]
 
 
-def test_state_from_another_store_or_config_is_refused_showing_both(store, own_store, config, videos, tmp_path):
+def test_state_from_another_store_or_config_is_refused_showing_both(
+    store, own_store, config, videos, tmp_path
+):
     loader = NTUDataModule(store.path, config).train_dataloader()
     next(iter(loader))
     other = store_of(tmp_path, {key: maps + (maps > 0) for key, maps in videos.items()})
     for data, text in [
-        (NTUDataModule(other.path, config), r"store: '9 videos.* in the checkpoint, '9 videos.* here"),
-        (NTUDataModule(store.path, dataclasses.replace(config, num_points=8)), "32 in the checkpoint, 8 here"),
+        (
+            NTUDataModule(other.path, config),
+            r"store: '9 videos.* in the checkpoint, '9 videos.* here",
+        ),
+        (
+            NTUDataModule(store.path, dataclasses.replace(config, num_points=8)),
+            "32 in the checkpoint, 8 here",
+        ),
         (NTUDataModule(store.path, config, seed=1), "seed: 0 in the checkpoint, 1 here"),
         (NTUDataModule(store.path, config, batch_size=4), "size: 16 in the checkpoint, 4 here"),
         (NTUDataModule(store.path, config, shuffle="windowed"), "'full' in the checkpoint"),

@@ -39,7 +39,9 @@ def test_it_matches_plain_numpy_in_any_order():
         pieces(logits[rows], video[rows])
     assert torch.equal(whole._sums, pieces._sums)
     assert whole.compute()["top1"] == pytest.approx((sums.argmax(1) == labels).mean())
-    assert whole.compute()["top5"] == pytest.approx((sums.argsort(1)[:, -5:] == labels[:, None]).any(1).mean())
+    assert whole.compute()["top5"] == pytest.approx(
+        (sums.argsort(1)[:, -5:] == labels[:, None]).any(1).mean()
+    )
 
 
 def test_wrong_shapes_and_nan_are_errors():

@@ -1,0 +1,30 @@
+import numcodecs
+import numpy as np
+import pytest
+
+from ntukit._store import zstd
+
+RNG, SIZE = np.random.default_rng(0), zstd.CHUNK_BYTES
+
+
+@pytest.mark.parametrize("with_c", [True, False])
+@pytest.mark.parametrize(
+    ("values", "least", "most"),
+    [
+        (RNG.integers(0, 220, SIZE), 1.0, 1.01),
+        (RNG.integers(0, 16, SIZE), 0.5, 0.53),
+        (np.arange(SIZE) % 251, 0.0, 0.03),
+        (np.arange(9), 0.0, 0.01),
+    ],
+    ids=["noise is left uncoded", "small values", "repeats", "padding"],
+)
+def test_each_form_is_plain_zstd_and_wastes_little(monkeypatch, with_c, values, least, most):
+    if not with_c:
+        monkeypatch.setattr(zstd, "c_library", lambda: None)
+    chunk = values.astype(np.uint8).tobytes()
+    frame, out = zstd.compress(chunk), np.empty(SIZE, np.uint8)
+    assert least < len(frame) / SIZE < most
+    assert zstd.inflate(frame, out)
+    assert out.tobytes() == numcodecs.Zstd().decode(frame) == chunk.ljust(SIZE, b"\0")
+    assert not zstd.inflate(frame[:-1] + bytes([frame[-1] ^ 1]), out)
+    assert not zstd.inflate(numcodecs.Zstd(checksum=False).encode(out), out)
