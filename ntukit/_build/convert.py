@@ -15,7 +15,7 @@ from ntukit._frames import Frame, same_frame
 from ntukit._sources.copies import Copy, Failure, File, Shelf, stamp
 from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry
-from ntukit._store.part import Part, PartWriter
+from ntukit._store.part import Part, PartWriter, checksum_of
 from ntukit._store.records import Record, encode
 from ntukit._store.settings import Geometry, Settings
 
@@ -35,6 +35,7 @@ class Conversion:
     geometry: Geometry | None
     videos: list[list[Copy]]
     carried: Carried | None = None
+    checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # of videos to repair
 
     @property
     def size(self) -> int:
@@ -95,8 +96,14 @@ def _add_video(
             message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
             return [*failures, Failure(name, message)]
         stamps.append(stamp(files))
-    if chosen is not None:
-        writer.add(name, encode_video(chosen[1], name, task.settings), chosen[2], stamps)
+    if chosen is None:
+        return failures
+    copy, frames, source_bytes = chosen
+    records = encode_video(frames, name, task.settings)
+    if name in task.checksums and task.checksums[name] != checksum_of(records):
+        cause = f"it is not what the store held as {name}, so it cannot repair that. Give the original."
+        return [*failures, Failure(name, f"{copy}: {cause}")]
+    writer.add(name, records, source_bytes, stamps)
     return failures
 
 

@@ -147,5 +147,6 @@ def _plan_repairs(
             retire = sound and len(repairable) == len(findings.damaged)
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
-            tasks.append(Conversion(site.scratch, part.settings, part.geometry, videos, carried))
+            checksums = dict(zip(part.entry.videos, part.entry.checksums, strict=True))
+            tasks.append(Conversion(site.scratch, part.settings, part.geometry, videos, carried, checksums))
     return tasks, damaged

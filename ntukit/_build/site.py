@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -152,12 +151,10 @@ def claim(root: Path) -> Iterator[Site]:
         finally:
             shutil.rmtree(site.scratch, ignore_errors=True)
     finally:
-        unfinished = (build / PENDING).exists()
-        if not unfinished:  # While the lock holds, where the system allows: no build can slip in.
+        if not (build / PENDING).exists():  # While the lock holds, so that no build slips in.
             shutil.rmtree(build, ignore_errors=True)
         lock.release()
-        with contextlib.suppress(OSError):
-            if not unfinished and os.name == "nt":
-                build.rmdir()
-            if created:
-                root.rmdir()  # Only if nothing was built.
+        # Windows and NFS kept the lock's file until now. Neither folder goes unless it is empty.
+        for folder in (build, root) if created else (build,):
+            with contextlib.suppress(OSError):
+                folder.rmdir()

@@ -14,9 +14,7 @@ from ntukit._training.wait import DataWaitMonitor
 
 def quiet_trainer(epochs: int, monitor: DataWaitMonitor) -> pl.Trainer:
     """A Trainer on one device that prints nothing, writes nothing and does not validate."""
-    for package in ("pytorch_lightning", "lightning_fabric", "lightning"):
-        logging.getLogger(package).setLevel(logging.WARNING)
-        logging.getLogger(f"{package}.utilities.rank_zero").setLevel(logging.WARNING)
+    logging.disable(logging.INFO)  # Lightning logs under several names.
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     return pl.Trainer(
         max_epochs=epochs,

@@ -15,6 +15,7 @@ from ntukit._errors import SourceError
 
 _FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
 _MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
+_BROKEN_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError
 CLOUDS = "clouds"
 UNMASKED = "depth"
 
@@ -62,7 +63,7 @@ def blaming(path: object) -> Iterator[None]:
         yield
     except SourceError as error:
         raise SourceError(f"{path}: {error}") from error
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError) as error:
+    except _BROKEN_ZIP as error:
         cause = f"the zip data is truncated or damaged ({error}). Download or copy it again."
         raise SourceError(f"{path}: {cause}") from error
     except RuntimeError as error:  # zipfile's word for passwords and unknown methods

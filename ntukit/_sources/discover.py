@@ -1,5 +1,6 @@
 """Finding videos by name, at any depth of folders and zips."""
 
+import contextlib
 import dataclasses
 import os
 import zipfile
@@ -38,18 +39,31 @@ def _nearest_name(path: str) -> str | None:
     return next(filter(None, map(find_name, reversed(PurePath(path).parts))), None)
 
 
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """A zip's directory has no checksum, and damage to it could hide a video's last frame."""
+    for member in archive.infolist():
+        if b"PK\x01\x02" in member.extra + member.comment:
+            raise zipfile.BadZipFile("entries of its directory run into each other")
+        parts = member.filename.replace("\\", "/").split("/")
+        is_stray = not frame_file(parts[-1]) and not any(map(_is_litter, parts))
+        if is_stray and member.file_size and not parts[-1].endswith((".npz", ".avi")):
+            with contextlib.suppress(RuntimeError):  # A stray file may have a password.
+                archive.open(member).close()  # Compares the name with the file's own header.
+
+
 class _Search:
     def __init__(self) -> None:
         self.found = Found()
         self.hits = 0  # videos and failures, duplicates included
         self.rgb_videos = 0
         self.frameless: dict[str, str] = {}  # folders with a video's name and no frames
-        self._seen: set[tuple[str, ...]] = set()
+        self._seen: set[tuple[object, ...]] = set()
 
     def fail(self, subject: str, message: object, lost: bool = True) -> None:
         self.hits += 1
         failure = Failure(subject, str(message), lost)
-        if failure not in self.found.failures:
+        if failure not in self._seen:
+            self._seen.add(failure)
             self.found.failures.append(failure)
 
     def _add(self, copy: Copy) -> None:
@@ -90,6 +104,7 @@ class _Search:
     def zip(self, path: str) -> None:
         try:
             with blaming(path), zipfile.ZipFile(path) as archive:
+                _check_directory(archive)
                 folders = zip_folders(archive)
         except SourceError as error:
             self.fail(os.path.basename(path), error)

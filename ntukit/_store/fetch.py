@@ -86,8 +86,8 @@ def inflate_piece(fetcher: Fetcher, chunks: Array, origin: int, piece: int, plac
     Pieces of one kind must be asked for in ascending order after `read_chunks`. Neighbours share
     a chunk, which is kept from one call to the next.
     """
-    inflated, held = fetcher.inflated[piece], fetcher.held[piece]
-    start, stop = place[0], place[1]
+    inflated: Array = fetcher.inflated[piece]
+    held, start, stop = fetcher.held[piece], place[0], place[1]
     if start == stop:
         return inflated[:0]
     first, end = start // CHUNK_BYTES, -(-stop // CHUNK_BYTES)

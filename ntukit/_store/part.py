@@ -18,6 +18,13 @@ STREAM = Layout("stream", "uint8", ())
 FRAMES = Layout("frames", "uint32", (2,))
 
 
+def checksum_of(records: Sequence[Record]) -> int:
+    checksum = 0
+    for piece in in_stream_order(records):
+        checksum = zlib.crc32(piece.data, checksum)
+    return checksum
+
+
 class PartWriter:
     """Writes one part into an empty folder, which a rename can then publish."""
 
@@ -29,15 +36,13 @@ class PartWriter:
     def add(
         self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
     ) -> None:
-        checksum = 0
         for piece in in_stream_order(records):
             self._stream.append(piece)
-            checksum = zlib.crc32(piece.data, checksum)
         self._frames.append(np.array([record[:2] for record in records], "<u4"))
         self._entry.videos.append(name)
         self._entry.frames.append(len(records))
         self._entry.points.append(sum(record.points for record in records))
-        self._entry.checksums.append(checksum)
+        self._entry.checksums.append(checksum_of(records))
         self._entry.source_bytes.append(source_bytes)
         self._manifest.stamps[name] = stamps
 

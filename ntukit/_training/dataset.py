@@ -1,6 +1,8 @@
 """`ClipDataset`: a sampler as a map-style dataset, for plain PyTorch."""
 
+import abc
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 from torch.utils.data import Dataset
@@ -11,6 +13,7 @@ from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
 from ntukit._training.batches import Batch, BatchMaker, Transform, check_transform
 
 _NO_EPOCH = -1
+_Item = TypeVar("_Item")
 
 
 def draw_nonces(count: int) -> Array:
@@ -18,7 +21,24 @@ def draw_nonces(count: int) -> Array:
     return torch.randint(2**62, (count,), device="cpu").numpy()
 
 
-class ClipDataset(Dataset[Batch]):
+class BatchedDataset(Dataset[_Item], abc.ABC):
+    """A dataset that makes the items of a DataLoader's batch in one call."""
+
+    @abc.abstractmethod
+    def _items(self, indices: Sequence[int]) -> list[_Item]: ...
+
+    def __getitem__(self, index: int) -> _Item:
+        return self._items([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
+        if (
+            type(self).__getitem__ is not BatchedDataset.__getitem__
+        ):  # A user's own must not be skipped.
+            return [self[index] for index in indices]
+        return self._items(indices)
+
+
+class ClipDataset(BatchedDataset[Batch]):
     """Each item is a dict of tensors: `points`, `label`, `video`, `start` and `valid`.
 
     A training dataset draws anew at each access, from torch's generator, so a run repeats under
@@ -46,10 +66,7 @@ class ClipDataset(Dataset[Batch]):
     def __len__(self) -> int:
         return len(self.sampler)
 
-    def __getitem__(self, index: int) -> Batch:
-        return self.__getitems__([index])[0]
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
+    def _items(self, indices: Sequence[int]) -> list[Batch]:
         chosen = check_indices(indices, len(self))
         epoch: int | Array = int(self._epoch)
         if epoch == _NO_EPOCH:

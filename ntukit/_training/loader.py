@@ -7,6 +7,7 @@ generator and nothing else, because Lightning calls it as a probe, and before `s
 import contextlib
 import dataclasses
 import hashlib
+import json
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -135,9 +136,10 @@ def _identity(engine: Engine) -> dict[str, Any]:
     digest = hashlib.blake2b(" ".join(engine.names).encode(), digest_size=6)
     digest.update(engine.catalog.checksums[engine.videos].astype("<i8").tobytes())
     store = f"{len(engine.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
-    return {
+    identity = {
         "store": store,
         "source": list(manifest.geometry or ()),
         "seed": engine.seed,
         **dataclasses.asdict(engine.config),
     }
+    return dict(json.loads(json.dumps(identity)))  # The same after a trip through any format.

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from torch.utils.data import Dataset
-
 from ntukit import _options as options
 from ntukit._errors import warn
 from ntukit._names import label_of, parse_name
@@ -15,7 +13,7 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
 from ntukit._store.store import catalog_of
-from ntukit._training.dataset import draw_nonces
+from ntukit._training.dataset import BatchedDataset, draw_nonces
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -43,7 +41,7 @@ class IndexMap(Sequence[tuple[int, int]]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
 
-class LegacyDataset(Dataset[tuple[Any, ...]]):
+class LegacyDataset(BatchedDataset[tuple[Any, ...]]):
     """One side of the cross-subject split. It takes the legacy arguments of MaST-Pre's classes."""
 
     _normalize = "unit_ball"
@@ -82,14 +80,6 @@ class LegacyDataset(Dataset[tuple[Any, ...]]):
 
     def __len__(self) -> int:
         return len(self.index_map)
-
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return self._items([index])[0]
-
-    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
-        if type(self).__getitem__ is not LegacyDataset.__getitem__:  # A user's subclass.
-            return [self[index] for index in indices]
-        return self._items(indices)
 
     def _items(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
         chosen = check_indices(indices, len(self))

@@ -18,6 +18,7 @@ from benchmarks.sampling import BATCH_SIZE
 from benchmarks.workspace import Workspace
 
 _CLASSES, _EPOCHS, _SEEDS = 4, 12, (0, 1, 2)
+_CONTROL_SEEDS = range(8)  # With a dozen test videos, chance itself varies widely.
 
 
 class _ShuffledLabels(ntukit.NTUDataModule):
@@ -72,7 +73,7 @@ def training(work: Workspace) -> None:
     torch.set_num_threads(2)
     runs: list[tuple[str, type[ntukit.NTUDataModule], int]] = [
         *(("ntukit", ntukit.NTUDataModule, seed) for seed in _SEEDS),
-        *(("ntukit, shuffled labels", _ShuffledLabels, seed) for seed in _SEEDS),
+        *(("ntukit, shuffled labels", _ShuffledLabels, seed) for seed in _CONTROL_SEEDS),
         ("legacy loader, two workers", _LegacyLoaders, _SEEDS[0]),
     ]
     with on_cores(2):
