@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
-from recorder import QUIET, fit, make_recorder
 
 import ntukit
+
+from recorder import QUIET, fit, make_recorder
 
 CONFIG = ntukit.ClipConfig(frames_per_clip=4, clip_stride=3, num_points=32)
 

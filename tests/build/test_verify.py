@@ -104,3 +104,15 @@ def test_only_the_damaged_video_is_named_and_only_its_source_is_needed(own_store
     )
     assert "1 of them now repaired" in preprocess(own_store.path, only(name(1, 1))).out
     assert_holds(own_store.path, videos)
+
+
+def test_other_content_does_not_repair_a_video(own_store, videos, source, tmp_path):
+    flip(stream_file(own_store, name()), 300)
+    result = preprocess(own_store.path, write_zip(tmp_path / "a.zip", members({name(): video(99)})))
+    assert (result.status, "cannot repair" in result.err, verify(own_store.path).status) == (
+        1,
+        True,
+        1,
+    )
+    assert_holds(build(own_store.path, source), videos)
+    assert verify(own_store.path).status == 0

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 from PIL import Image
-from recorder import QUIET, make_recorder
 
 import ntukit
 from ntukit._protocols.splits import PROTOCOLS
@@ -15,6 +14,7 @@ from ntukit._sampling.plan import ClipPlan
 
 from benchmarks import legacy
 from helpers import assert_holds, build, cli, name
+from recorder import QUIET, make_recorder
 
 pytestmark = pytest.mark.xdist_group("real")
 LEGACY_BYTES = 345_516_321

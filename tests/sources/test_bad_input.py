@@ -11,6 +11,7 @@ from ntukit._sources import limits
 from helpers import (
     assert_holds,
     build,
+    flip,
     members,
     name,
     png,
@@ -118,3 +119,17 @@ def test_limits_are_enforced(tmp_path, monkeypatch, limit):
     files = CASES["NaN"][0] if limit == "CLOUD_BYTES" else FILES
     result = preprocess(tmp_path / "store", write_zip(tmp_path / "in.zip", files))
     assert f"{getattr(limits, limit).what} are past the limit of 3" in result.err
+
+
+def test_a_flipped_bit_in_a_zip_gives_a_message_and_never_other_depth(tmp_path):
+    maps = video(0, 2, 3, (2, 4))
+    source = write_zip(tmp_path / "a.zip", members({BAD: maps}, "{name}/MDepth-{t}.png"))
+    sound = source.read_bytes()
+    directory = sound.index(b"PK\x01\x02")
+    places = [(at, at % 8) for at in range(len(sound))]
+    places += [(directory + field, 7) for field in (28, 30, 32)]  # Lengths that swallow an entry.
+    for at, bit in places:
+        source.write_bytes(sound)
+        flip(source, at, bit)
+        if preprocess(tmp_path / f"{at}.{bit}", source).status == 0:
+            assert_holds(tmp_path / f"{at}.{bit}", {BAD: maps})

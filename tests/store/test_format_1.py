@@ -56,12 +56,21 @@ def test_golden_samples():
     pixels = ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1)
     raw = ntukit.ClipConfig(frames_per_clip=2, num_points=4, camera=pixels, normalize="none")
     depths = ntukit.ClipSampler(STORES / "depth.zarr", raw, seed=7).sample(5)[..., 2]
-    assert depths.tolist() == GOLDEN_DEPTHS
+    assert depths.tolist() == [[995, 968, 1091, 971], [968, 1094, 1319, 21076]]
 
     config = ntukit.ClipConfig(frames_per_clip=2, num_points=4)
     data = ntukit.NTUDataModule(STORES / "depth.zarr", config, batch_size=4, seed=7)
     loader = data.train_dataloader()
     loader.set_epoch(3)
     (batch,) = loader
-    assert batch["start"].tolist() == GOLDEN_STARTS
-    np.testing.assert_allclose(batch["points"][0, 0], GOLDEN_POINTS, atol=2e-5)
+    assert batch["start"].tolist() == [4, 2, 6, 0]
+    np.testing.assert_allclose(
+        batch["points"][0, 0],
+        [
+            [0.26864, 0.178838, -0.322386],
+            [-0.585272, -0.424314, 0.63609],
+            [-0.019158, -0.149895, 0.136016],
+            [0.25936, 0.309287, -0.364059],
+        ],
+        atol=2e-5,
+    )

@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 
-import ddp_rank
 import pytest
 
 import ntukit
 
+import ddp_rank
 from helpers import ROOT
 
 pytestmark = [

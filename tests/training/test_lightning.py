@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from recorder import QUIET, fit, make_recorder
 
 import ntukit
 from ntukit import NTUDataModule
 from ntukit._training import wait
 
 from helpers import digest, store_of
+from recorder import QUIET, fit, make_recorder
 
 PACKAGES = ["pytorch_lightning", "lightning.pytorch"]
 

@@ -1,0 +1,71 @@
+"""The docs' samples run, and their links lead somewhere."""
+
+import contextlib
+import glob
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from helpers import NTU, ROOT, build, cli, members, name, store_of, video, write_zip
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ntukit ")]
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    maps = video(0, 50, 100, NTU)
+    videos = {name(subject, action): maps for subject in (1, 2, 3, 4) for action in (8, 23)}
+    build(folder / "ntu.zarr", write_zip(folder / "downloads" / "s001.zip", members(videos)))
+    (folder / "ntu60.list").write_text("".join(f"{key} 50\n" for key in videos))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if commands(p) or blocks(p, "python")], ids=lambda p: p.name
+)
+def test_samples_run(page, prepared, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "here"))
+    for words in commands(page):
+        result = cli(*(match for word in words for match in glob.glob(word) or [word]))
+        assert result.status == 0, (words, result.err)
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": __name__})
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_stock_zarr_rebuilds_any_frame_by_the_documented_recipe(prepared, tmp_path, step):
+    recipe = {}
+    with contextlib.chdir(prepared):
+        exec(blocks(ROOT / "docs" / "format.md", "python")[0], recipe)
+    maps = video(0, 5, [3000, 0, 1, 2, 9000], NTU)
+    maps[2, -1, -1], maps[3, :2] = 65535, 1
+    maps[4, 9] = np.random.default_rng(0).integers(0, 65536, 512)
+    videos = {name(1, action): maps[:1] for action in range(1, 14)} | {name(2): maps}
+    store = store_of(tmp_path, videos, f"--depth-step-mm={step}")
+    for t in range(5):
+        expected = maps[t] if step == 1 else store[name(2)].depth(t)
+        np.testing.assert_array_equal(recipe["read_depth"](store.path, name(2), t), expected)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

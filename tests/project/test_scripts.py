@@ -1,0 +1,75 @@
+"""The example trainer runs every config, and the benchmark's baselines do the same job."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ntukit
+
+import train
+from benchmarks import baselines, legacy
+from helpers import NTU, ROOT, cloud, members, name, store_of, video, write_tree, write_zip
+
+
+@pytest.fixture(scope="module")
+def every_side(tmp_path_factory):
+    names = [name(1, 1, setup=1, camera=1), name(1, 2, setup=2, camera=2), name(3, 1)]
+    return store_of(tmp_path_factory.mktemp("sides"), {key: video(0, 50, 60) for key in names})
+
+
+@pytest.mark.parametrize(
+    "config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
+)
+def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    flags = [f"--config={config}", f"--data.path={every_side.path}", "--trainer.devices=1"]
+    run = train.main(["fit", *flags, "--trainer.max_epochs=1"])
+    assert {"val/top1", "val/top1_all", "data_wait"} <= run.trainer.callback_metrics.keys()
+    assert run.model.head[-1].out_features == (120 if "120" in config.stem else 60)
+    if config.stem.startswith("ntu"):
+        assert run.datamodule.hparams["protocol"] == config.stem
+    elif config.stem != "demo":
+        assert run.datamodule.config == ntukit.ClipConfig.preset(config.stem)
+    checkpoint = next(tmp_path.rglob("*.ckpt"))
+    assert ntukit.NTUDataModule.load_from_checkpoint(checkpoint).config == run.datamodule.config
+    assert (
+        "test/top1"
+        in train.main(["test", *flags, f"--ckpt_path={checkpoint}"]).trainer.callback_metrics
+    )
+
+
+def test_the_legacy_converter_writes_the_legacy_arrays(tmp_path):
+    maps = video(0, 2, [30, 40], NTU)
+    legacy.convert(write_tree(tmp_path / "in", members({"": maps}, "{t}.png")), tmp_path / "a.npz")
+    found = np.load(tmp_path / "a.npz", allow_pickle=True)["data"]
+    assert [frame.tobytes() for frame in found] == [cloud(image).tobytes() for image in maps]
+
+
+def test_every_baseline_makes_the_same_clip_up_to_its_scale(tmp_path):
+    """With P dividing N, nothing but the scale is drawn."""
+    store = store_of(tmp_path, {name(): video(0, 47, 512)})
+    clouds = [[store[name()].points(t) for t in range(47)]]
+    expected = ntukit.ClipSampler(store).sample(1)
+    for clip in (
+        baselines.InRam(clouds, baselines.careful_clip)[1],
+        baselines.InRam(clouds, baselines.tuned_clip)[1],
+        baselines.PerFrameHdf5(clouds, tmp_path / "a.h5")[1],
+        baselines.Floor(store).batch(np.array([1]))[0],
+    ):
+        scales = clip.std(axis=(0, 1), dtype=float) / expected.std(axis=(0, 1), dtype=float)
+        np.testing.assert_allclose(scales, 1, atol=0.101)
+        np.testing.assert_allclose(clip / scales, expected, atol=2e-3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark counts reads as Linux does")
+def test_the_benchmark_prints_its_tables_and_chart(tmp_path):
+    source = write_zip(tmp_path / "a.zip", members({name(): video(0, 47, 80, NTU)}))
+    flags = ["--zip", source, "--rounds=1", "--chart", tmp_path / "a.png", "--only", "sampling"]
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "scripts/benchmark.py", *flags], text=True
+    )
+    assert all(row in output for row in ("| legacy loader |", "| ntukit, shuffled |", "| floor"))
+    assert (tmp_path / "a.png").stat().st_size > 1000
