@@ -4,4 +4,7 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config: mast-pre
+  config:  # Written out, so that a flag such as --data.config.num_points changes only one field.
+    frames_per_clip: 24
+    clip_stride: 8
+    num_points: 1024

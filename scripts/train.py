@@ -17,7 +17,7 @@ from ntukit._demo.model import ExampleClassifier
 class ExampleCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.link_arguments("data.num_classes", "model.num_classes", apply_on="instantiate")
-        parser.link_arguments("seed_everything", "data.seed")
+        parser.link_arguments("seed_everything", "data.seed", compute_fn=int)
 
 
 def main(args: list[str] | None = None) -> ExampleCLI:

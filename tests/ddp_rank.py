@@ -28,6 +28,7 @@ def evaluate(data, **options):
 
 def main(store, folder, other):
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    early = ntukit.NTUDataModule(store, CONFIG, batch_size=6 // size).train_dataloader()
     # A file for the rendezvous, since torch's TCP store would listen on every interface.
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/meet", rank=rank, world_size=size
@@ -44,6 +45,7 @@ def main(store, folder, other):
             whole,
             *(fit(data(shuffle=shuffle), resume=c, **ddp) for c in checkpoints),
         ]
+    results["early"] = fit(early, **ddp)
     checkpoints = sorted((other / "full").glob("*.ckpt"), key=lambda path: int(path.stem))
     results["moved"] = [fit(data(), resume=path, **ddp) for path in checkpoints[:-1]]
     preloaded = data(preload=True)

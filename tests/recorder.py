@@ -17,7 +17,7 @@ QUIET = {
 }
 
 
-def make_recorder(package="pytorch_lightning"):
+def make_recorder(package="pytorch_lightning", sizes_a_schedule=False):
     class Recorder(importlib.import_module(package).LightningModule):
         def __init__(self):
             super().__init__()
@@ -45,14 +45,16 @@ def make_recorder(package="pytorch_lightning"):
             return batch["start"]
 
         def configure_optimizers(self):
+            if sizes_a_schedule:
+                assert self.trainer.estimated_stepping_batches > 0
             return torch.optim.SGD(self.parameters(), 0.1)
 
     return Recorder()
 
 
-def fit(data, folder=None, resume=None, package="pytorch_lightning", **options):
+def fit(data, folder=None, resume=None, package="pytorch_lightning", model=None, **options):
     """Two epochs' steps. With `folder`, a checkpoint `<step>.ckpt` is saved after each."""
-    lightning, model = importlib.import_module(package), make_recorder(package)
+    lightning, model = importlib.import_module(package), model or make_recorder(package)
     every_step = {"every_n_train_steps": 1, "save_top_k": -1, "auto_insert_metric_name": False}
     callbacks = (
         [lightning.callbacks.ModelCheckpoint(folder, "{step}", **every_step)] if folder else []

@@ -1,5 +1,6 @@
 """An example classifier in plain PyTorch. It is no paper's model, and sets no record."""
 
+import math
 from typing import Any
 
 import pytorch_lightning as pl
@@ -18,7 +19,7 @@ class ExampleClassifier(pl.LightningModule):
         num_anchors: Learned places in the clip's space, each with its own reach.
         width: Channels of the convolutions over time.
         max_points: Points used of each frame. Those of a sample come in random order.
-        learning_rate: The peak of a one-cycle schedule for AdamW.
+        learning_rate: AdamW's, before a warm-up and a cosine decay.
     """
 
     def __init__(
@@ -99,5 +100,10 @@ class ExampleClassifier(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         rate, steps = self.hparams["learning_rate"], int(self.trainer.estimated_stepping_batches)
         optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=max(steps, 10))
+
+        def factor(step: int) -> float:  # Not saved, so a resumed run may have more epochs.
+            progress = min(step / max(steps, 1), 1)
+            return min(0.04 + 4 * progress, (1 + math.cos(math.pi * progress)) / 2)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -1,5 +1,6 @@
 """`NTUDataModule`: a protocol's sides as Lightning loaders."""
 
+import copy
 import dataclasses
 import functools
 import multiprocessing
@@ -14,7 +15,6 @@ import torch
 
 from ntukit import _options as options
 from ntukit._errors import OptionError, warn
-from ntukit._loading.order import Ranks
 from ntukit._loading.preload import Preloaded
 from ntukit._machine import available_memory, usable_cores
 from ntukit._protocols import splits
@@ -28,7 +28,9 @@ from ntukit._text import size_text
 from ntukit._training.bases import LightningDataModule
 from ntukit._training.batches import BatchMaker, Transform, check_transform
 from ntukit._training.feeds import Feed, Supply, ThreadFeed, WorkerFeed
+from ntukit._training.host import Host
 from ntukit._training.loader import Loader, ShuffledLoader, Shuffling
+from ntukit._training.position import Position
 
 _STAGE_SIDES = {
     None: ("train", "val", "test"),
@@ -124,13 +126,25 @@ class NTUDataModule(LightningDataModule):
         self.save_hyperparameters(settings, logger=False)
         self._makers: dict[str, BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
-        self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
+        self._loaders: weakref.WeakKeyDictionary[Loader, str] = weakref.WeakKeyDictionary()
+        self._host = Host(self)
+        self._positions: dict[str, Position] = {}  # of each side's newest loader
+        self._states_to_load: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loaders": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loaders=weakref.WeakSet())
+        vars(self).update(state, _loaders=weakref.WeakKeyDictionary())
+
+    @property
+    def batch_size(self) -> int:
+        """Clips in a batch on each rank. A new value applies to loaders made after it."""
+        return int(self.hparams["batch_size"])
+
+    @batch_size.setter
+    def batch_size(self, value: int) -> None:
+        self.hparams["batch_size"] = options.integer("batch_size", value)
 
     @property
     def num_classes(self) -> int:
@@ -177,7 +191,23 @@ class NTUDataModule(LightningDataModule):
                     "available. If the disk is slow, use shuffle='windowed'. `ntukit bench` tells."
                 )
 
+    def state_dict(self) -> dict[str, Any]:
+        """The training loaders' positions.
+
+        Lightning saves them itself, but loads them too late if the model has asked for
+        `estimated_stepping_batches`. It loads this state first.
+        """
+        in_use = (
+            each for each in self._host.training_loaders() if isinstance(each, ShuffledLoader)
+        )
+        return {self._loaders[each]: each.state_dict() for each in in_use if each in self._loaders}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
+            self._states_to_load = dict(state_dict)
+
     def teardown(self, stage: str | None = None) -> None:
+        self._states_to_load = {}
         for loader in list(self._loaders):
             loader.close()
 
@@ -208,16 +238,8 @@ class NTUDataModule(LightningDataModule):
     def _catalog(self) -> Catalog:
         return open_catalog(self.hparams["path"])
 
-    def _ranks(self) -> Ranks:
-        if self.trainer is not None:
-            sharding = self.trainer.distributed_sampler_kwargs
-            return Ranks(sharding["rank"], sharding["num_replicas"]) if sharding else Ranks()
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
-        return Ranks()
-
     def _report(self, message: str) -> None:
-        if self._ranks().rank == 0:
+        if self._host.ranks().rank == 0:
             warn(message)
 
     def _maker(self, side: str) -> BatchMaker:
@@ -259,14 +281,20 @@ class NTUDataModule(LightningDataModule):
                 "`ntukit info` shows what the store holds."
             )
         supply = Supply(maker, self._preload([maker.engine])[0] if settings["preload"] else None)
-        common = supply, self._feed(supply), settings["batch_size"], self._ranks()
+        common = supply, self._feed(supply), self.batch_size, self._host
         # `overfit_batches` wants the same batches each epoch, and cannot rebuild this loader.
         if side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0):
             shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
-            loader: Loader = ShuffledLoader(*common, shuffling)
-        else:
-            loader = Loader(*common)
-        self._loaders.add(loader)
+            # A new loader carries on from the last, or one made each epoch would repeat.
+            position = self._positions[side] = copy.copy(self._positions.get(side, Position()))
+            loader = ShuffledLoader(*common, shuffling, position)
+            if side in self._states_to_load:
+                loader.load_state_dict(self._states_to_load.pop(side))
+            return self._keep(loader, side)
+        return self._keep(Loader(*common), side)
+
+    def _keep(self, loader: Loader, side: str) -> Loader:
+        self._loaders[loader] = side
         return loader
 
 

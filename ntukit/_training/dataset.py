@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import Dataset
@@ -58,6 +58,10 @@ class ClipDataset(BatchedDataset[Batch]):
         self.sampler = sampler
         # In shared memory, because persistent workers never see an attribute change.
         self._epoch = torch.tensor(_NO_EPOCH, device="cpu").share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._epoch.share_memory_()  # A copy's tensor is private until now.
 
     def set_epoch(self, epoch: int) -> None:
         """Fix the draws to those of `epoch`. Call it between epochs; running workers follow."""

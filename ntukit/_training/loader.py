@@ -14,29 +14,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntukit import _options as options
 from ntukit._errors import OptionError
 from ntukit._jit import Array
 from ntukit._loading import order
-from ntukit._loading.order import Ranks
 from ntukit._sampling.engine import Engine
 from ntukit._training.batches import Batch
 from ntukit._training.feeds import Feed, Request, Supply
-from ntukit._training.position import Position
+from ntukit._training.host import Host
+from ntukit._training.position import Position, refuse_differences
+
+_SAVED = ("epoch", "lap", "lag", "steered")
 
 
 class Loader:
     """Batches in the sampler's order: a contiguous range of clips for each rank."""
 
-    def __init__(self, supply: Supply, feed: Feed, batch_size: int, ranks: Ranks) -> None:
-        self._supply, self._feed, self._ranks = supply, feed, ranks
+    def __init__(self, supply: Supply, feed: Feed, batch_size: int, host: Host) -> None:
+        self._supply, self._feed, self._host = supply, feed, host
         self._clips = len(supply.maker.engine.plan)
-        self._length = -(-self._clips // ranks.world_size)
         self._passes: weakref.WeakSet[Generator[Batch]] = weakref.WeakSet()
         self.batch_size = batch_size
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_passes": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=weakref.WeakSet())
+
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, also when resuming."""
-        return -(-self._length // self.batch_size)
+        return -(-self._length(self._host.ranks().world_size) // self.batch_size)
+
+    def _length(self, world_size: int) -> int:
+        return -(-self._clips // world_size)
 
     def __iter__(self) -> Iterator[Batch]:
         batches = self._run_pass()
@@ -50,7 +61,7 @@ class Loader:
         self._feed.close()
 
     def _run_pass(self) -> Generator[Batch]:
-        indices, valid = order.evaluation_order(self._clips, self._ranks)
+        indices, valid = order.evaluation_order(self._clips, self._host.ranks())
         yield from self._serve(Request(indices, 0, valid), windowed=True)
 
     def _serve(self, epoch: Request, windowed: bool) -> Generator[Batch]:
@@ -75,25 +86,19 @@ class ShuffledLoader(Loader):
     """Batches in an order that follows the seed and the epoch, from a resumable position."""
 
     def __init__(
-        self, supply: Supply, feed: Feed, batch_size: int, ranks: Ranks, shuffling: Shuffling
+        self,
+        supply: Supply,
+        feed: Feed,
+        batch_size: int,
+        host: Host,
+        shuffling: Shuffling,
+        position: Position,
     ) -> None:
-        super().__init__(supply, feed, batch_size, ranks)
-        self._shuffling, world_size = shuffling, ranks.world_size
-        pacing: dict[str, Any] = {"shuffle": shuffling.kind}
-        pacing["global batch size"] = batch_size * world_size
-        if shuffling.kind == "windowed":
-            pacing |= {"ranks": world_size, "window_videos": shuffling.window_videos}
-            self._length = order.windowed_length(self._clip_videos(), world_size)
-        else:
-            self._length = order.full_length(self._clips, world_size, batch_size)
-        self._length -= self._length % batch_size if shuffling.drop_last else 0
-        if not self._length:
-            raise OptionError(
-                f"{self._clips:,} training clips give no batch on each of {world_size} ranks with "
-                f"batch_size={batch_size}, shuffle={shuffling.kind!r} and "
-                f"drop_last={shuffling.drop_last}. Use more videos, or fewer ranks."
-            )
-        self._position = Position(len(self), _identity(supply.maker.engine), pacing)
+        super().__init__(supply, feed, batch_size, host)
+        self._shuffling, self._position = shuffling, position
+        self._identity = _identity(supply.maker.engine)
+        self._lengths: dict[int, int] = {}
+        len(self)  # Refuses at once if there is no batch.
 
     @property
     def sampler(self) -> "ShuffledLoader":
@@ -101,28 +106,79 @@ class ShuffledLoader(Loader):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Without this, each pass moves on by one epoch."""
-        self._position.set_epoch(epoch)
+        """Choose the next pass's epoch. Further passes without a new call still draw anew."""
+        self._position.set_epoch(options.counter("epoch", epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._position.state_dict()
+        position = self._position
+        done, owed = position.done, position.owed
+        if position.stage == "begun" and (progress := self._host.progress()):
+            done -= progress.step_pending and done > 0
+            owed = position.epoch + (progress.at_last_batch and not progress.step_pending)
+        return {
+            **{key: getattr(position, key) for key in _SAVED},
+            "done": done,
+            "finished": done >= len(self),
+            "owed": owed,
+            "identity": dict(self._identity),
+            "pacing": self._pacing(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._position.load_state_dict(state)
+        if not self.state_dict().keys() <= state.keys():
+            raise OptionError(f"This is not the state of an ntukit loader: it has {list(state)}.")
+        refuse_differences(
+            state["identity"],
+            self._identity,
+            "is from another store or config. Use those that it was saved with, or load only "
+            "the model's weights.",
+        )
+        if state["done"] and not state["finished"]:
+            refuse_differences(
+                state["pacing"],
+                self._pacing(),
+                "is from the middle of an epoch that was batched in another way. Use the settings "
+                "that it was saved with, or a checkpoint from the end of an epoch.",
+            )
+        position = self._position
+        vars(position).update({key: state[key] for key in (*_SAVED, "owed")})
+        position.done = len(self) if state["finished"] else state["done"]
+        position.stage = "ended" if state["finished"] else "set"
+
+    def _pacing(self) -> dict[str, Any]:
+        """What decides which clips make which batch."""
+        (kind, window, _), ranks = self._shuffling, self._host.ranks().world_size
+        pacing = {"shuffle": kind, "global batch size": self.batch_size * ranks}
+        return pacing | ({"ranks": ranks, "window_videos": window} if kind == "windowed" else {})
 
     def _clip_videos(self) -> Array:
         engine = self._supply.maker.engine
         return np.repeat(engine.videos, engine.plan.counts)
 
+    def _length(self, world_size: int) -> int:
+        kind, _, drop_last = self._shuffling
+        if world_size not in self._lengths:
+            if kind == "windowed":
+                length = order.windowed_length(self._clip_videos(), world_size)
+            else:
+                length = order.full_length(self._clips, world_size, self.batch_size)
+            self._lengths[world_size] = length - (length % self.batch_size if drop_last else 0)
+        if not self._lengths[world_size]:
+            raise OptionError(
+                f"{self._clips:,} training clips give no batch on each of {world_size} ranks with "
+                f"batch_size={self.batch_size}, shuffle={kind!r} and drop_last={drop_last}. "
+                "Use more videos, or fewer ranks."
+            )
+        return self._lengths[world_size]
+
     def _run_pass(self) -> Generator[Batch]:
-        position, (kind, window, _) = self._position, self._shuffling
-        position.begin_pass()
-        seed, epoch = self._supply.maker.engine.seed, position.epoch
+        position, (kind, window, _), ranks = self._position, self._shuffling, self._host.ranks()
+        seed, epoch = self._supply.maker.engine.seed, position.begin_pass()
         if kind == "windowed":
-            indices = order.windowed_order(self._clip_videos(), seed, epoch, self._ranks, window)
+            indices = order.windowed_order(self._clip_videos(), seed, epoch, ranks, window)
         else:
-            indices = order.full_order(self._clips, seed, epoch, self._ranks, self.batch_size)
-        indices = indices[position.done * self.batch_size : self._length]
+            indices = order.full_order(self._clips, seed, epoch, ranks, self.batch_size)
+        indices = indices[position.done * self.batch_size : self._length(ranks.world_size)]
         request = Request(indices, epoch, np.ones(len(indices), bool))
         with contextlib.closing(self._serve(request, kind == "windowed")) as batches:
             for batch in batches:

@@ -34,6 +34,8 @@ def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch
     elif config.stem != "demo":
         assert run.datamodule.config == ntukit.ClipConfig.preset(config.stem)
     checkpoint = next(tmp_path.rglob("*.ckpt"))
+    longer = train.main(["fit", *flags, "--trainer.max_epochs=3", f"--ckpt_path={checkpoint}"])
+    assert longer.trainer.global_step == 3
     assert ntukit.NTUDataModule.load_from_checkpoint(checkpoint).config == run.datamodule.config
     assert (
         "test/top1"

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 
 import numpy as np
@@ -39,8 +40,9 @@ def test_without_an_epoch_samples_are_new_and_repeat_under_a_seed(sampler, worke
     assert two_epochs(0) == two_epochs(0)
 
 
-def test_set_epoch_reaches_persistent_workers(sampler):
-    dataset = ClipDataset(sampler)
+@pytest.mark.parametrize("passed_on", [copy.copy, copy.deepcopy])
+def test_set_epoch_reaches_persistent_workers(sampler, passed_on):
+    dataset = passed_on(ClipDataset(sampler))
     loader = DataLoader(dataset, batch_size=6, num_workers=1, persistent_workers=True)
     for epoch in (4, 5):
         dataset.set_epoch(epoch)

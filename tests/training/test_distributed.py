@@ -88,3 +88,7 @@ def test_ranks_share_one_preloaded_block(runs):
     inodes = [rank["memory"] for rank in runs[3]]
     assert len(inodes[0]) == 1
     assert inodes == [inodes[0]] * 3
+
+
+def test_a_loader_made_before_the_ranks_form_still_shards(runs):
+    assert all(rank["early"] == rank["full"][0] for rank in runs[2])

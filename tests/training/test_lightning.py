@@ -1,5 +1,6 @@
 import dataclasses
 import importlib
+import pickle
 import threading
 import types
 
@@ -38,11 +39,12 @@ def test_settings_are_saved_and_load_back(store, config, tmp_path, package):
     config = dataclasses.replace(config, camera=ntukit.Camera(fx=9, fy=9, cx=1, cy=1))
     options = {"batch_size": np.int64(9), "val_subjects": np.array([4]), "videos": store.names[2:]}
     data = NTUDataModule(store.path, config, shuffle="windowed", **options)
+    first_epoch = digest(data.train_dataloader())
     fit(data, tmp_path, package=package)
     assert torch.load(tmp_path / "1.ckpt", weights_only=True)
     loaded = NTUDataModule.load_from_checkpoint(tmp_path / "1.ckpt")
     assert (loaded.config, loaded.hparams) == (config, data.hparams)
-    assert digest(loaded.train_dataloader()) == digest(data.train_dataloader())
+    assert digest(loaded.train_dataloader()) == first_epoch
 
 
 @pytest.mark.parametrize(
@@ -162,3 +164,62 @@ def test_the_monitor_counts_waits_and_leaves_validation_out(store, config, monke
     trainer = pl.Trainer(callbacks=[monitor], **options, **QUIET)
     trainer.fit(model, Slow(batches), torch.utils.data.DataLoader(batches, batch_size=None))
     assert (monitor.share, trainer.callback_metrics["data_wait"]) == (0.25, 0.25)
+
+
+@pytest.mark.parametrize("reload", [0, 1])
+def test_resuming_when_the_model_asks_for_the_number_of_steps(store, config, tmp_path, reload):
+    def run(seed=0, **options):
+        data = NTUDataModule(store.path, config, batch_size=12, seed=seed)
+        model = make_recorder(sizes_a_schedule=True)
+        return fit(data, model=model, reload_dataloaders_every_n_epochs=reload, **options)
+
+    whole = run(folder=tmp_path)
+    for step in range(1, 8):
+        assert run(resume=tmp_path / f"{step}.ckpt") == whole[step:], step
+    with pytest.raises(ValueError, match="seed: 0 in the checkpoint, 1 here"):
+        run(seed=1, resume=tmp_path / "2.ckpt")
+
+
+@pytest.mark.parametrize("stops", [[1], [4], [6], [2, 3, 9]])
+@pytest.mark.parametrize("saved_by", ["callback", "hand"])
+def test_resuming_after_stops_on_max_steps(store, config, tmp_path, stops, saved_by):
+    def run(steps, resume):
+        model = make_recorder()
+        saver = pl.callbacks.ModelCheckpoint(tmp_path, str(steps))
+        trainer = pl.Trainer(max_steps=steps, callbacks=[saver], **QUIET)
+        trainer.fit(model, NTUDataModule(store.path, config, batch_size=12), ckpt_path=resume)
+        if saved_by == "hand":
+            trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
+        return [step[1:] for step in model.steps]
+
+    resumes = [None, *(tmp_path / f"{stop}.ckpt" for stop in stops)]
+    pieces = [step for pair in zip([*stops, 12], resumes, strict=True) for step in run(*pair)]
+    assert pieces == run(13, None)[:12]
+
+
+@pytest.mark.parametrize("failing", [2, 3, 4])
+def test_a_step_that_failed_is_run_again(store, config, tmp_path, failing):
+    def data():
+        return NTUDataModule(store.path, config, batch_size=12)
+
+    model, saver = make_recorder(), pl.callbacks.OnExceptionCheckpoint(tmp_path, "failed")
+    model.on_before_backward = lambda _: 1 / (failing - model.global_step)
+    with pytest.raises(ZeroDivisionError):
+        pl.Trainer(max_epochs=2, callbacks=[saver], default_root_dir=tmp_path, **QUIET).fit(
+            model, data()
+        )
+    assert fit(data(), resume=tmp_path / "failed.ckpt") == fit(data())[failing:]
+
+
+def test_passes_never_repeat_when_a_loader_is_cycled_or_made_anew(store, config):
+    data = NTUDataModule(store.path, config, batch_size=48)
+    assert len({batch for _ in range(3) for batch in digest(data.train_dataloader())}) == 3
+    loader, seen = pickle.loads(pickle.dumps(data.train_dataloader())), []
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        seen += digest(loader) + digest(loader) + digest(loader)
+    assert len(set(seen)) == 9
+    loader.set_epoch(2)
+    assert digest(loader) == [seen[6]]
+    data.batch_size = 12
+    assert len(data.train_dataloader()) == 4
