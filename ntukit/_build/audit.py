@@ -40,7 +40,7 @@ def _compare(task: Audit, part: Part, slot: int, shelf: Shelf, copy: Copy, known
     files = shelf.files(copy)
     if task.trust_stamps and stamp(files) in known:
         return
-    frames = read_for_store(shelf, copy, files, task.settings, task.geometry)
+    frames = read_for_store(shelf, copy, files, task.settings, task.geometry, new=False)
     expected = (apply_loss(f, copy.name, t, task.settings) for t, f in enumerate(frames))
     if difference := first_difference(expected, part.frames(slot)):
         raise SourceError(

@@ -12,7 +12,7 @@ from ntukit._build.loss import apply_loss
 from ntukit._build.progress import Ticker
 from ntukit._errors import SourceError
 from ntukit._frames import Frame, same_frame
-from ntukit._sources.copies import Copy, Failure, File, Shelf, stamp
+from ntukit._sources.copies import CLOUDS, Copy, Failure, File, Shelf, stamp
 from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part, PartWriter, checksum_of
@@ -49,16 +49,20 @@ class Converted(NamedTuple):
 
 
 def read_for_store(
-    shelf: Shelf, copy: Copy, files: list[File], settings: Settings, geometry: Geometry | None
+    shelf: Shelf, copy: Copy, files: list[File], settings: Settings, geometry: Geometry | None, *, new: bool
 ) -> list[Frame]:
-    """A copy's frames before any loss, if they belong in a store of this geometry."""
-    video = read_video(shelf, copy, files, settings.encoding, geometry)
-    if video.geometry not in (None, geometry):
+    """A copy's frames before any loss, if they belong in a store of this geometry.
+
+    PNGs stand for the default camera in a `new` video. Against a stored one, any camera will do.
+    """
+    frames, found = read_video(shelf, copy, files, settings.encoding, geometry)
+    same_depth = found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
+    if found not in (None, geometry) and not same_depth:
         raise SourceError(
-            f"{copy}: it has {video.geometry}, but the store has {geometry}. "
+            f"{copy}: it has {found}, but the store has {geometry}. "
             "Sources that disagree need separate stores."
         )
-    return video.frames
+    return frames
 
 
 def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
@@ -79,13 +83,13 @@ def encode_video(frames: list[Frame], name: str, settings: Settings) -> list[Rec
 def _add_video(
     writer: PartWriter, shelf: Shelf, copies: list[Copy], task: Conversion
 ) -> list[Failure]:
-    """Add a video if all of its readable copies agree."""
+    """Add a video if all of its copies can be read and agree: a bad one may be the right one."""
     name, failures, stamps = copies[0].name, [], []
     chosen: tuple[Copy, list[Frame], int] | None = None
     for copy in copies:
         try:
             files = shelf.files(copy)
-            frames = read_for_store(shelf, copy, files, task.settings, task.geometry)
+            frames = read_for_store(shelf, copy, files, task.settings, task.geometry, new=name not in task.checksums)
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
@@ -96,15 +100,15 @@ def _add_video(
             message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
             return [*failures, Failure(name, message)]
         stamps.append(stamp(files))
-    if chosen is None:
+    if failures or chosen is None:
         return failures
     copy, frames, source_bytes = chosen
     records = encode_video(frames, name, task.settings)
     if name in task.checksums and task.checksums[name] != checksum_of(records):
         cause = f"it is not what the store held as {name}, so it cannot repair that. Give the original."
-        return [*failures, Failure(name, f"{copy}: {cause}")]
+        return [Failure(name, f"{copy}: {cause}")]
     writer.add(name, records, source_bytes, stamps)
-    return failures
+    return []
 
 
 def convert(task: Conversion, ticker: Ticker) -> Converted:

@@ -13,7 +13,6 @@ from ntukit._build.site import Site, claim
 from ntukit._build.survey import survey
 from ntukit._camera import NTU_FRAME_SHAPE
 from ntukit._errors import SourceError, StoreError
-from ntukit._names import find_name
 from ntukit._sources.copies import UNMASKED, Copy, Failure
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
@@ -92,7 +91,7 @@ def _missing_before(manifest: Manifest, site: Site, found: Found) -> dict[str, s
     """What earlier runs left out, less the zips and folders that can now be read."""
     cause = "its build was interrupted, and then finished without its source"
     missing = dict.fromkeys(site.pending(), cause) | manifest.missing
-    return {key: why for key, why in missing.items() if find_name(key) or key not in found.opened}
+    return {key: why for key, why in missing.items() if key not in found.opened}
 
 
 def _settle_geometry(

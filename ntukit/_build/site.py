@@ -77,8 +77,12 @@ class Site:
 
     def _recover(self) -> Manifest | None:
         manifest = _try_manifest(self.root)
-        if manifest is None and (self.root / METADATA).exists():
-            self.notes.append("The manifest is damaged, and is written anew from the parts.")
+        resuming = (self.root / BUILD_FOLDER / PENDING).exists() and not (self.root / METADATA).exists()
+        if manifest is None and _part_folders(self.root) and not resuming:
+            self.notes.append(
+                "The manifest is damaged or gone, and is written anew from the parts. Its record of "
+                "missing videos is lost, so check the counts in `ntukit info`."
+            )
         listed = {entry.name for entry in manifest.parts} if manifest else set()
         for folder in _part_folders(self.root):
             if folder.name in listed:

@@ -11,7 +11,7 @@ from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import METADATA, PARTS, group_metadata
 from ntukit._store.shard import damaged
-from ntukit._text import count_text
+from ntukit._text import count_text, first_few
 
 
 @dataclasses.dataclass
@@ -46,7 +46,7 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
     return verdict
 
 
-def reason_to_keep(catalog: Catalog, verdict: Verdict, sources: list[Path]) -> str | None:
+def reason_to_keep(catalog: Catalog, verdict: Verdict, found: Found, sources: list[Path]) -> str | None:
     """Why the sources must not be deleted, or None if the store can stand in for them."""
     manifest = catalog.manifest
     if not verdict.sound:
@@ -55,7 +55,10 @@ def reason_to_keep(catalog: Catalog, verdict: Verdict, sources: list[Path]) -> s
         return f"the store is lossy ({manifest.settings.loss})"
     if manifest.missing:
         return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
+    if found.unread:
+        return f"it has files that may hold depth and were not read: {first_few(found.unread)}"
+    folders = [catalog.path, *(catalog.path / PARTS / entry.name for entry in manifest.parts)]
     for source in sources:
-        if catalog.path.resolve().is_relative_to(source.expanduser().resolve()):
+        if any(folder.resolve().is_relative_to(source.resolve()) for folder in folders):
             return f"the store lies inside {source}; move it out first"
     return None

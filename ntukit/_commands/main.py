@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -32,6 +33,8 @@ def _describe(error: OSError, args: Any) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid in its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     resumable = _CARRY_ON if args.command == "preprocess" else ""
     try:
         with warnings.catch_warnings():

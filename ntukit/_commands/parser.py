@@ -88,7 +88,13 @@ def make_parser() -> argparse.ArgumentParser:
     _add_config(add)
 
     add = _command(commands, "verify", "check every chunk, and every frame against a source")
-    add("--against", metavar="SOURCE", nargs="+", type=_path, help="sources to compare with")
+    add(
+        "--against",
+        metavar="SOURCE",
+        nargs="+",
+        type=_path,
+        help="sources to compare with; exits with 0 only if they can be deleted",
+    )
     _add_workers(add)
 
     add = _command(commands, "export", "write videos as legacy .npz, as PNGs or as PLY")

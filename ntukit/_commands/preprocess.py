@@ -10,7 +10,7 @@ from ntukit._commands.main import note
 from ntukit._errors import SourceError
 from ntukit._sources.discover import discover
 from ntukit._store.settings import Settings
-from ntukit._text import count_text, size_text
+from ntukit._text import count_text, first_few, size_text
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -41,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
     started, settings = time.perf_counter(), _settings(args)
     with start_workers(args.workers, args.scheduler) as workers:
         found = discover(args.sources)
+        if found.unread:
+            note(f"Note: not read, though they may hold depth: {first_few(found.unread)}.")
         if not found.videos:
             raise SourceError("\n".join(failure.message for failure in found.failures))
         outcome = preprocess(

@@ -8,6 +8,8 @@ from ntukit._sources.discover import discover
 from ntukit._store.store import open_catalog
 from ntukit._text import count_text
 
+_SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && rm -r SOURCE`.
+
 
 def run(args: argparse.Namespace) -> int:
     catalog = open_catalog(args.store)
@@ -32,11 +34,11 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"Compared {count_text(frames, 'frame')} with the source: all as the build makes them."
         )
-    if reason := reason_to_keep(catalog, verdict, args.against):
+    if reason := reason_to_keep(catalog, verdict, found, args.against):
         print(f"Keep the source: {reason}.")
-    else:
-        print(f"The source's {count_text(len(found.videos), 'video')}: safe to delete.")
-        if found.other_files:
-            others = count_text(found.other_files, "other file")
-            print(f"That does not cover {others} in it, which the store does not hold.")
-    return int(not verdict.sound)
+        return _SOUND_BUT_KEEP if verdict.sound else 1
+    print(f"The depth of the source's {count_text(len(found.videos), 'video')}: safe to delete.")
+    if found.other_files:
+        others = count_text(found.other_files, "other file")
+        print(f"That does not cover {others} in it, which the store does not hold.")
+    return 0

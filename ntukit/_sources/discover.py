@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +14,17 @@ from ntukit._names import find_name
 from ntukit._sources.copies import CLOUDS, Copy, Failure, blaming, display, frame_file, zip_folders
 
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
-_SYSTEM_FOLDERS = {"lost+found", "$recycle.bin", "system volume information", ".spotlight-v100"}
+_SYSTEM_FOLDERS = {
+    "lost+found",
+    "$recycle.bin",
+    "system volume information",
+    ".spotlight-v100",
+    ".trashes",
+}
+_OFFICIAL = re.compile(r"nturgbd_depth_masked_s\d{3}", re.IGNORECASE)
+_MAYBE_DEPTH = re.compile(
+    r"(depth.*\.png|\.(npz|npy|zip|tar|tgz|7z|rar)(\.\w+)*|\.(part|crdownload))$", re.IGNORECASE
+)
 _WHAT_TO_GIVE = (
     "Give the masked depth (nturgbd_depth_masked_s001.zip and so on), folders of its "
     "MDepth-*.png files, or legacy .npz files."
@@ -26,13 +37,22 @@ class Found:
 
     videos: dict[str, list[Copy]] = dataclasses.field(default_factory=dict)
     failures: list[Failure] = dataclasses.field(default_factory=list)
-    opened: set[str] = dataclasses.field(default_factory=set)  # names of sound zips and folders
+    opened: set[str] = dataclasses.field(
+        default_factory=set
+    )  # sound zips and folders: see _subject
     other_files: int = 0
+    unread: list[str] = dataclasses.field(default_factory=list)  # those that may hold depth
 
 
 def _is_litter(name: str) -> bool:
     lower = name.lower()
-    return lower in _LITTER or lower in _SYSTEM_FOLDERS or lower.startswith(("._", ".trash"))
+    return lower in _LITTER or lower in _SYSTEM_FOLDERS or lower.startswith(("._", ".trash-"))
+
+
+def _subject(path: str) -> str:
+    """What a store calls an unreadable zip or folder. An official name holds wherever it moves."""
+    official = _OFFICIAL.fullmatch(PurePath(path).stem)
+    return official.group().lower() if official else path
 
 
 def _nearest_name(path: str) -> str | None:
@@ -77,15 +97,18 @@ class _Search:
     def file(self, archive: str | None, path: str, size: int) -> None:
         """Take in a file that is no frame."""
         name, suffix = find_name(os.path.basename(path)), os.path.splitext(path)[1].lower()
-        if name and suffix in (".npz", ".npy"):
+        skeleton = "skeleton" in os.path.basename(path).lower()
+        if name and suffix in (".npz", ".npy") and not skeleton:
             self._add(Copy(name, CLOUDS, archive, path, size))
         elif suffix == ".zip" and archive:
             cause = "a zip inside a zip cannot be read in place. Unpack the outer one."
-            self.fail(os.path.basename(path), f"{display(archive, path)}: {cause}")
+            self.fail(_subject(display(archive, path)), f"{display(archive, path)}: {cause}")
         elif suffix == ".zip":
             self.zip(path)
         else:
             self.found.other_files += 1
+            if _MAYBE_DEPTH.search(os.path.basename(path)) and not skeleton:
+                self.found.unread.append(display(archive, path))
             self.rgb_videos += bool(name and suffix in (".avi", ".mp4"))
 
     def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
@@ -107,9 +130,9 @@ class _Search:
                 _check_directory(archive)
                 folders = zip_folders(archive)
         except SourceError as error:
-            self.fail(os.path.basename(path), error)
+            self.fail(_subject(path), error)
             return
-        self.found.opened.add(os.path.basename(path))
+        self.found.opened.add(_subject(path))
         hits, rgb_videos = self.hits, self.rgb_videos
         for folder, files in folders.items():
             if any(map(_is_litter, folder.split("/"))):
@@ -133,9 +156,9 @@ class _Search:
             with blaming(path), os.scandir(path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except SourceError as error:
-            self.fail(find_name(os.path.basename(path)) or os.path.basename(path), error)
+            self.fail(find_name(os.path.basename(path)) or _subject(path), error)
             return
-        self.found.opened.add(os.path.basename(path))
+        self.found.opened.add(_subject(path))
         kinds: Counter[str] = Counter()
         for entry in entries:
             if frame := frame_file(entry.name):
@@ -153,7 +176,8 @@ class _Search:
                 size = os.path.getsize(path)
         except SourceError as error:  # A broken link. Its name tells whether it was data.
             name = os.path.basename(path)
-            self.fail(find_name(name) or name, error, bool(find_name(name)) or ".zip" in name)
+            was_data = "." not in name or bool(_MAYBE_DEPTH.search(name))
+            self.fail(find_name(name) or _subject(path), error, was_data)
         else:
             self.file(None, path, size)
 

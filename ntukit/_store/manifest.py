@@ -13,7 +13,6 @@ from typing import Any
 from ntukit._errors import StoreError
 from ntukit._store.files import publish_bytes
 from ntukit._store.settings import Geometry, Settings
-from ntukit._store.shard import damaged
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
@@ -70,6 +69,13 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
     publish_bytes(group_metadata(ntukit=body, crc32=_checksum(body)), group / METADATA, scratch)
 
 
+def _damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(
+        f"{path} is damaged or missing: {cause}. "
+        "`ntukit preprocess` with the store's sources writes it anew."
+    )
+
+
 def read_manifest(group: Path) -> Manifest:
     path = group / METADATA
     try:
@@ -82,13 +88,13 @@ def read_manifest(group: Path) -> Manifest:
                 f"version {FORMAT_VERSION} that this ntukit reads. Upgrade ntukit."
             )
         if (metadata["zarr_format"], metadata["node_type"]) != (3, "group"):
-            raise damaged(path, "it describes no Zarr v3 group")
+            raise _damaged(path, "it describes no Zarr v3 group")
         if attributes["crc32"] != _checksum(body):
-            raise damaged(path, "it fails its checksum")
+            raise _damaged(path, "it fails its checksum")
     except FileNotFoundError as error:
-        raise damaged(path, error.strerror) from error
+        raise _damaged(path, error.strerror) from error
     except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, "it is no ntukit manifest") from error
+        raise _damaged(path, "it is no ntukit manifest") from error
     geometry = body["geometry"] and Geometry(**body["geometry"])
     parts = [PartEntry(**part) for part in body["parts"]]
     return Manifest(Settings(**body["settings"]), geometry, parts, body["missing"], body["stamps"])

@@ -3,9 +3,11 @@ import shutil
 import pytest
 
 from helpers import (
+    NTU,
     assert_holds,
     build,
     cli,
+    cloud,
     flip,
     members,
     name,
@@ -13,6 +15,7 @@ from helpers import (
     snapshot,
     stream_file,
     video,
+    write_npz,
     write_tree,
     write_zip,
 )
@@ -57,7 +60,7 @@ def test_any_difference_keeps_the_source(store, videos, tmp_path, case):
 def test_a_lossy_store_matches_but_keeps_its_source(tmp_path, source):
     store = build(tmp_path, source, "--depth-step-mm=8", "--max-points=100")
     result = verify(store.path, source)
-    assert (result.status, "Keep the source: the store is lossy" in result.out) == (0, True)
+    assert (result.status, "Keep the source: the store is lossy" in result.out) == (3, True)
     assert "safe to delete" not in result.out
 
 
@@ -116,3 +119,25 @@ def test_other_content_does_not_repair_a_video(own_store, videos, source, tmp_pa
     )
     assert_holds(build(own_store.path, source), videos)
     assert verify(own_store.path).status == 0
+
+
+@pytest.mark.parametrize(
+    "file", ["s002.tar.gz", "s003.zip.part", "MDepth-00000005 (1).png", "a.npz"]
+)
+def test_an_unread_file_that_may_hold_depth_keeps_the_source(own_store, source, tmp_path, file):
+    folder = write_tree(tmp_path / "in", {"s001.zip": source.read_bytes(), file: b""})
+    assert file in preprocess(own_store.path, folder).err
+    result = verify(own_store.path, folder)
+    assert (result.status, file in result.out, "safe to delete" in result.out) == (3, True, False)
+
+
+def test_pngs_verify_and_repair_a_store_of_another_camera_but_add_nothing(tmp_path):
+    maps = video(0, 2, 900, NTU)
+    store = build(
+        tmp_path / "s", write_npz(tmp_path, name(), [cloud(m, "kinect", "m") for m in maps])
+    )
+    pngs = write_zip(tmp_path / "a.zip", members({name(): maps}))
+    assert verify(store.path, pngs).status == 0
+    flip(stream_file(store, name()), 99)
+    assert_holds(build(store.path, pngs), {name(): maps})
+    assert preprocess(store.path, write_zip(pngs, members({name(2): maps}))).status == 1

@@ -51,8 +51,8 @@ def test_the_wheel_ships_its_type_marker(wheel):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_from_a_read_only_install(place, wheel, origin):
-    requirement = {"wheel": wheel, "git": f"ntukit[plot] @ git+{ROOT.as_uri()}"}[origin]
-    programs = environment(place, None, TORCH, requirement)
+    requirements = {"wheel": [wheel], "git": [f"git+{ROOT.as_uri()}", "matplotlib"]}[origin]
+    programs = environment(place, None, TORCH, *requirements)
     run("chmod", "-R", "a-w", place / "env")
     # Root ignores permissions unless it gives that power up.
     as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []

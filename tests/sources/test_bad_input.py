@@ -1,6 +1,9 @@
 """Bad input is named with its cause, and does not stop the rest."""
 
 import io
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import ntukit
 from ntukit._sources import limits
 
 from helpers import (
+    NTUKIT,
     assert_holds,
     build,
     flip,
@@ -85,7 +89,7 @@ def test_every_failure_is_listed_and_a_mended_zip_is_forgotten(tmp_path):
     assert f"{cut}: the zip data is truncated" in result.err
     assert f"{rgb}: it holds RGB videos" in result.err
     assert f"{unnamed}: it holds depth frames, but no video's name" in result.err
-    assert list(ntukit.open_store(tmp_path / "store").missing) == ["cut.zip"]
+    assert list(ntukit.open_store(tmp_path / "store").missing) == [str(cut)]
     assert build(tmp_path / "store", write_zip(cut, FILES)).missing == {}
 
 
@@ -98,11 +102,30 @@ def test_a_missing_video_stays_recorded_until_it_is_forgotten(tmp_path):
     assert build(tmp_path / "store", good, "--forget-missing").missing == {}
 
 
-def test_a_sound_copy_is_stored_although_another_is_damaged(tmp_path):
-    files = members({BAD: MAPS}) | FILES | {SECOND: b""}
-    result = preprocess(tmp_path / "store", write_tree(tmp_path / "in", files))
-    assert (result.status, ntukit.open_store(tmp_path / "store").missing) == (1, {})
-    assert_holds(tmp_path / "store", {BAD: MAPS})
+def test_a_short_copy_does_not_stand_in_for_a_damaged_one(tmp_path):
+    files = members(GOOD | {BAD: MAPS[:2]}) | FILES | {SECOND: b""}
+    assert preprocess(tmp_path / "store", write_tree(tmp_path / "in", files)).status == 1
+    assert list(ntukit.open_store(tmp_path / "store").missing) == [BAD]
+    assert_holds(tmp_path / "store", GOOD)
+
+
+def test_lost_zips_and_trees_are_told_apart_by_their_paths(tmp_path):
+    folder = write_tree(tmp_path / "in", {"b/depth.zip": b"PK", f"{BAD}.skeleton.npy": b""})
+    good = write_zip(folder / "a" / "depth.zip", members(GOOD))
+    (folder / "nturgbd_depth_masked_s002").symlink_to(tmp_path / "unplugged")
+    preprocess(tmp_path / "store", folder)
+    expected = {str(folder / "b" / "depth.zip"), "nturgbd_depth_masked_s002"}
+    assert build(tmp_path / "store", good).missing.keys() == expected
+    found_again = write_zip(tmp_path / "nturgbd_depth_masked_s002.zip", FILES)
+    assert len(build(tmp_path / "store", found_again).missing) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_path_that_is_not_utf_8_can_be_reported(tmp_path):
+    folder = write_tree(tmp_path / os.fsdecode(b"gbk\xca\xfd"), members(GOOD) | CASES["gap"][0])
+    preprocess(tmp_path / "store", folder)
+    env = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}
+    assert b"gap" in subprocess.check_output([*NTUKIT, "info", tmp_path / "store"], env=env)
 
 
 @pytest.mark.parametrize("files", [None, {"notes.txt": b""}, CASES["gap"][0]])
