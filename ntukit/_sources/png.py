@@ -1,7 +1,7 @@
 """A decoder for 16-bit grey PNGs.
 
-This is the hot path of a build. libdeflate and one kernel take a quarter of the time of the
-fastest whole decoder (docs/performance.md). Pillow also fills a short image with zeros, silently.
+This is the hot path of a build. libdeflate and one kernel are several times as fast as any whole
+decoder (docs/performance.md). Pillow also fills a short image with zeros, silently.
 """
 
 import struct
