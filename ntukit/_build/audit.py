@@ -36,7 +36,9 @@ class Findings:
     failures: list[Failure] = dataclasses.field(default_factory=list)
 
 
-def _compare(task: Audit, part: Part, slot: int, shelf: Shelf, copy: Copy, known: list[str]) -> None:
+def _compare(
+    task: Audit, part: Part, slot: int, shelf: Shelf, copy: Copy, known: list[str]
+) -> None:
     files = shelf.files(copy)
     if task.trust_stamps and stamp(files) in known:
         return

@@ -49,20 +49,32 @@ class Converted(NamedTuple):
 
 
 def read_for_store(
-    shelf: Shelf, copy: Copy, files: list[File], settings: Settings, geometry: Geometry | None, *, new: bool
+    shelf: Shelf,
+    copy: Copy,
+    files: list[File],
+    settings: Settings,
+    geometry: Geometry | None,
+    *,
+    new: bool,
 ) -> list[Frame]:
     """A copy's frames before any loss, if they belong in a store of this geometry.
 
     PNGs stand for the default camera in a `new` video. Against a stored one, any camera will do.
     """
     frames, found = read_video(shelf, copy, files, settings.encoding, geometry)
-    same_depth = found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
+    same_depth = (
+        found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
+    )
     if found not in (None, geometry) and not same_depth:
-        raise SourceError(
-            f"{copy}: it has {found}, but the store has {geometry}. "
-            "Sources that disagree need separate stores."
-        )
+        raise SourceError(disagreement(copy, found, geometry))
     return frames
+
+
+def disagreement(copy: Copy, found: Geometry | None, geometry: Geometry | None) -> str:
+    return (
+        f"{copy}: it has {found}, but the store has {geometry}. "
+        "Sources that disagree need separate stores."
+    )
 
 
 def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
@@ -89,7 +101,9 @@ def _add_video(
     for copy in copies:
         try:
             files = shelf.files(copy)
-            frames = read_for_store(shelf, copy, files, task.settings, task.geometry, new=name not in task.checksums)
+            frames = read_for_store(
+                shelf, copy, files, task.settings, task.geometry, new=name not in task.checksums
+            )
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
@@ -105,8 +119,8 @@ def _add_video(
     copy, frames, source_bytes = chosen
     records = encode_video(frames, name, task.settings)
     if name in task.checksums and task.checksums[name] != checksum_of(records):
-        cause = f"it is not what the store held as {name}, so it cannot repair that. Give the original."
-        return [Failure(name, f"{copy}: {cause}")]
+        cause = f"it is not what the store held as {name}, so it cannot repair that"
+        return [Failure(name, f"{copy}: {cause}. Give the original.")]
     writer.add(name, records, source_bytes, stamps)
     return []
 

@@ -13,10 +13,14 @@ def apply_loss(frame: Frame, name: str, t: int, settings: Settings) -> Frame:
     total, step = count_points(frame), settings.depth_step_mm
     if settings.max_points is not None and total > settings.max_points:
         # A uniform subset keeps the sampler's draw uniform over the original points.
-        kept, key = np.empty(settings.max_points, np.uint32), np.uint64(make_keys(text_key(name), t))
+        kept = np.empty(settings.max_points, np.uint32)
+        key = np.uint64(make_keys(text_key(name), t))
         draw_distinct(key, total, kept, np.arange(total, dtype=np.uint32))
         kept.sort()
-        frame = DepthFrame(*(a[kept] for a in frame)) if isinstance(frame, DepthFrame) else frame[kept]
+        if isinstance(frame, DepthFrame):
+            frame = DepthFrame(frame.pixels[kept], frame.depths[kept])
+        else:
+            frame = frame[kept]
     if step > 1 and isinstance(frame, DepthFrame):
         rounded = (frame.depths.astype(np.int32) + step // 2) // step * step
         frame = frame._replace(depths=rounded.clip(step, MAX_DEPTH).astype(np.uint16))

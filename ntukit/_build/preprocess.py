@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ntukit._build.audit import audit_parts
-from ntukit._build.convert import Carried, Conversion, convert
+from ntukit._build.convert import Carried, Conversion, convert, disagreement
 from ntukit._build.executors import Workers
 from ntukit._build.progress import run_tasks
 from ntukit._build.site import Site, claim
-from ntukit._build.survey import survey
+from ntukit._build.survey import Survey, survey
 from ntukit._camera import NTU_FRAME_SHAPE
 from ntukit._errors import SourceError, StoreError
 from ntukit._sources.copies import UNMASKED, Copy, Failure
@@ -58,8 +58,10 @@ def preprocess(
         new = [copies for name, copies in found.videos.items() if name not in stored]
         outcome.already_stored = len(found.videos) - len(new)
         if new:
-            needed = _settle_geometry(manifest, new, outcome, say)
-            _check_space(out, needed, len(new), say, refuse=check_space)
+            seen = survey(new, settings, manifest.geometry)
+            _refuse_other_geometry(site, manifest, new, seen)
+            _settle_geometry(manifest, new, seen, outcome, say)
+            _check_space(out, seen.needed_bytes, len(new), say, refuse=check_space)
 
         tasks, damaged = _plan_repairs(site, stored, found, workers, outcome)
         size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
@@ -94,22 +96,41 @@ def _missing_before(manifest: Manifest, site: Site, found: Found) -> dict[str, s
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 
+def _refuse_other_geometry(
+    site: Site, manifest: Manifest, new: Sequence[list[Copy]], seen: Survey
+) -> None:
+    """Stop an append that belongs elsewhere, or the store would record all of it as missing.
+
+    Videos that an earlier run set out to add are no append, and must not keep it from finishing.
+    """
+    if not (manifest.geometry and seen.geometries) or manifest.geometry in seen.geometries:
+        return
+    if {*manifest.missing, *site.pending()}.isdisjoint(copies[0].name for copies in new):
+        geometry, copy = next(iter(seen.geometries.items()))
+        raise SourceError(
+            f"{disagreement(copy, geometry, manifest.geometry)} None of the new videos tried "
+            f"agrees, so {site.root} is left as it was."
+        )
+
+
 def _settle_geometry(
-    manifest: Manifest, new: Sequence[list[Copy]], outcome: Outcome, say: Callable[[str], None]
-) -> int:
-    """Give a new store the geometry that most videos have. Return the space that they need."""
-    seen = survey(new, manifest.settings, manifest.geometry)
+    manifest: Manifest,
+    new: Sequence[list[Copy]],
+    seen: Survey,
+    outcome: Outcome,
+    say: Callable[[str], None],
+) -> None:
+    """Give a new store the geometry that most videos have."""
     if seen.errors and not manifest.parts:
         messages = [failure.message for failure in outcome.failures] + seen.errors
         heading = f"None of the {count_text(len(seen.errors), 'video')} tried can be converted:"
         raise SourceError("\n  ".join([heading, *messages]))
     if manifest.settings.encoding == "depth" and manifest.geometry is None:
-        manifest.geometry = seen.geometries[0] if seen.geometries else Geometry()
+        manifest.geometry = next(iter(seen.geometries), Geometry())
     if any(copy.kind == UNMASKED for copies in new for copy in copies):
         say("Note: this is unmasked depth, with the whole room in it. The papers use masked depth.")
     if manifest.geometry and manifest.geometry.shape != NTU_FRAME_SHAPE:
         say("Note: these frames are not NTU's 512 x 424, so sample them with a Camera of your own.")
-    return seen.needed_bytes
 
 
 def _check_space(
@@ -147,5 +168,7 @@ def _plan_repairs(
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
             checksums = dict(zip(part.entry.videos, part.entry.checksums, strict=True))
-            tasks.append(Conversion(site.scratch, part.settings, part.geometry, videos, carried, checksums))
+            tasks.append(
+                Conversion(site.scratch, part.settings, part.geometry, videos, carried, checksums)
+            )
     return tasks, damaged

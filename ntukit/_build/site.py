@@ -42,6 +42,10 @@ def _try_manifest(group: Path) -> Manifest | None:
         return None
 
 
+def _alike(first: Manifest, second: Manifest) -> bool:
+    return (first.settings, first.geometry) == (second.settings, second.geometry)
+
+
 def _check_ours(root: Path) -> None:
     if root.is_dir():
         manifest = _try_manifest(root)
@@ -77,11 +81,12 @@ class Site:
 
     def _recover(self) -> Manifest | None:
         manifest = _try_manifest(self.root)
-        resuming = (self.root / BUILD_FOLDER / PENDING).exists() and not (self.root / METADATA).exists()
+        unfinished = (self.root / BUILD_FOLDER / PENDING).exists()
+        resuming = unfinished and not (self.root / METADATA).exists()
         if manifest is None and _part_folders(self.root) and not resuming:
             self.notes.append(
-                "The manifest is damaged or gone, and is written anew from the parts. Its record of "
-                "missing videos is lost, so check the counts in `ntukit info`."
+                "The manifest is damaged or gone, and is written anew from the parts. Its record "
+                "of missing videos is lost, so check the counts in `ntukit info`."
             )
         listed = {entry.name for entry in manifest.parts} if manifest else set()
         for folder in _part_folders(self.root):
@@ -89,10 +94,7 @@ class Site:
                 continue
             own = _try_manifest(folder)
             manifest = manifest or (own and Manifest(own.settings, own.geometry, []))
-            if own and manifest and (own.settings, own.geometry) == (
-                manifest.settings,
-                manifest.geometry,
-            ):
+            if own and manifest and _alike(own, manifest):
                 own.parts[0].name = folder.name
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:

@@ -1,7 +1,7 @@
 """A look at a few videos before a build: their geometry, and the space that all will need."""
 
 import contextlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _PNGS_PER_VIDEO = 4
 
 
 class Survey(NamedTuple):
-    geometries: list[Geometry]  # the most common first
+    geometries: dict[Geometry, Copy]  # the most common first, each with a copy that has it
     needed_bytes: int
     errors: list[str]  # set when no video at all could be read
 
@@ -29,7 +29,7 @@ class Survey(NamedTuple):
 def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | None) -> Survey:
     step = max(1, len(videos) // _VIDEOS_TO_READ)
     spread = sorted(range(len(videos)), key=lambda i: i % step)[:_VIDEOS_TO_TRY]
-    votes: Counter[Geometry] = Counter()
+    votes: defaultdict[Geometry, list[Copy]] = defaultdict(list)
     samples = defaultdict(list)  # bytes stored per unit of weight, for each kind of copy
     errors, read = [], 0
     with contextlib.closing(Shelf()) as shelf:
@@ -42,12 +42,15 @@ def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | 
                 continue
             records = encode_video(video.frames, copy.name, settings)
             weight = copy.weight if copy.kind == CLOUDS else len(records)
-            samples[copy.kind].append(stored_size(np.concatenate(in_stream_order(records)).tobytes()) / weight)
-            votes.update([video.geometry] if video.geometry else [])
+            stream = np.concatenate(in_stream_order(records)).tobytes()
+            samples[copy.kind].append(stored_size(stream) / weight)
+            if video.geometry:
+                votes[video.geometry].append(copy)
             read += 1
             if read >= _VIDEOS_TO_READ and (votes or settings.encoding == "xyz"):
                 break
     rates = {kind: sum(values) / len(values) for kind, values in samples.items()}
     known = [rates[c.kind] * c.weight for c, *_ in videos if c.kind in rates]
     needed = int(sum(known) / max(len(known), 1) * len(videos))
-    return Survey([geometry for geometry, _ in votes.most_common()], needed, [] if read else errors)
+    ranked = sorted(votes, key=lambda geometry: -len(votes[geometry]))
+    return Survey({each: votes[each][0] for each in ranked}, needed, [] if read else errors)

@@ -46,7 +46,9 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
     return verdict
 
 
-def reason_to_keep(catalog: Catalog, verdict: Verdict, found: Found, sources: list[Path]) -> str | None:
+def reason_to_keep(
+    catalog: Catalog, verdict: Verdict, found: Found, sources: list[Path]
+) -> str | None:
     """Why the sources must not be deleted, or None if the store can stand in for them."""
     manifest = catalog.manifest
     if not verdict.sound:

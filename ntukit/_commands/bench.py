@@ -109,19 +109,15 @@ def advise(rates: Rates, size: int, ram: int) -> str:
     elif size <= USABLE_SHARE * ram:
         choice, why = "shuffle='full', preload=True", "The store fits in RAM."
     else:
-        choice, why = (
-            "shuffle='windowed'",
-            "The store is larger than RAM, and the disk is the limit.",
-        )
+        choice = "shuffle='windowed'"
+        why = "The store is larger than RAM, and the disk is the limit."
     return f"Use num_threads={threads}, {choice}. {why} Ranks share the cores and the disk."
 
 
 def run(args: argparse.Namespace) -> int:
     seconds = options.positive("--seconds", args.seconds)
-    config, catalog = (
-        ClipConfig.preset(args.preset, **config_changes(args)),
-        open_catalog(args.store),
-    )
+    config = ClipConfig.preset(args.preset, **config_changes(args))
+    catalog = open_catalog(args.store)
     engine = Engine(catalog, config, catalog.names, train=True, seed=0)
     if not len(engine.plan):
         raise OptionError(f"No video of {catalog.path} gives a clip. Lower --frames-per-clip.")

@@ -10,10 +10,12 @@ from helpers import (
     assert_holds,
     build,
     cli,
+    flip,
     members,
     name,
     preprocess,
     snapshot,
+    stream_file,
     video,
     write_tree,
     write_zip,
@@ -64,7 +66,20 @@ def test_an_append_with_another_geometry_is_refused(own_store, tmp_path):
     before, other = snapshot(own_store.path), {key: maps[:, :9] for key, maps in MORE.items()}
     result = preprocess(own_store.path, write_zip(tmp_path / "more.zip", members(other)))
     assert (result.status, "need separate stores" in result.err) == (1, True)
+    assert "more.zip" in result.err
     assert snapshot(own_store.path) == before
+
+
+def test_one_video_of_another_geometry_stops_neither_an_append_nor_a_repair(
+    own_store, videos, tmp_path
+):
+    odd, sound = name(46, setup=18), next(iter(MORE))
+    more = write_zip(tmp_path / "more.zip", members(MORE | {odd: video(0)[:, :9]}))
+    assert preprocess(own_store.path, more).status == 1
+    flip(stream_file(ntukit.open_store(own_store.path), sound), 99)
+    assert "1 of them now repaired" in preprocess(own_store.path, more).out
+    assert list(ntukit.open_store(own_store.path).missing) == [odd]
+    assert_holds(own_store.path, videos | MORE)
 
 
 def test_a_stored_video_is_never_replaced_by_other_content(own_store, videos, tmp_path):
