@@ -32,6 +32,13 @@ def many_zip(many, tmp_path_factory):
     return write_zip(tmp_path_factory.mktemp("many") / "many.zip", members(many))
 
 
+@pytest.fixture(scope="module")
+def long(tmp_path_factory):
+    """A zip and its videos, whose build still runs when a signal comes late on a busy machine."""
+    videos = {name(1, action): video(action, 150, 1500) for action in range(1, 49)}
+    return write_zip(tmp_path_factory.mktemp("long") / "long.zip", members(videos)), videos
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -85,13 +92,13 @@ def test_20_kills_at_random_moments(tmp_path, many, many_zip):
 
 
 @pytest.mark.parametrize(("workers", "parts"), [(1, 1), (2, 1), (2, 0)])
-def test_ctrl_c(tmp_path, many, many_zip, workers, parts):
-    with running(many_zip, tmp_path, f"--workers={workers}", parts=parts) as process:
+def test_ctrl_c(tmp_path, long, workers, parts):
+    with running(long[0], tmp_path, f"--workers={workers}", parts=parts) as process:
         os.killpg(process.pid, signal.SIGINT)
         _, err = process.communicate(timeout=60)
     assert (process.returncode, "Traceback" in err) == (130, False), err
     assert "the same command carries on" in err
-    assert_carries_on(tmp_path, many_zip, many)
+    assert_carries_on(tmp_path, *long)
 
 
 def test_a_dead_worker(tmp_path, many, many_zip):
@@ -183,16 +190,17 @@ def test_files_are_synced_before_they_are_published(tmp_path, source, monkeypatc
     assert all(path.stat().st_ino in synced for path in [tmp_path, *tmp_path.rglob("*")])
 
 
-def test_dask_builds_the_same_store_while_a_worker_is_killed(tmp_path, many, many_zip):
+def test_dask_builds_the_same_store_while_a_worker_is_killed(tmp_path, long):
     from distributed import LocalCluster
 
+    source, videos = long
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback) as cluster:
         victim = psutil.Process(cluster.workers[0].pid)
-        with running(many_zip, tmp_path, "--scheduler", cluster.scheduler_address) as process:
+        with running(source, tmp_path, "--scheduler", cluster.scheduler_address) as process:
             victim.kill()
             assert not (tmp_path / "zarr.json").exists()
             _, err = process.communicate(timeout=180)
     assert process.returncode == 0, err
-    assert_holds(tmp_path, many)
-    assert cli("verify", tmp_path, "--against", many_zip, "--workers=1").status == 0
+    assert_holds(tmp_path, videos)
+    assert cli("verify", tmp_path, "--against", source, "--workers=1").status == 0
