@@ -102,10 +102,8 @@ def _floor_clips(
     for row in range(len(out)):
         key = word(np.uint64(row), spans[row, 0, 0])
         for t in range(out.shape[1]):
-            finder, points = (
-                finders[spans[row, t, 0] :],
-                depths[spans[row, t, 0] : spans[row, t, 1]],
-            )
+            start, stop = spans[row, t, 0], spans[row, t, 1]
+            finder, points = finders[start:], depths[start:stop]
             resample_depth(word(key, t), lens, finder, points, picks, deck, out[row, t])
         finish_clip(key, recipe, out[row])
 

@@ -29,6 +29,7 @@ BATCH_SIZE = 16
 _SLOW_CLIPS = 48  # The legacy loader and the cold runs take only the first of a round's clips.
 LEGACY, SHUFFLED, IN_ORDER = "legacy loader", "ntukit, shuffled", "ntukit, evaluation order"
 _CAREFUL, _TUNED = "careful NumPy in RAM", "tuned NumPy in RAM"
+_FLOOR_IN_ORDER = "floor, evaluation order"
 
 
 class Contender(NamedTuple):
@@ -63,6 +64,7 @@ def _contenders(work: Workspace) -> dict[str, Contender]:
     videos = [[store[n].points(t) for t in range(store[n].num_frames)] for n in store]
     legacy = work.legacy_loader(store.names, train=True)
     shards = list(store.path.glob("parts/*/stream/c/0"))
+    floor = Contender(baselines.Floor(store).batch)
     return {
         LEGACY: Contender(_one_by_one(legacy), legacy.files),
         "per-frame HDF5": Contender(
@@ -72,7 +74,8 @@ def _contenders(work: Workspace) -> dict[str, Contender]:
         _TUNED: Contender(_one_by_one(baselines.InRam(videos, baselines.tuned_clip))),
         SHUFFLED: Contender(ntukit.ClipSampler(store, train=True, cache_mb=0).sample_batch, shards),
         IN_ORDER: Contender(ntukit.ClipSampler(store).sample_batch),
-        "floor: decoded points in RAM": Contender(baselines.Floor(store).batch),
+        "floor, shuffled": floor,
+        _FLOOR_IN_ORDER: floor,
     }
 
 
@@ -86,7 +89,8 @@ def sampling(work: Workspace, chart: Path | None = None) -> None:
         for contender in contenders.values():
             _run(contender, shuffled[:BATCH_SIZE])
         for order in orders:
-            special = {LEGACY: order[:_SLOW_CLIPS], IN_ORDER: np.arange(clips)}
+            special = {LEGACY: order[:_SLOW_CLIPS]}
+            special |= dict.fromkeys((IN_ORDER, _FLOOR_IN_ORDER), np.arange(clips))
             for name, contender in contenders.items():
                 warm[name].append(_rate(contender, special.get(name, order)))
         on_disk = {name: contender for name, contender in contenders.items() if contender.files}
@@ -118,7 +122,7 @@ def sampling(work: Workspace, chart: Path | None = None) -> None:
 def _draw(rates: dict[str, list[float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((7.5, 3), dpi=120, layout="constrained")
+    figure = Figure((7.5, 3.3), dpi=120, layout="constrained")
     axes, medians = figure.subplots(), [statistics.median(v) for v in rates.values()]
     colours = ["#0b6e99" if name.startswith("ntukit") else "#b4bcc2" for name in rates]
     bars = axes.barh(list(rates), medians, color=colours)
@@ -126,7 +130,7 @@ def _draw(rates: dict[str, list[float]], path: Path) -> None:
     axes.invert_yaxis()
     axes.set_xlabel("clips a second on one core (23 frames of 2,048 points)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.margins(x=0.08)
+    axes.margins(x=0.1)
     figure.savefig(path)
 
 
