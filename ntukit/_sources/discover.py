@@ -37,9 +37,7 @@ class Found:
 
     videos: dict[str, list[Copy]] = dataclasses.field(default_factory=dict)
     failures: list[Failure] = dataclasses.field(default_factory=list)
-    opened: set[str] = dataclasses.field(
-        default_factory=set
-    )  # sound zips and folders: see _subject
+    opened: set[str] = dataclasses.field(default_factory=set)  # zips and folders, by _subject
     other_files: int = 0
     unread: list[str] = dataclasses.field(default_factory=list)  # those that may hold depth
 
