@@ -37,16 +37,34 @@ def _start_worker() -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
+@contextlib.contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Put off Ctrl-C until the end, and keep it from the processes started meanwhile.
+
+    A new process inherits this thread's mask. But another thread can still take the signal, and
+    Python would then raise it here, so the handler is replaced as well.
+    """
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not (in_main_thread and hasattr(signal, "pthread_sigmask")):
+        yield
+        return
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
 class _ProcessPool(ProcessPoolExecutor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Start workers with Ctrl-C blocked, since they cannot ignore it while they import."""
-        if not hasattr(signal, "pthread_sigmask"):
+        """A worker that Ctrl-C meets while it starts or imports would end with a traceback."""
+        with _ctrl_c_held():
             return super().submit(function, *args, **kwargs)
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            return super().submit(function, *args, **kwargs)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager

@@ -2,18 +2,21 @@
 
 import contextlib
 import errno
+import multiprocessing
 import os
 import random
 import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
 import ntukit
+from ntukit._build.executors import start_workers
 from ntukit._build.site import claim
 from ntukit._store.part import PartWriter
 
@@ -99,6 +102,22 @@ def test_ctrl_c(tmp_path, long, workers, parts):
     assert (process.returncode, "Traceback" in err) == (130, False), err
     assert "the same command carries on" in err
     assert_carries_on(tmp_path, *long)
+
+
+def test_ctrl_c_on_another_thread_waits_until_a_worker_has_started(monkeypatch):
+    started, start = [], multiprocessing.context.SpawnProcess.start
+
+    def interrupted_start(process):
+        other.submit(signal.raise_signal, signal.SIGINT).result()
+        start(process)
+        started.append(process)
+
+    monkeypatch.setattr(multiprocessing.context.SpawnProcess, "start", interrupted_start)
+    with ThreadPoolExecutor(1) as other, start_workers(2) as workers:
+        other.submit(int).result()  # The thread starts before the signal is blocked.
+        with pytest.raises(KeyboardInterrupt):
+            workers.executor.submit(int)
+    assert [process.exitcode for process in started] == [0]
 
 
 def test_a_dead_worker(tmp_path, many, many_zip):
