@@ -148,6 +148,10 @@ def snapshot(folder):
     return {str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).digest() for p in files}
 
 
+def size(store):
+    return sum(path.stat().st_size for path in store.path.rglob("*") if path.is_file())
+
+
 def stream_file(store, key):
     part, _ = store._catalog.locate(store._catalog.number(key))
     return part.stream.path

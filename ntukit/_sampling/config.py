@@ -19,7 +19,6 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "p4transformer": {"frames_per_clip": 24},
     "mast-pre": {"frames_per_clip": 24, "clip_stride": 8, "num_points": 1024},
 }
-PRESET_NAMES = tuple(_PRESETS)
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 
 

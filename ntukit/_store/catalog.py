@@ -18,9 +18,8 @@ from ntukit._store.shard import count_chunks
 _MAX_OPEN_FILES = 160  # All of NTU120's parts, and below the 256 that macOS allows by default.
 
 _LOCK = threading.Lock()
-if hasattr(
-    os, "register_at_fork"
-):  # A worker must not inherit the lock from a thread that held it.
+# A worker must not inherit the lock from a thread that held it.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
     )

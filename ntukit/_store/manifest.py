@@ -13,6 +13,7 @@ from typing import Any
 from ntukit._errors import StoreError
 from ntukit._store.files import publish_bytes
 from ntukit._store.settings import Geometry, Settings
+from ntukit._store.shard import damaged
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
@@ -70,10 +71,7 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
 
 
 def _damaged(path: Path, cause: object) -> StoreError:
-    return StoreError(
-        f"{path} is damaged or missing: {cause}. "
-        "`ntukit preprocess` with the store's sources writes it anew."
-    )
+    return damaged(path, cause, "`ntukit preprocess` with the store's sources writes it anew.")
 
 
 def read_manifest(group: Path) -> Manifest:

@@ -19,13 +19,14 @@ from ntukit._store.files import OpenFile, read_at
 from ntukit._store.zstd import CHUNK_BYTES, compress, inflate
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
+_REPAIR = (
+    "`ntukit verify` names the videos affected, and `ntukit preprocess` with their source "
+    "repairs them."
+)
 
 
-def damaged(path: Path, cause: object) -> StoreError:
-    return StoreError(
-        f"{path} is damaged or missing: {cause}. `ntukit verify` names the videos affected, "
-        "and `ntukit preprocess` with their source repairs them."
-    )
+def damaged(path: Path, cause: object, way_out: str = _REPAIR) -> StoreError:
+    return StoreError(f"{path} is damaged or missing: {cause}. {way_out}")
 
 
 def count_chunks(num_bytes: int) -> int:

@@ -282,6 +282,7 @@ class NTUDataModule(LightningDataModule):
             )
         supply = Supply(maker, self._preload([maker.engine])[0] if settings["preload"] else None)
         common = supply, self._feed(supply), self.batch_size, self._host
+        loader: Loader
         # `overfit_batches` wants the same batches each epoch, and cannot rebuild this loader.
         if side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0):
             shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
@@ -290,10 +291,8 @@ class NTUDataModule(LightningDataModule):
             loader = ShuffledLoader(*common, shuffling, position)
             if side in self._states_to_load:
                 loader.load_state_dict(self._states_to_load.pop(side))
-            return self._keep(loader, side)
-        return self._keep(Loader(*common), side)
-
-    def _keep(self, loader: Loader, side: str) -> Loader:
+        else:
+            loader = Loader(*common)
         self._loaders[loader] = side
         return loader
 

@@ -31,9 +31,8 @@ class BatchedDataset(Dataset[_Item], abc.ABC):
         return self._items([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
-        if (
-            type(self).__getitem__ is not BatchedDataset.__getitem__
-        ):  # A user's own must not be skipped.
+        # A user's own `__getitem__` must not be skipped.
+        if type(self).__getitem__ is not BatchedDataset.__getitem__:
             return [self[index] for index in indices]
         return self._items(indices)
 

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, default_collate
 import ntukit
 from ntukit._demo.model import ExampleClassifier
 from ntukit._demo.training import quiet_trainer
+from ntukit._names import label_of
 
 from benchmarks.measure import on_cores, table
 from benchmarks.sampling import BATCH_SIZE
@@ -26,7 +27,7 @@ class _ShuffledLabels(ntukit.NTUDataModule):
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer and self.trainer.training:
-            labels = [int(name[-3:]) - 1 for name in self.split.train]
+            labels = [label_of(name) for name in self.split.train]
             mixed = np.random.default_rng(self.hparams["seed"]).permutation(labels)
             return batch | {"label": torch.from_numpy(mixed)[batch["video"]]}
         return batch

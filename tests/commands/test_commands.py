@@ -9,7 +9,7 @@ import ntukit
 from ntukit._commands.bench import Rates, advise
 from ntukit._commands.main import main
 
-from helpers import NTUKIT, ROOT, assert_holds, cli
+from helpers import NTUKIT, ROOT, assert_holds, cli, size
 
 COMMANDS = ["demo", "preprocess", "info", "verify", "export", "show", "bench"]
 
@@ -65,9 +65,8 @@ def test_a_terminal_gets_a_progress_bar(source, tmp_path):
 
 def test_info(store, videos):
     facts = json.loads(cli("info", store.path, "--json", "--frames-per-clip", 4).out)
-    size = sum(path.stat().st_size for path in store.path.rglob("*") if path.is_file())
     points = sum(int((maps > 0).sum()) for maps in videos.values())
-    expected = {"videos": 13, "frames": 208, "points": points, "stored_bytes": size}
+    expected = {"videos": 13, "frames": 208, "points": points, "stored_bytes": size(store)}
     expected |= {"lossless": True, "clips": 69, "dropped": 1, "format_version": 1}
     assert {key: facts[key] for key in expected} == expected
     train = {"videos": 9, "clips": 48, "dropped": 1, "published": 40_320}
@@ -84,11 +83,11 @@ def test_bench_measures_and_advises(store):
 
 
 @pytest.mark.parametrize(
-    ("full", "size", "advice"),
+    ("full", "stored", "advice"),
     [(5000, 99, "shuffle='full'."), (80, 5, "preload=True"), (80, 99, "shuffle='windowed'")],
 )
-def test_the_advice_follows_the_figures(full, size, advice):
-    text = advise(Rates({1: 1000, 2: 1900, 4: 2000}, full, 900), size, ram=10)
+def test_the_advice_follows_the_figures(full, stored, advice):
+    text = advise(Rates({1: 1000, 2: 1900, 4: 2000}, full, 900), stored, ram=10)
     assert "num_threads=2" in text
     assert advice in text
 

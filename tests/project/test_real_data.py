@@ -13,7 +13,7 @@ from ntukit._protocols.splits import PROTOCOLS
 from ntukit._sampling.plan import ClipPlan
 
 from benchmarks import legacy
-from helpers import assert_holds, build, cli, name
+from helpers import assert_holds, build, cli, name, size
 from recorder import QUIET, make_recorder
 
 pytestmark = pytest.mark.xdist_group("real")
@@ -34,10 +34,6 @@ def sample(archive, tmp_path_factory):
 def lengths(real_data):
     lines = (real_data / "lists" / "ntu120.list").read_text().splitlines()
     return {key: int(frames) for key, frames in map(str.split, lines)}
-
-
-def size(store):
-    return sum(path.stat().st_size for path in store.path.rglob("*") if path.is_file())
 
 
 def test_every_frame_equals_its_png(sample, archive):
