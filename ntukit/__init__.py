@@ -7,9 +7,11 @@ which lets the command line start at once.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ntukit._core.pickled import register_released_modules
+
 if TYPE_CHECKING:
-    from ntukit._camera import Camera
-    from ntukit._errors import NtukitError, NtukitWarning, StoreError
+    from ntukit._core.camera import Camera
+    from ntukit._core.errors import NtukitError, NtukitWarning, StoreError
     from ntukit._protocols.splits import Split, split
     from ntukit._sampling.config import ClipConfig
     from ntukit._sampling.in_memory import sample_clip
@@ -42,8 +44,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "_camera": ("Camera",),
-    "_errors": ("NtukitError", "NtukitWarning", "StoreError"),
+    "_core.camera": ("Camera",),
+    "_core.errors": ("NtukitError", "NtukitWarning", "StoreError"),
     "_protocols.splits": ("Split", "split"),
     "_sampling.config": ("ClipConfig",),
     "_sampling.in_memory": ("sample_clip",),
@@ -54,6 +56,8 @@ _MODULES = {
     "_training.metric": ("VideoAccuracy",),
     "_training.wait": ("DataWaitMonitor",),
 }
+
+register_released_modules()
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ntukit._errors import OptionError
+from ntukit._core.errors import OptionError
 
 _NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R(\d{3})A(\d{3})(?!\d)", re.IGNORECASE | re.ASCII)
 

@@ -11,7 +11,7 @@ from ntukit._build.convert import first_difference, read_for_store
 from ntukit._build.executors import Workers
 from ntukit._build.loss import apply_loss
 from ntukit._build.progress import Ticker, run_tasks
-from ntukit._errors import SourceError, StoreError
+from ntukit._core.errors import SourceError, StoreError
 from ntukit._sources.copies import Copy, Failure, Shelf, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest

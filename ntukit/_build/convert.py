@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ntukit._build.loss import apply_loss
 from ntukit._build.progress import Ticker
-from ntukit._errors import SourceError
-from ntukit._frames import Frame, same_frame
+from ntukit._core.errors import SourceError
+from ntukit._core.frames import Frame, same_frame
 from ntukit._sources.copies import CLOUDS, Copy, Failure, File, Shelf, stamp
 from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry

@@ -15,9 +15,9 @@ from concurrent.futures import (
 )
 from typing import Any, NamedTuple
 
-from ntukit import _options as options
-from ntukit._errors import NtukitError
-from ntukit._machine import usable_cores
+from ntukit._core import options
+from ntukit._core.errors import NtukitError
+from ntukit._core.machine import usable_cores
 
 _RUN_AGAIN = "Nothing finished is lost: run the same command again"
 

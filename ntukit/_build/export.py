@@ -12,13 +12,13 @@ import numpy as np
 from numpy.lib import format as npy
 from PIL import Image
 
-from ntukit._errors import NtukitError
-from ntukit._frames import DepthFrame
-from ntukit._jit import Array
+from ntukit._core.errors import NtukitError
+from ntukit._core.frames import DepthFrame
+from ntukit._core.jit import Array
+from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
 from ntukit._store.settings import Geometry
 from ntukit._store.store import Video
-from ntukit._text import progress_bar
 
 LIST_NAME = "videos.list"
 

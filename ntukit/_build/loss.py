@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ntukit._frames import DepthFrame, Frame, count_points
-from ntukit._random import draw_distinct, make_keys, text_key
+from ntukit._core.frames import DepthFrame, Frame, count_points
+from ntukit._core.random import draw_distinct, make_keys, text_key
 from ntukit._store.records import MAX_DEPTH
 from ntukit._store.settings import Settings
 

@@ -11,14 +11,14 @@ from ntukit._build.executors import Workers
 from ntukit._build.progress import run_tasks
 from ntukit._build.site import Site, claim
 from ntukit._build.survey import Survey, survey
-from ntukit._camera import NTU_FRAME_SHAPE
-from ntukit._errors import SourceError, StoreError
+from ntukit._core.camera import NTU_FRAME_SHAPE
+from ntukit._core.errors import SourceError, StoreError
+from ntukit._core.text import count_text, size_text
 from ntukit._sources.copies import UNMASKED, Copy, Failure
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
 from ntukit._store.settings import Geometry, Settings
-from ntukit._text import count_text, size_text
 
 # NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
 _MAX_PART_VIDEOS = 768

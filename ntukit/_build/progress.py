@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from pathlib import Path
 from typing import TypeVar
 
-from ntukit._text import progress_bar
+from ntukit._core.text import progress_bar
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from ntukit._errors import StoreError
+from ntukit._core.errors import StoreError
 from ntukit._store.files import publish_bytes, sync_folder
 from ntukit._store.manifest import (
     BUILD_FOLDER,

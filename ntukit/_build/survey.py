@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._build.convert import encode_video
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 from ntukit._sources.copies import CLOUDS, Copy, Shelf
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit import _options as options
 from ntukit._commands.parser import config_changes
-from ntukit._errors import OptionError
+from ntukit._core import options
+from ntukit._core.errors import OptionError
+from ntukit._core.machine import available_memory, usable_cores
+from ntukit._core.text import size_text
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
-from ntukit._machine import available_memory, usable_cores
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._store.native import is_native
 from ntukit._store.resident import Resident, plan_reads, span_of
 from ntukit._store.store import open_catalog
-from ntukit._text import size_text
 
 _BATCH_SIZE = 16
 _VIDEOS_IN_RAM = 64

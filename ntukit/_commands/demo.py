@@ -7,9 +7,9 @@ import warnings
 from pathlib import Path
 
 from ntukit._commands.main import main
+from ntukit._core.errors import NtukitWarning
+from ntukit._core.text import size_text
 from ntukit._demo.synthetic import DEMO_NAMES, write_zip
-from ntukit._errors import NtukitWarning
-from ntukit._text import size_text
 
 
 def _step(text: str) -> None:

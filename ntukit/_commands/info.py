@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ntukit._commands.parser import config_changes
+from ntukit._core.text import size_text
 from ntukit._protocols.splits import PROTOCOLS, split
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
@@ -14,7 +15,6 @@ from ntukit._store.catalog import Catalog
 from ntukit._store.files import tree_size
 from ntukit._store.manifest import FORMAT_VERSION
 from ntukit._store.store import open_catalog
-from ntukit._text import size_text
 
 
 def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ntukit._commands.parser import make_parser
-from ntukit._errors import NtukitError
+from ntukit._core.errors import NtukitError
 
 _CARRY_ON = " Finished parts are kept, and the same command carries on."
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ntukit._camera import CAMERAS, NTU_FRAME_SHAPE
-from ntukit._jit import Array
+from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE
+from ntukit._core.jit import Array
+from ntukit._core.random import text_key
+from ntukit._core.text import progress_bar
 from ntukit._names import parse_name
-from ntukit._random import text_key
-from ntukit._text import progress_bar
 
 _SIT, _WAVE, _KICK, _JUMP = 8, 23, 24, 27
 DEMO_NAMES = [

@@ -19,12 +19,12 @@ from typing import Any
 import filelock
 import numpy as np
 
-from ntukit._errors import NtukitError
-from ntukit._jit import Array
-from ntukit._machine import available_memory
+from ntukit._core.errors import NtukitError
+from ntukit._core.jit import Array
+from ntukit._core.machine import available_memory
+from ntukit._core.text import progress_bar, size_text
 from ntukit._store.catalog import Catalog
 from ntukit._store.resident import Resident, plan_reads, span_of
-from ntukit._text import progress_bar, size_text
 
 CAN_SHARE = sys.platform == "linux" and hasattr(os, "memfd_create")
 USABLE_SHARE = 0.9  # of the available memory; training needs some too

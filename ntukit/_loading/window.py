@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 from ntukit._store.catalog import Catalog
 from ntukit._store.resident import Resident, plan_reads, span_of
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ntukit import _options as options
-from ntukit._errors import OptionError
+from ntukit._core import options
+from ntukit._core.errors import OptionError
+from ntukit._core.text import count_text
 from ntukit._names import find_name
 from ntukit._store.catalog import Catalog
-from ntukit._text import count_text
 
 _LINES_SHOWN = 10
 _LINE = re.compile(r"(?P<file>\S+?)(?:[\s,;]+(?P<frames>\d+)(?:\.0*)?)?[\s,;]*", re.ASCII)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._camera import LEGACY_LOADER_SCALE, unproject
-from ntukit._intrinsics import borrowed
-from ntukit._jit import Array, kernel
-from ntukit._random import word
+from ntukit._core.camera import LEGACY_LOADER_SCALE, unproject
+from ntukit._core.intrinsics import borrowed
+from ntukit._core.jit import Array, kernel
+from ntukit._core.random import word
 from ntukit._sampling.finish import FIRST_FRAME, Recipe, finish_clip
 from ntukit._sampling.resample import resample_cloud, resample_depth
 from ntukit._store.catalog import Tables

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ntukit import _options as options
-from ntukit._camera import Camera, check_camera
+from ntukit._core import options
+from ntukit._core.camera import Camera, check_camera
 
 _CHOICES = {
     "normalize": ("unit_ball", "height", "none"),

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._errors import StoreError
-from ntukit._jit import Array
-from ntukit._random import make_keys
+from ntukit._core.errors import StoreError
+from ntukit._core.jit import Array
+from ntukit._core.random import make_keys
 from ntukit._sampling.batch import NOTHING, Decoding, FrameCache, Scratch, sample_clips
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.finish import recipe_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._jit import Array, kernel, summing_kernel
-from ntukit._random import add_noise, uniform, word
+from ntukit._core.jit import Array, kernel, summing_kernel
+from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
 
 # The streams under a view's key. Frame t draws its points from stream FIRST_FRAME + t.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ntukit import _options as options
-from ntukit._errors import OptionError
-from ntukit._jit import Array
-from ntukit._random import make_keys, word
+from ntukit._core import options
+from ntukit._core.errors import OptionError
+from ntukit._core.jit import Array
+from ntukit._core.random import make_keys, word
 from ntukit._sampling.batch import nearest_with_points
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.finish import FIRST_FRAME, finish_clip, recipe_of

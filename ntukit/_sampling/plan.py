@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._jit import Array
-from ntukit._random import make_keys, text_key
+from ntukit._core.jit import Array
+from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig
 
 _FRAME_CHOICE = text_key("frames")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ntukit._camera import unproject
-from ntukit._jit import Array, kernel
-from ntukit._random import draw_distinct, word
+from ntukit._core.camera import unproject
+from ntukit._core.jit import Array, kernel
+from ntukit._core.random import draw_distinct, word
 from ntukit._store.records import pixel_of
 
 _BLOCK = 64

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ntukit import _options as options
-from ntukit._camera import NTU_FRAME_SHAPE
-from ntukit._errors import NtukitError, OptionError
-from ntukit._jit import Array
+from ntukit._core import options
+from ntukit._core.camera import NTU_FRAME_SHAPE
+from ntukit._core.errors import NtukitError, OptionError
+from ntukit._core.jit import Array
 from ntukit._protocols.splits import class_names
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler

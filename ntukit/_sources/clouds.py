@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ntukit._errors import SourceError
-from ntukit._jit import Array
+from ntukit._core.errors import SourceError
+from ntukit._core.jit import Array
 from ntukit._sources import limits
 from ntukit._sources.unpickle import PickledArray, unpickle
 

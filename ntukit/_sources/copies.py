@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 
 _FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
 _MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 from ntukit._names import find_name
 from ntukit._sources.copies import CLOUDS, Copy, Failure, blaming, display, frame_file, zip_folders
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntukit._camera import CAMERAS, UNITS
-from ntukit._errors import SourceError
-from ntukit._frames import DepthFrame
-from ntukit._jit import Array, kernel
+from ntukit._core.camera import CAMERAS, UNITS
+from ntukit._core.errors import SourceError
+from ntukit._core.frames import DepthFrame
+from ntukit._core.jit import Array, kernel
 from ntukit._store.settings import Geometry
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 
 
 class Limit(NamedTuple):

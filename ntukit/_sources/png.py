@@ -10,8 +10,8 @@ import zlib
 import deflate
 import numpy as np
 
-from ntukit._errors import SourceError
-from ntukit._jit import Array, kernel
+from ntukit._core.errors import SourceError
+from ntukit._core.jit import Array, kernel
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -4,8 +4,8 @@ import io
 import os
 from typing import NamedTuple
 
-from ntukit._errors import SourceError
-from ntukit._frames import DepthFrame, Frame, frame_of
+from ntukit._core.errors import SourceError
+from ntukit._core.frames import DepthFrame, Frame, frame_of
 from ntukit._sources import limits
 from ntukit._sources.clouds import read_clouds
 from ntukit._sources.copies import CLOUDS, Copy, File, Shelf, blaming, display, frame_file

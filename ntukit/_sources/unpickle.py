@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._errors import SourceError
-from ntukit._jit import Array
+from ntukit._core.errors import SourceError
+from ntukit._core.jit import Array
 from ntukit._sources import limits
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._errors import UnknownVideoError
-from ntukit._jit import Array
+from ntukit._core.errors import UnknownVideoError
+from ntukit._core.jit import Array
 from ntukit._store.files import OpenFile
 from ntukit._store.manifest import PARTS, Manifest
 from ntukit._store.part import Part

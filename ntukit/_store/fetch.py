@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._intrinsics import call_address
-from ntukit._jit import Array, kernel
+from ntukit._core.intrinsics import call_address
+from ntukit._core.jit import Array, kernel
 from ntukit._store.catalog import Sizes
 from ntukit._store.native import Decompressor, pread_address
 from ntukit._store.zstd import CHUNK_BYTES

@@ -7,7 +7,7 @@ import threading
 import weakref
 from pathlib import Path
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 
 _SEEK_LOCK = threading.Lock()
 

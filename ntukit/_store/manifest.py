@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from ntukit._errors import StoreError
+from ntukit._core.errors import StoreError
 from ntukit._store.files import publish_bytes
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.shard import damaged

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 from ntukit._store import zstd
 from ntukit._store.files import read_at
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ntukit._frames import Frame
-from ntukit._jit import Array
+from ntukit._core.frames import Frame
+from ntukit._core.jit import Array
 from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
 from ntukit._store.records import Record, decode, in_stream_order, record_places, record_sizes

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntukit._frames import DepthFrame, Frame
-from ntukit._intrinsics import LANES, count_bits, running_sum_block
-from ntukit._jit import Array, kernel
+from ntukit._core.frames import DepthFrame, Frame
+from ntukit._core.intrinsics import LANES, count_bits, running_sum_block
+from ntukit._core.jit import Array, kernel
 from ntukit._store.settings import Settings
 
 MAX_DEPTH = 65535

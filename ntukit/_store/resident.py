@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
 from ntukit._store.native import pread_address

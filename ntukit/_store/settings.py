@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._camera import CAMERAS, LEGACY_LOADER_SCALE, NTU_FRAME_SHAPE, UNITS, Camera
-from ntukit._frames import DepthFrame
-from ntukit._jit import Array
+from ntukit._core.camera import CAMERAS, LEGACY_LOADER_SCALE, NTU_FRAME_SHAPE, UNITS, Camera
+from ntukit._core.frames import DepthFrame
+from ntukit._core.jit import Array
 
 
 class Geometry(NamedTuple):

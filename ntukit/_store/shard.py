@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
-from ntukit._errors import StoreError
-from ntukit._jit import Array
+from ntukit._core.errors import StoreError
+from ntukit._core.jit import Array
 from ntukit._store.files import OpenFile, read_at
 from ntukit._store.zstd import CHUNK_BYTES, compress, inflate
 

@@ -6,15 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ntukit import _options as options
-from ntukit._camera import CAMERAS, LEGACY_LOADER_SCALE, Camera, check_camera, lens_of, unproject
-from ntukit._errors import StoreError, warn
-from ntukit._frames import DepthFrame, Frame
-from ntukit._jit import Array
+from ntukit._core import options
+from ntukit._core.camera import (
+    CAMERAS,
+    LEGACY_LOADER_SCALE,
+    Camera,
+    check_camera,
+    lens_of,
+    unproject,
+)
+from ntukit._core.errors import StoreError, warn
+from ntukit._core.frames import DepthFrame, Frame
+from ntukit._core.jit import Array
+from ntukit._core.text import first_few
 from ntukit._names import label_of
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import BUILD_FOLDER, METADATA, PARTS, PENDING, read_manifest
-from ntukit._text import first_few
 
 
 def open_catalog(path: str | os.PathLike[str]) -> Catalog:

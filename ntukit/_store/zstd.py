@@ -6,7 +6,7 @@ from typing import Any
 
 import numcodecs.zstd
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 
 # Smaller chunks spend their time building Huffman tables, and larger ones on the bytes that lie
 # beside a clip. 16 and 32 KiB cost the same per byte.

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from ntukit import _options as options
-from ntukit._jit import Array
+from ntukit._core import options
+from ntukit._core.jit import Array
+from ntukit._core.random import make_keys, text_key
 from ntukit._names import label_of
-from ntukit._random import make_keys, text_key
 from ntukit._sampling.engine import Engine, Job
 from ntukit._store.resident import Resident
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import Dataset
 
-from ntukit import _options as options
-from ntukit._jit import Array
+from ntukit._core import options
+from ntukit._core.jit import Array
 from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
 from ntukit._training.batches import Batch, BatchMaker, Transform, check_transform
 

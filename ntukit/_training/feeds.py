@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ntukit._jit import Array
+from ntukit._core.jit import Array
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window

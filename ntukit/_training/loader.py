@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntukit import _options as options
-from ntukit._errors import OptionError
-from ntukit._jit import Array
+from ntukit._core import options
+from ntukit._core.errors import OptionError
+from ntukit._core.jit import Array
 from ntukit._loading import order
 from ntukit._sampling.engine import Engine
 from ntukit._training.batches import Batch

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from ntukit import _options as options
+from ntukit._core import options
 from ntukit._names import label_of
 
 # Probabilities are summed as integers, so that neither ranks nor order can change a result.

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ntukit._errors import OptionError
-from ntukit._random import make_keys
+from ntukit._core.errors import OptionError
+from ntukit._core.random import make_keys
 
 
 @dataclasses.dataclass

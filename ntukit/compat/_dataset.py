@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ntukit import _options as options
-from ntukit._errors import warn
+from ntukit._core import options
+from ntukit._core.errors import warn
 from ntukit._names import label_of, parse_name
 from ntukit._protocols.lists import select_videos
 from ntukit._protocols.splits import trains_in_ntu60_xsub

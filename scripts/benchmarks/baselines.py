@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 import ntukit
-from ntukit._jit import Array, kernel
-from ntukit._random import word
+from ntukit._core.jit import Array, kernel
+from ntukit._core.random import word
 from ntukit._sampling.finish import Recipe, finish_clip, recipe_of
 from ntukit._sampling.resample import resample_depth
 from ntukit._store.records import decode_depth, room_for

@@ -19,10 +19,10 @@ import psutil
 from PIL import Image
 
 import ntukit
+from ntukit._core.text import size_text
 from ntukit._names import find_name
 from ntukit._sources.png import decode_png, split_png
 from ntukit._store.files import tree_size
-from ntukit._text import size_text
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.workspace import Workspace, new_names, preprocess, preprocess_command

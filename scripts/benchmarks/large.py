@@ -13,14 +13,14 @@ import psutil
 
 import ntukit
 from ntukit._build.site import claim
-from ntukit._frames import frame_of
+from ntukit._core.frames import frame_of
+from ntukit._core.text import size_text
 from ntukit._store.files import tree_size
 from ntukit._store.manifest import Manifest
 from ntukit._store.part import PartWriter
 from ntukit._store.records import Record, encode
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.store import catalog_of
-from ntukit._text import size_text
 
 from benchmarks.measure import count_reads, spread, table
 from benchmarks.workspace import Workspace, new_names

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 import ntukit
-from ntukit._machine import usable_cores
+from ntukit._core.machine import usable_cores
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.sampling import BATCH_SIZE

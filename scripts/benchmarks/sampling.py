@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ntukit
-from ntukit._jit import Array
-from ntukit._text import size_text
+from ntukit._core.jit import Array
+from ntukit._core.text import size_text
 
 from benchmarks import baselines
 from benchmarks.measure import (

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit import _machine
+from ntukit._core import machine as _machine
 from ntukit._loading import preload
 from ntukit._loading.window import Window
 from ntukit._store import fetch, native, resident

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ntukit import ClipConfig, sample_clip
-from ntukit._random import make_keys
+from ntukit._core.random import make_keys
 
 import twins
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._random import add_noise, draw_distinct, make_keys, word
+from ntukit._core.random import add_noise, draw_distinct, make_keys, word
 from ntukit._sampling.finish import finish_clip, recipe_of
 from ntukit._sampling.resample import pick_farthest, pick_random
 

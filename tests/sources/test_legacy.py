@@ -11,7 +11,7 @@ import pytest
 from numpy.lib import format as npy
 
 import ntukit
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 from ntukit._sources.clouds import read_clouds
 
 from helpers import (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ntukit._errors import SourceError
+from ntukit._core.errors import SourceError
 from ntukit._sources.png import decode_png
 
 from helpers import flip, interlaced_png, png, raw_png, video

@@ -4,7 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from ntukit._frames import frame_of
+from ntukit._core.frames import frame_of
 from ntukit._store.records import Record, decode, decode_axis, encode
 from ntukit._store.settings import Settings
 

@@ -39,7 +39,7 @@ def test_points_follow_each_camera(tmp_path):
 
 @pytest.mark.parametrize("shape", [(4096, 4095), (4096, 3), (7, 1)])
 def test_every_pixel_unprojects_to_its_own_row_and_column(shape):
-    from ntukit._camera import lens_of, unproject
+    from ntukit._core.camera import lens_of, unproject
 
     axes = np.ones((3, shape[0] * shape[1]), np.float32)
     axes[0] = np.arange(axes.shape[1])

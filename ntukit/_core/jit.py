@@ -13,7 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _kernel_revision() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
     with_kernels = (text for text in sources if b"@kernel" in text or b"@intrinsic" in text)
     return f"{zlib.crc32(b''.join(with_kernels)):08x}"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ntukit import _options as options
-from ntukit._jit import Array, kernel
+from ntukit._core import options
+from ntukit._core.jit import Array, kernel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,8 @@ class Camera:
     ``z = millimetres * units_per_mm``, ``x = (column - cx) / fx * z``, ``y = (row - cy) / fy * z``.
     The default unit is the metre.
     """
+
+    __module__ = "ntukit._camera"  # See `_core/pickled.py`.
 
     fx: float
     fy: float

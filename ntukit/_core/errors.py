@@ -35,7 +35,8 @@ class NtukitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside this package."""
-    inside = os.path.dirname(__file__) + os.sep, functools.__file__  # for `cached_property`
+    package = os.path.dirname(os.path.dirname(__file__))
+    inside = package + os.sep, functools.__file__  # for `cached_property`
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1

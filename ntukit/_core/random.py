@@ -8,7 +8,7 @@ import hashlib
 
 import numpy as np
 
-from ntukit._jit import Array, kernel
+from ntukit._core.jit import Array, kernel
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _LOW_HALF = np.uint64(0xFFFFFFFF)

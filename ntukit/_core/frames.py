@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ntukit._jit import Array, kernel
+from ntukit._core.jit import Array, kernel
 
 
 class DepthFrame(NamedTuple):

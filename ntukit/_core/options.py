@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from ntukit._errors import OptionError
+from ntukit._core.errors import OptionError
 
 
 def refuse(option: str, value: object, rule: str) -> NoReturn:
