@@ -12,7 +12,7 @@ from ntukit._core.pickled import register_released_modules
 if TYPE_CHECKING:
     from ntukit._core.camera import Camera
     from ntukit._core.errors import NtukitError, NtukitWarning, StoreError
-    from ntukit._protocols.splits import Split, split
+    from ntukit._datasets.splits import Split, split
     from ntukit._sampling.config import ClipConfig
     from ntukit._sampling.in_memory import sample_clip
     from ntukit._sampling.sampler import ClipSampler
@@ -46,7 +46,7 @@ __all__ = [
 _MODULES = {
     "_core.camera": ("Camera",),
     "_core.errors": ("NtukitError", "NtukitWarning", "StoreError"),
-    "_protocols.splits": ("Split", "split"),
+    "_datasets.splits": ("Split", "split"),
     "_sampling.config": ("ClipConfig",),
     "_sampling.in_memory": ("sample_clip",),
     "_sampling.sampler": ("ClipSampler",),

@@ -7,8 +7,8 @@ from ntukit._build.export import export
 from ntukit._commands.main import note
 from ntukit._core import options
 from ntukit._core.text import count_text
-from ntukit._names import find_name
-from ntukit._protocols.lists import select_videos
+from ntukit._datasets.ntu import find_name
+from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._commands.parser import config_changes
 from ntukit._core.text import size_text
-from ntukit._protocols.splits import PROTOCOLS, split
+from ntukit._datasets.splits import PROTOCOLS, split
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog

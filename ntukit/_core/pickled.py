@@ -11,6 +11,8 @@ from typing import Any
 # Modules that are gone, each with the public classes that a release defined in it.
 _RELEASED = {
     "ntukit._camera": ("Camera",),
+    "ntukit._protocols": (),
+    "ntukit._protocols.splits": ("Split",),
 }
 
 

@@ -12,7 +12,7 @@ from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE
 from ntukit._core.jit import Array
 from ntukit._core.random import text_key
 from ntukit._core.text import progress_bar
-from ntukit._names import parse_name
+from ntukit._datasets.ntu import parse_name
 
 _SIT, _WAVE, _KICK, _JUMP = 8, 23, 24, 27
 DEMO_NAMES = [

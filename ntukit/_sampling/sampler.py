@@ -10,10 +10,10 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.jit import Array
 from ntukit._core.text import first_few
-from ntukit._protocols.lists import select_videos
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.plan import clip_span
+from ntukit._store.lists import select_videos
 from ntukit._store.store import Store, catalog_of
 
 

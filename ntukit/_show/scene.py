@@ -10,7 +10,7 @@ from ntukit._core import options
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError, OptionError
 from ntukit._core.jit import Array
-from ntukit._protocols.splits import class_names
+from ntukit._datasets.splits import class_names
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler
 from ntukit._store.store import Store, catalog_of

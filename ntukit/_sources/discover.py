@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from ntukit._core.errors import SourceError
-from ntukit._names import find_name
+from ntukit._datasets.ntu import find_name
 from ntukit._sources.copies import CLOUDS, Copy, Failure, blaming, display, frame_file, zip_folders
 
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}

@@ -19,7 +19,7 @@ from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.jit import Array
 from ntukit._core.text import first_few
-from ntukit._names import label_of
+from ntukit._datasets.ntu import label_of
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import BUILD_FOLDER, METADATA, PARTS, PENDING, read_manifest
 

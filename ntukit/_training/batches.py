@@ -11,7 +11,7 @@ import torch
 from ntukit._core import options
 from ntukit._core.jit import Array
 from ntukit._core.random import make_keys, text_key
-from ntukit._names import label_of
+from ntukit._datasets.ntu import label_of
 from ntukit._sampling.engine import Engine, Job
 from ntukit._store.resident import Resident
 

@@ -17,13 +17,13 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
+from ntukit._datasets import splits
 from ntukit._loading.preload import Preloaded
-from ntukit._protocols import splits
-from ntukit._protocols.lists import select_videos
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped
 from ntukit._store.catalog import Catalog
+from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
 from ntukit._training.bases import LightningDataModule
 from ntukit._training.batches import BatchMaker, Transform, check_transform

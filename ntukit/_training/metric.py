@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from ntukit._core import options
-from ntukit._names import label_of
+from ntukit._datasets.ntu import label_of
 
 # Probabilities are summed as integers, so that neither ranks nor order can change a result.
 # This leaves room for 32,767 clips a video.

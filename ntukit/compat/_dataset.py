@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from ntukit._core import options
 from ntukit._core.errors import warn
-from ntukit._names import label_of, parse_name
-from ntukit._protocols.lists import select_videos
-from ntukit._protocols.splits import trains_in_ntu60_xsub
+from ntukit._datasets.ntu import label_of, parse_name
+from ntukit._datasets.splits import trains_in_ntu60_xsub
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
+from ntukit._store.lists import select_videos
 from ntukit._store.store import catalog_of
 from ntukit._training.dataset import BatchedDataset, draw_nonces
 

@@ -20,7 +20,7 @@ from PIL import Image
 
 import ntukit
 from ntukit._core.text import size_text
-from ntukit._names import find_name
+from ntukit._datasets.ntu import find_name
 from ntukit._sources.png import decode_png, split_png
 from ntukit._store.files import tree_size
 

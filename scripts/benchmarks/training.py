@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 import ntukit
+from ntukit._datasets.ntu import label_of
 from ntukit._demo.model import ExampleClassifier
 from ntukit._demo.training import quiet_trainer
-from ntukit._names import label_of
 
 from benchmarks.measure import on_cores, table
 from benchmarks.sampling import BATCH_SIZE

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ntukit
+from ntukit._datasets.ntu import find_name
 from ntukit._demo.synthetic import DEMO_NAMES, write_zip
-from ntukit._names import find_name
 
 from benchmarks import legacy
 

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 from PIL import Image
 
 import ntukit
-from ntukit._protocols.splits import PROTOCOLS
+from ntukit._datasets.splits import PROTOCOLS
 from ntukit._sampling.plan import ClipPlan
 
 from benchmarks import legacy

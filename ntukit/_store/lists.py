@@ -9,7 +9,7 @@ from pathlib import Path
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text
-from ntukit._names import find_name
+from ntukit._datasets.ntu import find_name
 from ntukit._store.catalog import Catalog
 
 _LINES_SHOWN = 10

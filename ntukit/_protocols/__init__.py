@@ -1,1 +1,0 @@
-"""Which videos belong where: protocols, `.list` files and action names."""
