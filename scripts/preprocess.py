@@ -3,7 +3,7 @@
 
 import sys
 
-from ntukit._commands.main import main
+from ntukit._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main(["preprocess", *sys.argv[1:]]))

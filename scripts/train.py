@@ -11,7 +11,7 @@ import sys
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from ntukit import DataWaitMonitor, NTUDataModule, NtukitError
-from ntukit._demo.model import ExampleClassifier
+from ntukit._tools.demo.model import ExampleClassifier
 
 
 class ExampleCLI(LightningCLI):

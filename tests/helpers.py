@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 import ntukit
-from ntukit._commands.main import main
+from ntukit._cli.main import main
 
 ROOT = Path(__file__).parent.parent
 NTUKIT = [sys.executable, "-m", "ntukit"]

@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 
 import ntukit
-from ntukit._build.site import claim
 from ntukit._core.frames import frame_of
 from ntukit._core.text import size_text
 from ntukit._store.files import tree_size
@@ -21,6 +20,7 @@ from ntukit._store.part import PartWriter
 from ntukit._store.records import Record, encode
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.store import catalog_of
+from ntukit._tools.build.locked import claim
 
 from benchmarks.measure import count_reads, spread, table
 from benchmarks.workspace import Workspace, new_names

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, default_collate
 
 import ntukit
 from ntukit._datasets.ntu import label_of
-from ntukit._demo.model import ExampleClassifier
-from ntukit._demo.training import quiet_trainer
+from ntukit._tools.demo.model import ExampleClassifier
+from ntukit._tools.demo.training import quiet_trainer
 
 from benchmarks.measure import on_cores, table
 from benchmarks.sampling import BATCH_SIZE

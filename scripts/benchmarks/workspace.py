@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ntukit
 from ntukit._datasets.ntu import find_name
-from ntukit._demo.synthetic import DEMO_NAMES, write_zip
+from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
 from benchmarks import legacy
 

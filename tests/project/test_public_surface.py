@@ -6,7 +6,7 @@ import inspect
 
 import ntukit
 from ntukit import compat
-from ntukit._commands.parser import make_parser
+from ntukit._cli.parser import make_parser
 
 from helpers import ROOT
 

@@ -5,13 +5,13 @@ import json
 import tempfile
 from pathlib import Path
 
-from ntukit._build.audit import audit_parts
-from ntukit._build.executors import Workers
 from ntukit._core.text import count_text, first_few
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import METADATA, PARTS, group_metadata
 from ntukit._store.shard import damaged
+from ntukit._tools.build.audit import audit_parts
+from ntukit._tools.build.executors import Workers
 
 
 @dataclasses.dataclass

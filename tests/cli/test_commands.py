@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import ntukit
-from ntukit._commands.bench import Rates, advise
-from ntukit._commands.main import main
+from ntukit._cli.bench import Rates, advise
+from ntukit._cli.main import main
 
 from helpers import NTUKIT, ROOT, assert_holds, cli, size
 
@@ -29,7 +29,7 @@ def test_version():
 
 
 def test_no_command_imports_torch_before_it_needs_it():
-    imports = "; ".join(f"import ntukit._commands.{command}" for command in COMMANDS)
+    imports = "; ".join(f"import ntukit._cli.{command}" for command in COMMANDS)
     code = f"import sys; {imports}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -5,12 +5,6 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ntukit._build.audit import audit_parts
-from ntukit._build.convert import Carried, Conversion, convert, disagreement
-from ntukit._build.executors import Workers
-from ntukit._build.progress import run_tasks
-from ntukit._build.site import Site, claim
-from ntukit._build.survey import Survey, survey
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import SourceError, StoreError
 from ntukit._core.text import count_text, size_text
@@ -19,6 +13,12 @@ from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
 from ntukit._store.settings import Geometry, Settings
+from ntukit._tools.build.audit import audit_parts
+from ntukit._tools.build.convert import Carried, Conversion, convert, disagreement
+from ntukit._tools.build.executors import Workers
+from ntukit._tools.build.locked import Site, claim
+from ntukit._tools.build.progress import run_tasks
+from ntukit._tools.build.survey import Survey, survey
 
 # NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
 _MAX_PART_VIDEOS = 768

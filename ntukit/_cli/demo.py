@@ -6,10 +6,10 @@ import time
 import warnings
 from pathlib import Path
 
-from ntukit._commands.main import main
+from ntukit._cli.main import main
 from ntukit._core.errors import NtukitWarning
 from ntukit._core.text import size_text
-from ntukit._demo.synthetic import DEMO_NAMES, write_zip
+from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
 
 def _step(text: str) -> None:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     _pull_batches(store)
 
     _step("A few training steps")
-    from ntukit._demo.training import train_briefly
+    from ntukit._tools.demo.training import train_briefly
 
     print(train_briefly(store))
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ntukit._commands.parser import make_parser
+from ntukit._cli.parser import make_parser
 from ntukit._core.errors import NtukitError
 
 _CARRY_ON = " Finished parts are kept, and the same command carries on."
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int = importlib.import_module(f"ntukit._commands.{args.command}").run(args)
+            status: int = importlib.import_module(f"ntukit._cli.{args.command}").run(args)
             sys.stdout.flush()
             return status
     except NtukitError as error:

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ntukit._build.convert import first_difference, read_for_store
-from ntukit._build.executors import Workers
-from ntukit._build.loss import apply_loss
-from ntukit._build.progress import Ticker, run_tasks
 from ntukit._core.errors import SourceError, StoreError
 from ntukit._sources.copies import Copy, Failure, Shelf, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.settings import Geometry, Settings
+from ntukit._tools.build.convert import first_difference, read_for_store
+from ntukit._tools.build.executors import Workers
+from ntukit._tools.build.lossy import apply_loss
+from ntukit._tools.build.progress import Ticker, run_tasks
 
 
 @dataclasses.dataclass

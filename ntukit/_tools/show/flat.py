@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ntukit._show.scene import Scene
+from ntukit._tools.show.scene import Scene
 
 _STRIP_FRAMES = 6
 _FRAMES_PER_SECOND = 30

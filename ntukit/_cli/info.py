@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._commands.parser import config_changes
+from ntukit._cli.parser import config_changes
 from ntukit._core.text import size_text
 from ntukit._datasets.splits import PROTOCOLS, split
 from ntukit._sampling.config import ClipConfig

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._commands.parser import config_changes
+from ntukit._cli.parser import config_changes
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores

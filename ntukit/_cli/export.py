@@ -3,13 +3,13 @@
 import argparse
 import os
 
-from ntukit._build.export import export
-from ntukit._commands.main import note
+from ntukit._cli.main import note
 from ntukit._core import options
 from ntukit._core.text import count_text
 from ntukit._datasets.ntu import find_name
 from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
+from ntukit._tools.export import export
 
 
 def run(args: argparse.Namespace) -> int:

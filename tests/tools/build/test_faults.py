@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import ntukit
-from ntukit._build.executors import start_workers
-from ntukit._build.site import claim
 from ntukit._store.part import PartWriter
+from ntukit._tools.build.executors import start_workers
+from ntukit._tools.build.locked import claim
 
 from helpers import NTUKIT, assert_holds, build, cli, members, name, preprocess, video, write_zip
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._build.convert import encode_video
 from ntukit._core.errors import SourceError
 from ntukit._sources.copies import CLOUDS, Copy, Shelf
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order
 from ntukit._store.settings import Geometry, Settings
 from ntukit._store.shard import stored_size
+from ntukit._tools.build.convert import encode_video
 
 _VIDEOS_TO_READ = 7
 _VIDEOS_TO_TRY = 200

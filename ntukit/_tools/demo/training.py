@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
-from ntukit._demo.model import ExampleClassifier
 from ntukit._sampling.config import ClipConfig
+from ntukit._tools.demo.model import ExampleClassifier
 from ntukit._training.datamodule import NTUDataModule
 from ntukit._training.wait import DataWaitMonitor
 

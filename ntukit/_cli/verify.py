@@ -2,11 +2,11 @@
 
 import argparse
 
-from ntukit._build.executors import start_workers
-from ntukit._build.verify import reason_to_keep, verify
 from ntukit._core.text import count_text
 from ntukit._sources.discover import discover
 from ntukit._store.store import open_catalog
+from ntukit._tools.build.executors import start_workers
+from ntukit._tools.verify import reason_to_keep, verify
 
 _SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && rm -r SOURCE`.
 

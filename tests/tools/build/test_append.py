@@ -3,8 +3,8 @@
 import pytest
 
 import ntukit
-from ntukit._build import audit
-from ntukit._build.site import Site
+from ntukit._tools.build import audit
+from ntukit._tools.build.locked import Site
 
 from helpers import (
     assert_holds,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from ntukit._show.scene import Scene
+from ntukit._tools.show.scene import Scene
 
 _COLOURS = "Viridis_r"
 

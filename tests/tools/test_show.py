@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import ntukit
-from ntukit._show.scene import make_scene
+from ntukit._tools.show.scene import make_scene
 
 from helpers import NTU, cli, name, store_of
 
@@ -70,7 +70,7 @@ def test_bad_requests(letters, tmp_path, monkeypatch):
         "--clip=9: must be an integer from 0 to 1"
         in show(letters, tmp_path / "a.png", "--clip=9").err
     )
-    monkeypatch.delitem(sys.modules, "ntukit._show.page", raising=False)
+    monkeypatch.delitem(sys.modules, "ntukit._tools.show.page", raising=False)
     monkeypatch.setitem(sys.modules, "plotly", None)
     assert "plot extra" in show(letters, tmp_path / "a.html").err
 

@@ -8,8 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ntukit._build.loss import apply_loss
-from ntukit._build.progress import Ticker
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
 from ntukit._sources.copies import CLOUDS, Copy, Failure, File, Shelf, stamp
@@ -18,6 +16,8 @@ from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part, PartWriter, checksum_of
 from ntukit._store.records import Record, encode
 from ntukit._store.settings import Geometry, Settings
+from ntukit._tools.build.lossy import apply_loss
+from ntukit._tools.build.progress import Ticker
 
 
 class Carried(NamedTuple):

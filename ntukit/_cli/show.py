@@ -2,10 +2,10 @@
 
 import argparse
 
-from ntukit._commands.parser import config_changes
+from ntukit._cli.parser import config_changes
 from ntukit._sampling.config import ClipConfig
-from ntukit._show.scene import draw
 from ntukit._store.store import open_store
+from ntukit._tools.show.scene import draw
 
 
 def run(args: argparse.Namespace) -> int:

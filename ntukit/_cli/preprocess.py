@@ -3,14 +3,14 @@
 import argparse
 import time
 
-from ntukit._build.executors import start_workers
-from ntukit._build.preprocess import Outcome, preprocess
-from ntukit._commands.main import note
+from ntukit._cli.main import note
 from ntukit._core import options
 from ntukit._core.errors import SourceError
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._sources.discover import discover
 from ntukit._store.settings import Settings
+from ntukit._tools.build.executors import start_workers
+from ntukit._tools.build.preprocess import Outcome, preprocess
 
 
 def _settings(args: argparse.Namespace) -> Settings:

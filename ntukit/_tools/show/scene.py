@@ -59,7 +59,7 @@ def draw(store: Store, name: str, config: ClipConfig, clip: int | None, out: Pat
         raise OptionError(f"--out {out}: must end in .gif, .png or .html")
     module, function = _WRITERS[out.suffix.lower()]
     try:
-        write = getattr(importlib.import_module(f"ntukit._show.{module}"), function)
+        write = getattr(importlib.import_module(f"ntukit._tools.show.{module}"), function)
     except ImportError as error:
         raise NtukitError(
             f'Pictures need {error.name}, from the plot extra: pip install ".[plot]" in the clone.'

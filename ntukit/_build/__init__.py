@@ -1,1 +1,0 @@
-"""Building a store, checking it, and exporting from it."""

@@ -1,0 +1,1 @@
+"""Building a store: the routine, its tasks, and where they run."""
