@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from ntukit._core.camera import Camera
     from ntukit._core.errors import NtukitError, NtukitWarning, StoreError
     from ntukit._datasets.splits import Split, split
+    from ntukit._lightning.datamodule import NTUDataModule
+    from ntukit._lightning.metric import VideoAccuracy
+    from ntukit._lightning.monitor import DataWaitMonitor
     from ntukit._sampling.config import ClipConfig
     from ntukit._sampling.in_memory import sample_clip
     from ntukit._sampling.sampler import ClipSampler
     from ntukit._store.store import Store, Video, open_store
-    from ntukit._training.datamodule import NTUDataModule
-    from ntukit._training.dataset import ClipDataset
-    from ntukit._training.metric import VideoAccuracy
-    from ntukit._training.wait import DataWaitMonitor
+    from ntukit._torch.dataset import ClipDataset
 
 __version__ = "1.0.0"
 
@@ -51,10 +51,10 @@ _MODULES = {
     "_sampling.in_memory": ("sample_clip",),
     "_sampling.sampler": ("ClipSampler",),
     "_store.store": ("Store", "Video", "open_store"),
-    "_training.datamodule": ("NTUDataModule",),
-    "_training.dataset": ("ClipDataset",),
-    "_training.metric": ("VideoAccuracy",),
-    "_training.wait": ("DataWaitMonitor",),
+    "_lightning.datamodule": ("NTUDataModule",),
+    "_torch.dataset": ("ClipDataset",),
+    "_lightning.metric": ("VideoAccuracy",),
+    "_lightning.monitor": ("DataWaitMonitor",),
 }
 
 register_released_modules()

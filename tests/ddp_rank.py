@@ -1,4 +1,4 @@
-"""One rank of `training/test_distributed.py`, started as torchrun would start it."""
+"""One rank of `lightning_side/test_distributed.py`, started as torchrun would start it."""
 
 import json
 import os

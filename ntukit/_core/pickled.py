@@ -13,6 +13,9 @@ _RELEASED = {
     "ntukit._camera": ("Camera",),
     "ntukit._protocols": (),
     "ntukit._protocols.splits": ("Split",),
+    "ntukit._training": (),
+    "ntukit._training.metric": ("VideoAccuracy",),
+    "ntukit._training.wait": ("DataWaitMonitor",),
 }
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from ntukit._core.errors import StoreError
 from ntukit._core.jit import Array
 from ntukit._core.random import make_keys
-from ntukit._sampling.batch import NOTHING, Decoding, FrameCache, Scratch, sample_clips
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.finish import recipe_of
 from ntukit._sampling.plan import ClipPlan, Clips
+from ntukit._sampling.stages import NOTHING, Decoding, FrameCache, Scratch, sample_clips
 from ntukit._store.catalog import Catalog, Sizes
 from ntukit._store.fetch import IN_MEMORY, make_fetcher
 from ntukit._store.native import Decompressor

@@ -9,11 +9,11 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.jit import Array
 from ntukit._core.random import make_keys, word
-from ntukit._sampling.batch import nearest_with_points
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.finish import FIRST_FRAME, finish_clip, recipe_of
+from ntukit._sampling.pick import resample_cloud
 from ntukit._sampling.plan import clip_frames, clip_span, count_starts
-from ntukit._sampling.resample import resample_cloud
+from ntukit._sampling.stages import nearest_with_points
 
 
 def sample_clip(

@@ -13,7 +13,7 @@ from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
 from ntukit._store.lists import select_videos
 from ntukit._store.store import catalog_of
-from ntukit._training.dataset import BatchedDataset, draw_nonces
+from ntukit._torch.dataset import BatchedDataset, draw_nonces
 
 StrPath: TypeAlias = str | os.PathLike[str]
 

@@ -10,7 +10,7 @@ import ntukit
 from ntukit._core.jit import Array, kernel
 from ntukit._core.random import word
 from ntukit._sampling.finish import Recipe, finish_clip, recipe_of
-from ntukit._sampling.resample import resample_depth
+from ntukit._sampling.pick import resample_depth
 from ntukit._store.records import decode_depth, room_for
 from ntukit._store.store import catalog_of, lens_for
 

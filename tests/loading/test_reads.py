@@ -106,7 +106,7 @@ def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
 
 
 def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, config, monkeypatch):
-    monkeypatch.setattr("ntukit._training.datamodule.available_memory", lambda: 1500)
+    monkeypatch.setattr("ntukit._lightning.datamodule.available_memory", lambda: 1500)
     with pytest.warns(ntukit.NtukitWarning, match=r"1.5 kB of RAM .*shuffle='windowed'"):
         ntukit.NTUDataModule(store.path, config).setup("fit")
 

@@ -9,7 +9,7 @@ import pytest
 import ntukit
 from ntukit._core.random import add_noise, draw_distinct, make_keys, word
 from ntukit._sampling.finish import finish_clip, recipe_of
-from ntukit._sampling.resample import pick_farthest, pick_random
+from ntukit._sampling.pick import pick_farthest, pick_random
 
 import twins
 

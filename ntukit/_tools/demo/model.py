@@ -7,8 +7,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from ntukit._training.batches import Batch
-from ntukit._training.metric import VideoAccuracy
+from ntukit._lightning.metric import VideoAccuracy
+from ntukit._torch.batches import Batch
 
 
 class ExampleClassifier(pl.LightningModule):

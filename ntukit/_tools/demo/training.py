@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
+from ntukit._lightning.datamodule import NTUDataModule
+from ntukit._lightning.monitor import DataWaitMonitor
 from ntukit._sampling.config import ClipConfig
 from ntukit._tools.demo.model import ExampleClassifier
-from ntukit._training.datamodule import NTUDataModule
-from ntukit._training.wait import DataWaitMonitor
 
 
 def quiet_trainer(epochs: int, monitor: DataWaitMonitor) -> pl.Trainer:

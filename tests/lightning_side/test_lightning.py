@@ -11,7 +11,7 @@ import torch
 
 import ntukit
 from ntukit import NTUDataModule
-from ntukit._training import wait
+from ntukit._lightning import monitor as wait
 
 from helpers import digest, store_of
 from recorder import QUIET, fit, make_recorder

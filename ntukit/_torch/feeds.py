@@ -14,7 +14,7 @@ from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window
 from ntukit._store.resident import Resident
-from ntukit._training.batches import Batch, BatchMaker
+from ntukit._torch.batches import Batch, BatchMaker
 
 
 class Request(NamedTuple):

@@ -9,7 +9,7 @@ from ntukit._core.intrinsics import borrowed
 from ntukit._core.jit import Array, kernel
 from ntukit._core.random import word
 from ntukit._sampling.finish import FIRST_FRAME, Recipe, finish_clip
-from ntukit._sampling.resample import resample_cloud, resample_depth
+from ntukit._sampling.pick import resample_cloud, resample_depth
 from ntukit._store.catalog import Tables
 from ntukit._store.fetch import IN_MEMORY, Fetcher, inflate_piece, read_chunks
 from ntukit._store.records import (

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 from ntukit._core import options
 from ntukit._core.jit import Array
 from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
-from ntukit._training.batches import Batch, BatchMaker, Transform, check_transform
+from ntukit._torch.batches import Batch, BatchMaker, Transform, check_transform
 
 _NO_EPOCH = -1
 _Item = TypeVar("_Item")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ntukit._training.bases import Callback
+from ntukit._lightning.bases import Callback
 
 
 class DataWaitMonitor(Callback):

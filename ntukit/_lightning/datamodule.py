@@ -18,6 +18,10 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
 from ntukit._datasets import splits
+from ntukit._lightning.bases import LightningDataModule
+from ntukit._lightning.host import Host
+from ntukit._lightning.loader import Loader, ShuffledLoader, Shuffling
+from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.engine import Engine
@@ -25,12 +29,8 @@ from ntukit._sampling.sampler import check_dropped
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
-from ntukit._training.bases import LightningDataModule
-from ntukit._training.batches import BatchMaker, Transform, check_transform
-from ntukit._training.feeds import Feed, Supply, ThreadFeed, WorkerFeed
-from ntukit._training.host import Host
-from ntukit._training.loader import Loader, ShuffledLoader, Shuffling
-from ntukit._training.position import Position
+from ntukit._torch.batches import BatchMaker, Transform, check_transform
+from ntukit._torch.feeds import Feed, Supply, ThreadFeed, WorkerFeed
 
 _STAGE_SIDES = {
     None: ("train", "val", "test"),

@@ -17,12 +17,12 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.jit import Array
+from ntukit._lightning.host import Host
 from ntukit._loading import order
+from ntukit._loading.position import Position, refuse_differences
 from ntukit._sampling.engine import Engine
-from ntukit._training.batches import Batch
-from ntukit._training.feeds import Feed, Request, Supply
-from ntukit._training.host import Host
-from ntukit._training.position import Position, refuse_differences
+from ntukit._torch.batches import Batch
+from ntukit._torch.feeds import Feed, Request, Supply
 
 _SAVED = ("epoch", "lap", "lag", "steered")
 

@@ -1,0 +1,1 @@
+"""The Lightning side: the DataModule, the metric and the callback."""

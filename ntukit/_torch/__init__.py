@@ -1,0 +1,1 @@
+"""The PyTorch side: datasets, DataLoaders and pinned memory."""

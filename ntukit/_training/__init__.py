@@ -1,1 +1,0 @@
-"""The PyTorch and Lightning side: dataset, loader, DataModule, metric and callback."""
