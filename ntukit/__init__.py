@@ -4,6 +4,8 @@ The names that need torch or Lightning are imported on first use, and so is ever
 which lets the command line start at once.
 """
 
+from __future__ import annotations
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -7,6 +7,8 @@ Run it on Linux with nothing else running. Without --zip it uses synthetic video
     python scripts/benchmark.py --zip some_videos.zip --only sampling loading
 """
 
+from __future__ import annotations
+
 import argparse
 import importlib
 import os

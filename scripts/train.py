@@ -6,6 +6,8 @@
         --ckpt_path lightning_logs/version_0/checkpoints/NAME.ckpt
 """
 
+from __future__ import annotations
+
 import sys
 
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI

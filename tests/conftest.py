@@ -26,7 +26,7 @@ def videos():
     lengths = [21, 14, 9, 26, 5, 17, 12, 30, 11, 19, 8, 23, 13]
     names = [name(subject, action) for subject in (1, 2, 4) for action in (1, 2, 3)]
     names += [name(subject, action) for subject in (3, 6) for action in (1, 2)]
-    pairs = enumerate(zip(names, lengths, strict=True))
+    pairs = enumerate(zip(names, lengths))
     return {key: video(i, frames, 900 + 150 * i) for i, (key, frames) in pairs}
 
 

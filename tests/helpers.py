@@ -31,7 +31,7 @@ def video(seed, frames=4, points=300, shape=SMALL):
     """Depth maps with runs, gaps and jumps. `points` is one count, or one for each frame."""
     rng = np.random.default_rng(seed)
     maps = np.zeros((frames, shape[0] * shape[1]), np.uint16)
-    for image, count in zip(maps, np.broadcast_to(points, frames), strict=True):
+    for image, count in zip(maps, np.broadcast_to(points, frames)):
         pixels = rng.choice(min(image.size, 2 * count), count, replace=False)
         pixels += rng.integers(image.size - pixels.max(initial=0))
         image[pixels] = rng.normal(3000, 90, count)
@@ -135,12 +135,17 @@ def store_of(folder, videos, *flags):
     return build(folder / "store", write_zip(folder / "source.zip", members(videos)), *flags)
 
 
+def assert_same_array(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(found, expected)
+
+
 def assert_holds(store, videos):
     store = store if isinstance(store, ntukit.Store) else ntukit.open_store(store)
     assert store.names == sorted(videos)
     for key, maps in videos.items():
         stored = [store[key].depth(t) for t in range(store[key].num_frames)]
-        np.testing.assert_array_equal(stored, maps, strict=True)
+        assert_same_array(np.array(stored), maps)
 
 
 def snapshot(folder):
@@ -164,7 +169,7 @@ def flip(path, at, bit=0):
 
 
 def clips_of(batch):
-    return list(zip(batch["video"].tolist(), batch["start"].tolist(), strict=True))
+    return list(zip(batch["video"].tolist(), batch["start"].tolist()))
 
 
 def digest(batches):

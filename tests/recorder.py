@@ -59,6 +59,6 @@ def fit(data, folder=None, resume=None, package="pytorch_lightning", model=None,
     callbacks = (
         [lightning.callbacks.ModelCheckpoint(folder, "{step}", **every_step)] if folder else []
     )
-    options = QUIET | {"max_epochs": 2, "enable_checkpointing": bool(folder)} | options
+    options = {**QUIET, "max_epochs": 2, "enable_checkpointing": bool(folder), **options}
     lightning.Trainer(callbacks=callbacks, **options).fit(model, data, ckpt_path=resume)
     return model.steps

@@ -1,5 +1,7 @@
 """`ntukit bench`: what this machine and this disk deliver, and the settings that follow."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import functools

@@ -1,5 +1,7 @@
 """`ntukit demo`: synthetic zips, a store, batches, a few training steps and a picture."""
 
+from __future__ import annotations
+
 import argparse
 import importlib.util
 import time

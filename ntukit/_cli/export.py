@@ -1,5 +1,7 @@
 """`ntukit export`."""
 
+from __future__ import annotations
+
 import argparse
 import os
 

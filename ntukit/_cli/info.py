@@ -1,5 +1,7 @@
 """`ntukit info`."""
 
+from __future__ import annotations
+
 import argparse
 import json
 from typing import Any
@@ -33,7 +35,7 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
     for name, protocol in PROTOCOLS.items():
         sides = split(catalog.names, name)
         protocols[name] = {
-            side: tally(getattr(sides, side)) | {"published": total}
+            side: {**tally(getattr(sides, side)), "published": total}
             for side, total in protocol.published.items()
         }
     return {

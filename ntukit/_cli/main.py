@@ -1,5 +1,7 @@
 """The entry point: runs a command, and turns what goes wrong into a message and an exit status."""
 
+from __future__ import annotations
+
 import errno
 import importlib
 import io

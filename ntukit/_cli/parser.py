@@ -1,5 +1,7 @@
 """Every command and flag. This imports nothing heavy, so that help appears at once."""
 
+from __future__ import annotations
+
 import argparse
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,7 @@
 """`ntukit preprocess`."""
 
+from __future__ import annotations
+
 import argparse
 import time
 

@@ -1,5 +1,7 @@
 """`ntukit show`."""
 
+from __future__ import annotations
+
 import argparse
 
 from ntukit._cli.parser import config_changes

@@ -1,5 +1,7 @@
 """`ntukit verify`."""
 
+from __future__ import annotations
+
 import argparse
 
 from ntukit._core.text import count_text

@@ -1,5 +1,7 @@
 """Pinhole cameras, and the step from a pixel and its depth to a point."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ntukit._core import options
-from ntukit._core.jit import Array, kernel
+from ntukit._core.arrays import Array
+from ntukit._core.jit import kernel
+from ntukit._core.versions import dataclass
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Camera:
     """Intrinsics in pixels, with zero-based columns and rows and y pointing down.
 

@@ -1,5 +1,7 @@
 """The errors and the warning that ntukit raises."""
 
+from __future__ import annotations
+
 import functools
 import os
 import sys

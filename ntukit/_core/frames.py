@@ -1,10 +1,13 @@
 """A frame in memory, between a source and a store."""
 
-from typing import NamedTuple, TypeAlias
+from __future__ import annotations
+
+from typing import NamedTuple, Union
 
 import numpy as np
 
-from ntukit._core.jit import Array, kernel
+from ntukit._core.arrays import Array
+from ntukit._core.jit import kernel
 
 
 class DepthFrame(NamedTuple):
@@ -20,7 +23,7 @@ class DepthFrame(NamedTuple):
 
 
 # A store of encoding "xyz" holds (P, 3) float arrays instead.
-Frame: TypeAlias = DepthFrame | Array
+Frame = Union[DepthFrame, Array]
 
 
 def count_points(frame: Frame) -> int:

@@ -1,5 +1,7 @@
 """The few operations that Numba cannot express, written in portable LLVM IR."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from llvmlite import ir

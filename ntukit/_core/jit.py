@@ -1,15 +1,15 @@
 """How kernels are compiled: serial, without the GIL, and cached on disk where that is possible."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound="Callable[..., Any]")
 
 
 def _kernel_revision() -> str:

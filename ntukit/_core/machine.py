@@ -1,5 +1,7 @@
 """The cores and the memory that this process may use."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

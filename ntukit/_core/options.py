@@ -1,5 +1,7 @@
 """Checks for options. Each returns a builtin value or names the option, the value and the rule."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Collection
@@ -44,7 +46,7 @@ def positive(option: str, value: object) -> float:
 
 
 def flag(option: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         refuse(option, value, "True or False")
     return bool(value)
 

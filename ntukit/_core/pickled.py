@@ -4,6 +4,8 @@
 `weights_only=True` knows a class by that name alone.
 """
 
+from __future__ import annotations
+
 import sys
 import types
 from typing import Any

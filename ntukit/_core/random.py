@@ -4,11 +4,14 @@ It is SplitMix64. Nothing has state, so threads, workers and call order cannot c
 and neither can a new NumPy release.
 """
 
+from __future__ import annotations
+
 import hashlib
 
 import numpy as np
 
-from ntukit._core.jit import Array, kernel
+from ntukit._core.arrays import Array
+from ntukit._core.jit import kernel
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _LOW_HALF = np.uint64(0xFFFFFFFF)

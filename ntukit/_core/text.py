@@ -1,5 +1,7 @@
 """Sizes, lists and progress bars as people read them."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +26,7 @@ def first_few(items: Sequence[str], limit: int = 3) -> str:
     return ", ".join(items[:limit]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def progress_bar(description: str, total: int, unit: str = "video") -> "tqdm[Any]":
+def progress_bar(description: str, total: int, unit: str = "video") -> tqdm[Any]:
     """A bar on stderr that stays silent unless stderr is a terminal."""
     return tqdm(
         desc=description,

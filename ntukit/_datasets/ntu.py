@@ -1,5 +1,7 @@
 """NTU video names: ``SsssCcccPpppRrrrAaaa``."""
 
+from __future__ import annotations
+
 import re
 from typing import NamedTuple
 

@@ -1,9 +1,11 @@
 """The published protocols, as pure functions of video names."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 from ntukit._core import options
@@ -65,7 +67,7 @@ class Split:
 
 
 def class_names(num_classes: int) -> list[str]:
-    text = resources.files(__package__).joinpath("actions.txt").read_text("utf-8")
+    text = Path(__file__).with_name("actions.txt").read_text("utf-8")
     return text.splitlines()[:num_classes]
 
 

@@ -1,5 +1,7 @@
 """`NTUDataModule`: a protocol's sides as Lightning loaders."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import functools
@@ -94,7 +96,7 @@ class NTUDataModule(LightningDataModule):
         eval_transform: Transform | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(path, str | os.PathLike):
+        if not isinstance(path, (str, os.PathLike)):
             options.refuse("path", path, "the path of a store")
         if num_threads is not None:
             num_threads = options.integer("num_threads", num_threads, 0)
@@ -132,7 +134,7 @@ class NTUDataModule(LightningDataModule):
         self._states_to_load: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_loaders": None}
+        return {**vars(self), "_loaders": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loaders=weakref.WeakKeyDictionary())
@@ -298,7 +300,7 @@ class NTUDataModule(LightningDataModule):
 
 
 def _plain_videos(videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
-    if videos is None or isinstance(videos, str | os.PathLike):
+    if videos is None or isinstance(videos, (str, os.PathLike)):
         return None if videos is None else os.fspath(videos)
     if not isinstance(videos, Iterable):
         options.refuse("videos", videos, "a list of names or the path of a .list file")

@@ -1,5 +1,7 @@
 """What loaders need to know of the Trainer, or of the process group, that runs them."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import torch
@@ -40,6 +42,6 @@ class Host:
         """The loaders that a Trainer is training on, or has trained on."""
         found = [getattr(self._datamodule.trainer, "train_dataloader", None)]
         for item in found:
-            if isinstance(item, dict | list | tuple):
+            if isinstance(item, (dict, list, tuple)):
                 found.extend(item.values() if isinstance(item, dict) else item)
         return found

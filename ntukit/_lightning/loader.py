@@ -4,6 +4,8 @@ They are no DataLoaders, so Lightning leaves their sharding alone under DDP. `__
 generator and nothing else, because Lightning calls it as a probe, and before `set_epoch`.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import hashlib
@@ -15,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.jit import Array
 from ntukit._lightning.host import Host
 from ntukit._loading import order
 from ntukit._loading.position import Position, refuse_differences
@@ -37,7 +39,7 @@ class Loader:
         self.batch_size = batch_size
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_passes": None}
+        return {**vars(self), "_passes": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _passes=weakref.WeakSet())
@@ -101,7 +103,7 @@ class ShuffledLoader(Loader):
         len(self)  # Refuses at once if there is no batch.
 
     @property
-    def sampler(self) -> "ShuffledLoader":
+    def sampler(self) -> ShuffledLoader:
         """Where Lightning, and many a training loop, looks for `set_epoch`."""
         return self
 
@@ -149,7 +151,10 @@ class ShuffledLoader(Loader):
         """What decides which clips make which batch."""
         (kind, window, _), ranks = self._shuffling, self._host.ranks().world_size
         pacing = {"shuffle": kind, "global batch size": self.batch_size * ranks}
-        return pacing | ({"ranks": ranks, "window_videos": window} if kind == "windowed" else {})
+        return {
+            **pacing,
+            **({"ranks": ranks, "window_videos": window} if kind == "windowed" else {}),
+        }
 
     def _clip_videos(self) -> Array:
         engine = self._supply.maker.engine

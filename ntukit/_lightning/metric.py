@@ -1,5 +1,7 @@
 """`VideoAccuracy`: accuracy per video, as the papers report it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,7 +83,7 @@ class VideoAccuracy(Metric):
         with self.sync_context(should_sync=self.sync_on_compute):
             sums, clips = self._sums.cpu().double() / _ONE, self._clips.tolist()
         scores: dict[str, Tensor] = {}
-        for name, row, count in zip(self._videos, sums, clips, strict=True):
+        for name, row, count in zip(self._videos, sums, clips):
             if count:
                 scores[name] = scores.get(name, 0) + row
         return scores

@@ -1,5 +1,7 @@
 """`DataWaitMonitor`: is the GPU starved?"""
 
+from __future__ import annotations
+
 import time
 from typing import Any
 

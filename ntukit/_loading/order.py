@@ -1,11 +1,13 @@
 """Which clips a rank sees in an epoch, and in what order: pure functions of their arguments."""
 
+from __future__ import annotations
+
 import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 
 _SHUFFLE, _DEAL, _WINDOW = text_key("shuffle"), text_key("deal"), text_key("window")

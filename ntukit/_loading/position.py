@@ -1,5 +1,7 @@
 """How far a training loader is into which epoch."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
 from typing import Any

@@ -1,10 +1,13 @@
 """Running tasks on threads, a few ahead of their consumer."""
 
+from __future__ import annotations
+
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from ntukit._core.pools import ThreadPool
 
 _Result = TypeVar("_Result")
 
@@ -18,11 +21,11 @@ def prefetch(tasks: Iterator[Callable[[], _Result]], threads: int) -> Generator[
     if threads == 0:
         yield from (task() for task in tasks)
         return
-    pool = ThreadPoolExecutor(threads, "ntukit-sample")
+    pool = ThreadPool(threads, "ntukit-sample")
     try:
         running = deque(map(pool.submit, itertools.islice(tasks, 2 * threads + 1)))
         while running:
             running.extend(map(pool.submit, itertools.islice(tasks, 1)))
             yield running.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.stop()

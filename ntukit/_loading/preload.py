@@ -5,6 +5,8 @@ made from its content, and the system frees it with its last user, so nothing go
 crash. Elsewhere the videos are read through once, which leaves them in the system's file cache.
 """
 
+from __future__ import annotations
+
 import contextlib
 import glob
 import hashlib
@@ -19,8 +21,8 @@ from typing import Any
 import filelock
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
-from ntukit._core.jit import Array
 from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
 from ntukit._store.catalog import Catalog
@@ -55,7 +57,7 @@ class Preloaded:
         if self._block is None:
             return None
         places = self._videos.searchsorted(videos).tolist()
-        return dict(zip(videos.tolist(), map(self._resident, places), strict=True))
+        return dict(zip(videos.tolist(), map(self._resident, places)))
 
     def _resident(self, place: int) -> Resident:
         start, stop = self._starts[place : place + 2]

@@ -1,11 +1,14 @@
 """A window of compressed videos: each is read once, in one piece, ahead of its first clip."""
 
+from __future__ import annotations
+
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
+from ntukit._core.pools import ThreadPool
 from ntukit._store.catalog import Catalog
 from ntukit._store.resident import Resident, plan_reads, span_of
 
@@ -26,7 +29,7 @@ class Window:
         self._held: dict[int, Resident] = {}
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
-        self._reader = ThreadPoolExecutor(1, "ntukit-read")
+        self._reader = ThreadPool(1, "ntukit-read")
 
     def take(self, count: int) -> dict[int, Resident]:
         """The videos of the next `count` clips. Those that have no later clip leave the window."""
@@ -47,11 +50,11 @@ class Window:
             videos = self._videos[self._first_uses[self._asked : stop]].tolist()
             spans = [span_of(self._catalog, video) for video in videos]
             residents = [Resident(offset, np.empty(size, np.uint8)) for offset, size in spans]
-            self._held.update(zip(videos, residents, strict=True))
+            self._held.update(zip(videos, residents))
             read = self._reader.submit(plan_reads(self._catalog, videos, residents))
             self._reads.append((self._asked, read))
             self._asked = stop
 
     def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
+        self._reader.stop()
         self._held.clear()

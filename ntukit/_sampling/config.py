@@ -1,11 +1,14 @@
 """`ClipConfig`: everything that decides what a clip is."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ntukit._core import options
 from ntukit._core.camera import Camera, check_camera
+from ntukit._core.versions import dataclass
 
 _CHOICES = {
     "normalize": ("unit_ball", "height", "none"),
@@ -22,7 +25,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ClipConfig:
     """Which frames make a clip, and what is done to their points. The defaults are the papers'.
 
@@ -86,13 +89,13 @@ class ClipConfig:
             object.__setattr__(self, name, value)
 
     @classmethod
-    def preset(cls, name: str, **changes: Any) -> "ClipConfig":
+    def preset(cls, name: str, **changes: Any) -> ClipConfig:
         """The config of a code base: "pstnet", "p4transformer", "mast-pre" or "default".
 
         >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
         24
         """
-        return cls(**_PRESETS[options.choice("preset", name, _PRESETS)] | changes)
+        return cls(**{**_PRESETS[options.choice("preset", name, _PRESETS)], **changes})
 
 
 def _check_scale_range(value: Any) -> tuple[float, float] | None:

@@ -1,5 +1,7 @@
 """Turns clip indices into jobs for the batch kernel, and keeps each thread's working memory."""
 
+from __future__ import annotations
+
 import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
@@ -7,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
-from ntukit._core.jit import Array
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.finish import recipe_of
@@ -93,7 +95,7 @@ class Engine:
         self._local = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_local": None}
+        return {**vars(self), "_local": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _local=threading.local())

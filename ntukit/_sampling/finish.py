@@ -4,11 +4,14 @@ A frame arrives with x, y and z in separate rows, so that every loop vectorises.
 scaling, turning and shifting fold into one affine map, applied as the rows are interleaved.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._core.jit import Array, kernel, summing_kernel
+from ntukit._core.arrays import Array
+from ntukit._core.jit import kernel, summing_kernel
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
 

@@ -1,13 +1,15 @@
 """`sample_clip`: one clip from frames in memory, through the same kernels as a store's."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.jit import Array
 from ntukit._core.random import make_keys, word
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.finish import FIRST_FRAME, finish_clip, recipe_of

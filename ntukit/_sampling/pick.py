@@ -1,9 +1,12 @@
 """Kernels that choose N points of a frame."""
 
+from __future__ import annotations
+
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.camera import unproject
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._core.random import draw_distinct, word
 from ntukit._store.records import pixel_of
 

@@ -1,11 +1,13 @@
 """Which video and which frames each clip has: a pure function of names and frame counts."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig
 

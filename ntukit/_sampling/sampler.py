@@ -1,5 +1,7 @@
 """`ClipSampler`: the clips of a store, by index."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
-from ntukit._core.jit import Array
 from ntukit._core.text import first_few
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine

@@ -1,12 +1,15 @@
 """The hot path: one kernel that reads, decodes, resamples and finishes a whole batch."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.camera import LEGACY_LOADER_SCALE, unproject
 from ntukit._core.intrinsics import borrowed
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._core.random import word
 from ntukit._sampling.finish import FIRST_FRAME, Recipe, finish_clip
 from ntukit._sampling.pick import resample_cloud, resample_depth

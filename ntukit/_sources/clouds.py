@@ -1,5 +1,7 @@
 """Legacy point-cloud videos: `.npz` and `.npy` files."""
 
+from __future__ import annotations
+
 import math
 import pickle
 import tokenize
@@ -9,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._core.jit import Array
 from ntukit._sources import limits
 from ntukit._sources.unpickle import PickledArray, unpickle
 
@@ -36,7 +38,7 @@ def read_clouds(file: IO[bytes], size: int) -> list[Array]:
             return _read_npy(file, size)
         with zipfile.ZipFile(file) as archive:
             if "data.npy" not in archive.namelist():
-                keys = [name.removesuffix(".npy") for name in archive.namelist()[:5]]
+                keys = [name.rpartition(".")[0] for name in archive.namelist()[:5]]
                 raise ValueError(f"it has the keys {keys} and not 'data'")
             with archive.open("data.npy") as member:
                 return _read_npy(member, archive.getinfo("data.npy").file_size)
@@ -77,12 +79,12 @@ def _read_npy(file: IO[bytes], size: int) -> list[Array]:
 
 def _as_frame(item: Any, t: int) -> Array:
     frame = item.values() if isinstance(item, PickledArray) else item
-    if isinstance(frame, list | np.ndarray) and len(frame) == 0:
+    if isinstance(frame, (list, np.ndarray)) and len(frame) == 0:
         return np.empty((0, 3), np.float32)
     if not isinstance(frame, np.ndarray) or frame.ndim != 2 or frame.shape[1] != 3:
         raise ValueError(f"frame {t} is {getattr(frame, 'shape', type(frame).__name__)}")
     limits.FRAME_POINTS.check(len(frame))
-    if frame.dtype.hasobject and all(isinstance(x, float | np.floating) for x in frame.flat):
+    if frame.dtype.hasobject and all(isinstance(x, (float, np.floating)) for x in frame.flat):
         frame = frame.astype(np.float64)
     if frame.dtype.kind != "f" or frame.dtype.itemsize > 8:
         raise ValueError(f"frame {t} holds values of type {frame.dtype}")

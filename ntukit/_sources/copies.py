@@ -1,5 +1,7 @@
 """One copy of a video in a source, and access to its files, in a zip or not."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import lzma

@@ -1,5 +1,7 @@
 """Finding videos by name, at any depth of folders and zips."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import os

@@ -1,13 +1,16 @@
 """Recovering pixels and millimetres from point clouds, checked by projecting them forward."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.camera import CAMERAS, UNITS
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._store.settings import Geometry
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no

@@ -1,5 +1,7 @@
 """Limits on what a source may declare, checked before memory is set aside for it."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from ntukit._core.errors import SourceError

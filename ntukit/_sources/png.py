@@ -4,14 +4,17 @@ This is the hot path of a build. libdeflate and one kernel are several times as 
 decoder (docs/performance.md). Pillow also fills a short image with zeros, silently.
 """
 
+from __future__ import annotations
+
 import struct
 import zlib
 
 import deflate
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -114,7 +117,7 @@ def decode_png(data: bytes) -> Array:
         lines = np.frombuffer(deflate.zlib_decompress(compressed, sum(sizes)), np.uint8)
     except deflate.DeflateError as error:
         raise _broken("damaged: its image does not inflate") from error
-    for grid, size in zip(grids, sizes, strict=True):
+    for grid, size in zip(grids, sizes):
         if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), grid):
             raise _broken("damaged: its image is incomplete")
         lines = lines[size:]

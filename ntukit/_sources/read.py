@@ -1,5 +1,7 @@
 """Reading a copy of a video as frames."""
 
+from __future__ import annotations
+
 import io
 import os
 from typing import NamedTuple

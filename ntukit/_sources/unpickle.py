@@ -5,6 +5,8 @@ of names. Each allowed name maps to an inert stand-in that only remembers its ar
 arrays are then made as views of bytes that the file really holds.
 """
 
+from __future__ import annotations
+
 import io
 import math
 import pickle
@@ -13,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._core.jit import Array
 from ntukit._sources import limits
 
 
@@ -45,8 +47,10 @@ class PickledArray(_StandIn):
         if isinstance(content, list):
             if len(content) != math.prod(self.shape):
                 raise ValueError("an array's shape and content disagree")
-            items = (item.value() if isinstance(item, _Scalar) else item for item in content)
-            return np.fromiter(items, object, len(content)).reshape(self.shape)
+            items = np.empty(len(content), object)
+            for i, item in enumerate(content):
+                items[i] = item.value() if isinstance(item, _Scalar) else item
+            return items.reshape(self.shape)
         flat = np.frombuffer(_as_bytes(content), _as_dtype(dtype))
         return flat.reshape(self.shape, order="F" if fortran else "C")
 

@@ -1,5 +1,7 @@
 """A store's videos as arrays, and its parts, each loaded when it is first read."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections import OrderedDict
@@ -8,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import UnknownVideoError
-from ntukit._core.jit import Array
 from ntukit._store.files import OpenFile
 from ntukit._store.manifest import PARTS, Manifest
 from ntukit._store.part import Part
@@ -75,7 +77,7 @@ class Catalog:
         self._parts: dict[int, Part] = {}
         self._files: OrderedDict[int, OpenFile] = OrderedDict()
 
-    def __reduce__(self) -> tuple[type["Catalog"], tuple[Path, Manifest]]:
+    def __reduce__(self) -> tuple[type[Catalog], tuple[Path, Manifest]]:
         return Catalog, (self.path, self.manifest)
 
     def __contains__(self, name: object) -> bool:

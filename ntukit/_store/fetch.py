@@ -1,11 +1,14 @@
 """Kernels that bring records from a part's file, or from its bytes in memory, without the GIL."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.intrinsics import call_address
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._store.catalog import Sizes
 from ntukit._store.native import Decompressor, pread_address
 from ntukit._store.zstd import CHUNK_BYTES

@@ -1,5 +1,7 @@
 """Reading and publishing files in ways that hold on every system and across a power cut."""
 
+from __future__ import annotations
+
 import contextlib
 import io
 import os
@@ -7,7 +9,7 @@ import threading
 import weakref
 from pathlib import Path
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 
 _SEEK_LOCK = threading.Lock()
 
@@ -20,7 +22,7 @@ class OpenFile:
         weakref.finalize(self, os.close, self.descriptor).atexit = False
 
 
-def read_at(descriptor: int, offset: int, out: "Array | memoryview") -> int:
+def read_at(descriptor: int, offset: int, out: Array | memoryview) -> int:
     """Fill `out` from `offset` of a file. The count returned is short only at the file's end."""
     view, done = memoryview(out), 0  # type: ignore[arg-type]
     while done < len(view):

@@ -1,5 +1,7 @@
 """`.list` files: one `name frames` line per video."""
 
+from __future__ import annotations
+
 import codecs
 import os
 import re
@@ -22,7 +24,7 @@ def select_videos(
     """The names that a `videos` option stands for, all of them in the store."""
     if videos is None:
         return list(catalog.names)
-    if isinstance(videos, str | os.PathLike):
+    if isinstance(videos, (str, os.PathLike)):
         return _read_list(Path(videos).expanduser(), catalog)
     if not isinstance(videos, Iterable):
         options.refuse("videos", videos, "a list of names or the path of a .list file")

@@ -4,6 +4,8 @@ Each part carries the same description of itself alone, so a build can carry on 
 that it finds, and a damaged root can be written anew.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import zlib

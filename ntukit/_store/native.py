@@ -5,6 +5,8 @@ a stand-in with the same C signature that goes through Python's public API. A st
 the same bytes, but takes the GIL for each call.
 """
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import os
@@ -13,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._store import zstd
 from ntukit._store.files import read_at
 
@@ -41,7 +43,7 @@ def _python_decompress(_context: int, target: int, capacity: int, source: int, s
     return capacity if sound else -1
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _c_pread() -> Any:
     return getattr(ctypes.CDLL(None), "pread", None) if os.name == "posix" else None
 

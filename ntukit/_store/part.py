@@ -1,13 +1,15 @@
 """A part: whole videos in one byte stream, with a table of their frames."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
-from ntukit._core.jit import Array
 from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
 from ntukit._store.records import Record, decode, in_stream_order, record_places, record_sizes
@@ -113,7 +115,7 @@ class Part:
         table, places = (array.tolist() for array in self._layout(slot, 0))
         return [
             Record(points, detail, data[slice(*head)], data[slice(*tail)])
-            for (points, detail), (head, tail) in zip(table, places, strict=True)
+            for (points, detail), (head, tail) in zip(table, places)
         ]
 
     def frames(self, slot: int) -> Iterator[Frame]:

@@ -8,14 +8,17 @@ Both lengths follow from two numbers in the frame table: the points, and the `de
 the number of runs in a depth record and the bytes per coordinate in an xyz record.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.intrinsics import LANES, count_bits, running_sum_block
-from ntukit._core.jit import Array, kernel
+from ntukit._core.jit import kernel
 from ntukit._store.settings import Settings
 
 MAX_DEPTH = 65535

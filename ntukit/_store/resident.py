@@ -1,11 +1,13 @@
 """Videos whose compressed bytes are in memory."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
 from ntukit._store.native import pread_address
@@ -36,7 +38,7 @@ def plan_reads(
     files = [catalog.file(video) for video in videos]
     spans = [
         (file.descriptor, resident.offset, len(resident.data), resident.data.ctypes.data)
-        for file, resident in zip(files, residents, strict=True)
+        for file, resident in zip(files, residents)
     ]
     table = np.array(spans, np.int64).reshape(-1, 4)
 

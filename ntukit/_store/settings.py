@@ -1,13 +1,15 @@
 """What all videos of a store have in common."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.camera import CAMERAS, LEGACY_LOADER_SCALE, NTU_FRAME_SHAPE, UNITS, Camera
 from ntukit._core.frames import DepthFrame
-from ntukit._core.jit import Array
 
 
 class Geometry(NamedTuple):

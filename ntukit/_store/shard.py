@@ -4,6 +4,8 @@ zarr-python writes the metadata. It does not write the shard, because it would h
 in memory, and it does not read it, because a chunk costs it 4 ms and an absent one reads as zeros.
 """
 
+from __future__ import annotations
+
 import json
 import math
 import os
@@ -13,8 +15,8 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
-from ntukit._core.jit import Array
 from ntukit._store.files import OpenFile, read_at
 from ntukit._store.zstd import CHUNK_BYTES, compress, inflate
 
@@ -165,7 +167,7 @@ class Shard:
         self.read_stored(self.open(), base, stored)
         chunks = range(start // CHUNK_BYTES, count_chunks(stop))
         out = np.empty((len(chunks), CHUNK_BYTES), np.uint8)
-        for chunk, target in zip(chunks, out, strict=True):
+        for chunk, target in zip(chunks, out):
             offset, size = self.index[chunk]
             if not inflate(stored[offset - base : offset - base + size].tobytes(), target):
                 raise damaged(self.path, f"chunk {chunk} fails its checksum")

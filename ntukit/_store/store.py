@@ -1,5 +1,7 @@
 """`open_store`, and the store and the video as users see them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.camera import (
     CAMERAS,
     LEGACY_LOADER_SCALE,
@@ -17,7 +20,6 @@ from ntukit._core.camera import (
 )
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
-from ntukit._core.jit import Array
 from ntukit._core.text import first_few
 from ntukit._datasets.ntu import label_of
 from ntukit._store.catalog import Catalog
@@ -81,7 +83,7 @@ class Video:
         return label_of(self.name)
 
     def _frame(self, t: int) -> Frame:
-        if not isinstance(t, int | np.integer) or not -self.num_frames <= t < self.num_frames:
+        if not isinstance(t, (int, np.integer)) or not -self.num_frames <= t < self.num_frames:
             raise IndexError(f"t={t!r}: {self.name} has frames 0 to {self.num_frames - 1}")
         part, slot = self._catalog.locate(self._number)
         return part.frame(slot, t)
@@ -153,6 +155,6 @@ def open_store(path: str | os.PathLike[str]) -> Store:
 
 def catalog_of(store: Store | str | os.PathLike[str]) -> Catalog:
     """The package's way to what lies behind a store, given as an object or as a path."""
-    if not isinstance(store, Store | str | os.PathLike):
+    if not isinstance(store, (Store, str, os.PathLike)):
         options.refuse("store", store, "an ntukit.Store or the path of one")
     return store._catalog if isinstance(store, Store) else open_catalog(store)

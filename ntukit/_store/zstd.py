@@ -1,12 +1,14 @@
 """One chunk as one checksummed zstd frame, written in the form that inflates fastest."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 from typing import Any
 
 import numcodecs.zstd
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 
 # Smaller chunks spend their time building Huffman tables, and larger ones on the bytes that lie
 # beside a clip. 16 and 32 KiB cost the same per byte.
@@ -21,7 +23,7 @@ _ALLOWANCE = CHUNK_BYTES // 20  # What a chunk may grow by, to inflate faster.
 _LEVEL, _CHECKSUM, _CODE_LITERALS = 100, 201, 1002  # Parameter numbers from zstd.h.
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def c_library() -> Any:
     """zstd's C functions, or None: numcodecs happens to export them, but does not promise to."""
     pointer, size = ctypes.c_void_p, ctypes.c_ssize_t

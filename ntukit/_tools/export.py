@@ -1,5 +1,7 @@
 """The way back: videos as PNGs, as PLY, or as legacy `.npz` files."""
 
+from __future__ import annotations
+
 import pickle
 import shutil
 import uuid
@@ -12,9 +14,9 @@ import numpy as np
 from numpy.lib import format as npy
 from PIL import Image
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
 from ntukit._core.frames import DepthFrame
-from ntukit._core.jit import Array
 from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
 from ntukit._store.settings import Geometry
@@ -38,10 +40,8 @@ def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
     clouds = np.empty(part.entry.frames[slot], object)
     for t, frame in enumerate(part.frames(slot)):
         clouds[t] = geometry.legacy_cloud(frame) if isinstance(frame, DepthFrame) else frame
-    with (
-        zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive,
-        archive.open("data.npy", "w", force_zip64=True) as member,
-    ):
+    archive = zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED)
+    with archive, archive.open("data.npy", "w", force_zip64=True) as member:
         npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(clouds))
         _PortablePickler(member, protocol=3).dump(clouds)
 
@@ -84,4 +84,4 @@ def export(
         shutil.rmtree(scratch)
     if kind == "npz":
         lines = (f"{name} {catalog.frames[catalog.number(name)]}\n" for name in names)
-        (out / LIST_NAME).write_text("".join(lines), newline="\n")
+        (out / LIST_NAME).write_bytes("".join(lines).encode())

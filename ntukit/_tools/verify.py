@@ -1,5 +1,7 @@
 """Proof that a store is sound, and that it holds what its sources hold."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import tempfile
@@ -35,7 +37,7 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
         verdict.faults.append(str(damaged(group, error)))
     with tempfile.TemporaryDirectory(prefix="ntukit-") as scratch:
         for _, findings in audit_parts(catalog, copies, workers, Path(scratch), thorough=True):
-            verdict.damaged |= findings.damaged
+            verdict.damaged.update(findings.damaged)
             verdict.faults += findings.other_damage + [f.message for f in findings.failures]
     verdict.faults += [failure.message for failure in found.failures] if found else []
     verdict.faults += [
@@ -61,6 +63,8 @@ def reason_to_keep(
         return f"it has files that may hold depth and were not read: {first_few(found.unread)}"
     folders = [catalog.path, *(catalog.path / PARTS / entry.name for entry in manifest.parts)]
     for source in sources:
-        if any(folder.resolve().is_relative_to(source.resolve()) for folder in folders):
+        if any(
+            source.resolve() in (folder, *folder.parents) for folder in map(Path.resolve, folders)
+        ):
             return f"the store lies inside {source}; move it out first"
     return None

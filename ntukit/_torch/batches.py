@@ -1,22 +1,24 @@
 """Making a batch of tensors from clip indices."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Callable, Dict
 
 import numpy as np
 import torch
 
 from ntukit._core import options
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 from ntukit._datasets.ntu import label_of
 from ntukit._sampling.engine import Engine, Job
 from ntukit._store.resident import Resident
 
-Batch: TypeAlias = dict[str, torch.Tensor]
-Transform: TypeAlias = Callable[[Array, np.random.Generator], Any]
+Batch = Dict[str, torch.Tensor]
+Transform = Callable[[Array, np.random.Generator], Any]
 
 _VIEW_KEYS = ("points", "points2")
 _TRANSFORM = text_key("transform")
@@ -59,7 +61,7 @@ class BatchMaker:
         if self.transform is not None:
             return functools.partial(self._run_transformed, job, rest, self.transform, pin)
         out = _empty(self.engine.shape(job), pin)
-        batch = dict(zip(_VIEW_KEYS, out, strict=False)) | rest
+        batch = {**dict(zip(_VIEW_KEYS, out)), **rest}
         return functools.partial(self._run, job, out.numpy(), batch)
 
     def _run(self, job: Job, out: Array, batch: Batch) -> Batch:
@@ -69,13 +71,13 @@ class BatchMaker:
     def _run_transformed(self, job: Job, rest: Batch, transform: Transform, pin: bool) -> Batch:
         views = {}
         all_keys = make_keys(_TRANSFORM, job.keys).T.tolist()
-        for name, clips, keys in zip(_VIEW_KEYS, self.engine.run(job), all_keys, strict=False):
+        for name, clips, keys in zip(_VIEW_KEYS, self.engine.run(job), all_keys):
             results = list(map(transform, clips, map(np.random.default_rng, keys)))
             if any(result is None for result in results):
                 options.refuse("transform", transform, "a function that returns the clip")
             points = torch.from_numpy(np.stack(results).astype(np.float32, copy=False))
             views[name] = points.pin_memory() if pin else points
-        return views | rest
+        return {**views, **rest}
 
 
 def _empty(shape: tuple[int, ...], pin: bool) -> torch.Tensor:

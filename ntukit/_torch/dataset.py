@@ -1,5 +1,7 @@
 """`ClipDataset`: a sampler as a map-style dataset, for plain PyTorch."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -8,7 +10,7 @@ import torch
 from torch.utils.data import Dataset
 
 from ntukit._core import options
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
 from ntukit._torch.batches import Batch, BatchMaker, Transform, check_transform
 

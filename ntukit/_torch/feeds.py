@@ -1,15 +1,17 @@
 """Two ways to turn an order of clips into batches: on threads, or in worker processes."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window
@@ -138,4 +140,4 @@ def _stop_workers(loader: DataLoader[Batch]) -> None:
         shut_down()
 
 
-Feed: TypeAlias = ThreadFeed | WorkerFeed
+Feed = Union[ThreadFeed, WorkerFeed]

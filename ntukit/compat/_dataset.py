@@ -1,8 +1,9 @@
 """What the drop-in classes share: the legacy attributes, over the one sampler."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Sequence, Tuple, Union
 
 from ntukit._core import options
 from ntukit._core.errors import warn
@@ -15,10 +16,10 @@ from ntukit._store.lists import select_videos
 from ntukit._store.store import catalog_of
 from ntukit._torch.dataset import BatchedDataset, draw_nonces
 
-StrPath: TypeAlias = str | os.PathLike[str]
+StrPath = Union[str, "os.PathLike[str]"]
 
 
-class IndexMap(Sequence[tuple[int, int]]):
+class IndexMap(Sequence[Tuple[int, int]]):
     """The legacy list of (video index, start) pairs, worked out on demand."""
 
     def __init__(self, engine: Engine) -> None:
@@ -31,7 +32,7 @@ class IndexMap(Sequence[tuple[int, int]]):
         many = isinstance(index, slice)
         indices = check_indices(range(len(self))[index] if many else [index], len(self))
         clips = self._engine.clips(indices, 0)
-        pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist(), strict=True))
+        pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist()))
         return pairs if many else pairs[0]
 
     def __iter__(self) -> Any:
@@ -41,7 +42,7 @@ class IndexMap(Sequence[tuple[int, int]]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
 
-class LegacyDataset(BatchedDataset[tuple[Any, ...]]):
+class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     """One side of the cross-subject split. It takes the legacy arguments of MaST-Pre's classes."""
 
     _normalize = "unit_ball"
@@ -84,7 +85,7 @@ class LegacyDataset(BatchedDataset[tuple[Any, ...]]):
     def _items(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
         chosen = check_indices(indices, len(self))
         job = self._engine.prepare(chosen, draw_nonces(len(chosen)) if self.train else 0)
-        pairs = zip(self._engine.run(job)[0], job.clips.positions.tolist(), strict=True)
+        pairs = zip(self._engine.run(job)[0], job.clips.positions.tolist())
         if self._with_label:
             return [(clip, self.labels[video], video) for clip, video in pairs]
         return list(pairs)

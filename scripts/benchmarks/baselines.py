@@ -1,5 +1,7 @@
 """Loaders that a careful person would write, and the floor. All use the default config."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,7 +9,8 @@ import h5py
 import numpy as np
 
 import ntukit
-from ntukit._core.jit import Array, kernel
+from ntukit._core.arrays import Array
+from ntukit._core.jit import kernel
 from ntukit._core.random import word
 from ntukit._sampling.finish import Recipe, finish_clip, recipe_of
 from ntukit._sampling.pick import resample_depth
@@ -47,7 +50,7 @@ def careful_clip(clouds: Sequence[Array], rng: np.random.Generator) -> Array:
 def tuned_clip(clouds: Sequence[Array], rng: np.random.Generator) -> Array:
     """The same after profiling: `take` and BLAS, and no loop of NumPy's along an axis of three."""
     clip, wanted = np.empty(_SHAPE, np.float32), CONFIG.num_points
-    for cloud, out in zip(clouds, clip, strict=True):
+    for cloud, out in zip(clouds, clip):
         cloud.take(_choose(len(cloud), rng), axis=0, out=out, mode="clip")
     flat, rows = clip.reshape(-1, 3), clip.reshape(len(clip), -1)
     rows -= np.tile(rows.sum(axis=0).reshape(-1, 3).sum(axis=0) / len(flat), wanted)
@@ -119,7 +122,7 @@ class Floor:
         offsets = np.cumsum([0, *(room_for(record.points) for record in records)])
         self._finders, self._depths = (np.empty(offsets[-1], t) for t in (np.uint32, np.uint16))
         area = store[store.names[0]].depth(0).size
-        for record, at in zip(records, offsets, strict=False):
+        for record, at in zip(records, offsets):
             decode_depth(record, area, 1, self._finders[at:], self._depths[at:])
         firsts = np.cumsum([0, *map(len, videos)])
         index = clip_index([len(video) for video in videos], CONFIG)

@@ -1,5 +1,7 @@
 """Preprocessing: its speed, its sizes, its exactness, and how it scales."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib
@@ -65,7 +67,7 @@ def build(work: Workspace) -> None:
     lossy = work.folder / "lossy.zarr"
     preprocess(work.zip, _fresh(lossy), "--depth-step-mm=8", "--max-points=4096")
     forms = {"legacy .npz": npz, "PNGs": work.pngs, "store": work.store.path}
-    sizes = {k: tree_size(p) for k, p in (forms | {"store, 8 mm and 4,096 points": lossy}).items()}
+    sizes = {k: tree_size(p) for k, p in ({**forms, "store, 8 mm and 4,096 points": lossy}).items()}
     rows = [[k, f"{size:,}", f"{sizes['legacy .npz'] / size:.1f}x"] for k, size in sizes.items()]
     table("Size", ["", "bytes", "smaller than legacy"], rows)
 
@@ -134,6 +136,6 @@ def scaling(work: Workspace) -> None:
     took, peaks = np.transpose(rounds, (2, 1, 0)).tolist()
     rows = [
         [f"{times}x", spread(s, 1), spread(ratios(s, took[0]), 1), size_text(max(peak))]
-        for times, s, peak in zip(sources, took, peaks, strict=True)
+        for times, s, peak in zip(sources, took, peaks)
     ]
     table("Builds on two workers", ["videos", "seconds", "time over 1x", "largest process"], rows)

@@ -1,5 +1,7 @@
 """Stores too large for the sample: a windowed epoch on a modelled disk, and NTU120's index."""
 
+from __future__ import annotations
+
 import itertools
 import multiprocessing
 import shutil
@@ -52,7 +54,7 @@ def disk(work: Workspace) -> None:
     catalog = catalog_of(work.store)
     records = [part.records(slot) for part, slot in map(catalog.locate, range(len(work.store)))]
     originals = [i % len(records) for i in range(10 * _WINDOW)]
-    copies = zip(new_names(), (records[i] for i in originals), strict=False)
+    copies = zip(new_names(), (records[i] for i in originals))
     path = _write_store(work.folder / "repeated.zarr", copies)
 
     legacy = work.legacy_loader(work.store.names, train=True)
@@ -112,9 +114,7 @@ def _lengths(work: Workspace) -> dict[str, int]:
         return {name: int(frames) for name, frames in lines}
     fields = itertools.product(range(1, 4), (1, 2, 3), range(1, 107), (1,), range(1, 121))
     names = ["S{:03d}C{:03d}P{:03d}R{:03d}A{:03d}".format(*each) for each in fields]
-    return dict(
-        zip(names, np.random.default_rng(0).integers(26, 118, len(names)).tolist(), strict=True)
-    )
+    return dict(zip(names, np.random.default_rng(0).integers(26, 118, len(names)).tolist()))
 
 
 def index(work: Workspace) -> None:
@@ -125,6 +125,6 @@ def index(work: Workspace) -> None:
     for _ in range(work.rounds):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results.append(pool.submit(_open_and_plan, path).result())
-    took, grew, clips = zip(*results, strict=True)
+    took, grew, clips = zip(*results)
     row = [f"{len(lengths):,}", f"{clips[0]:,}", spread(took, 2), size_text(max(grew))]
     table("Opening, splitting and planning", ["videos", "clips", "seconds", "memory"], [row])

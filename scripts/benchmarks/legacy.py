@@ -3,6 +3,8 @@
 They load pickles without a guard, so give them only files that `convert` wrote.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """The DataModule's training loader: its rate, and its waits under a busy main thread."""
 
+from __future__ import annotations
+
 import functools
 import time
 from collections.abc import Iterable
@@ -51,9 +53,9 @@ def loading(work: Workspace) -> None:
         }
         theirs = DataLoader(legacy, BATCH_SIZE, shuffle=True, num_workers=2)
         runs = {baseline: functools.partial(_rate, theirs, clips, 1)}
-        runs |= {
-            name: functools.partial(_rate, each, clips, _EPOCHS) for name, each in ours.items()
-        }
+        runs.update(
+            {name: functools.partial(_rate, each, clips, _EPOCHS) for name, each in ours.items()}
+        )
         rates = take_turns(runs, min(work.rounds, 3))
         spins = {name: functools.partial(_percent_waiting, each) for name, each in ours.items()}
         waits = {name: spread(v, 1) for name, v in take_turns(spins, min(work.rounds, 3)).items()}

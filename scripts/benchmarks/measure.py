@@ -1,5 +1,7 @@
 """Clocks, counters and tables that all sections share."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import os
@@ -33,7 +35,7 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
 
 
 def ratios(values: Sequence[float], baseline: Sequence[float]) -> list[float]:
-    return [value / base for value, base in zip(values, baseline, strict=True)]
+    return [value / base for value, base in zip(values, baseline)]
 
 
 @contextlib.contextmanager

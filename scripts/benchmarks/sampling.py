@@ -1,5 +1,7 @@
 """Clips a second on one core, side by side on the same clips, and the chart of that."""
 
+from __future__ import annotations
+
 import functools
 import statistics
 from collections.abc import Callable, Sequence
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ntukit
-from ntukit._core.jit import Array
+from ntukit._core.arrays import Array
 from ntukit._core.text import size_text
 
 from benchmarks import baselines
@@ -90,7 +92,7 @@ def sampling(work: Workspace, chart: Path | None = None) -> None:
             _run(contender, shuffled[:BATCH_SIZE])
         for order in orders:
             special = {LEGACY: order[:_SLOW_CLIPS]}
-            special |= dict.fromkeys((IN_ORDER, _FLOOR_IN_ORDER), np.arange(clips))
+            special.update(dict.fromkeys((IN_ORDER, _FLOOR_IN_ORDER), np.arange(clips)))
             for name, contender in contenders.items():
                 warm[name].append(_rate(contender, special.get(name, order)))
         on_disk = {name: contender for name, contender in contenders.items() if contender.files}

@@ -1,5 +1,7 @@
 """The example model on a few classes: what it learns, a control, and the legacy loader's time."""
 
+from __future__ import annotations
+
 import time
 from collections import Counter
 from typing import Any
@@ -29,7 +31,7 @@ class _ShuffledLabels(ntukit.NTUDataModule):
         if self.trainer and self.trainer.training:
             labels = [label_of(name) for name in self.split.train]
             mixed = np.random.default_rng(self.hparams["seed"]).permutation(labels)
-            return batch | {"label": torch.from_numpy(mixed)[batch["video"]]}
+            return {**batch, "label": torch.from_numpy(mixed)[batch["video"]]}
         return batch
 
 

@@ -1,5 +1,7 @@
 """The same videos in every form, made when first needed and kept in one folder."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools

@@ -67,7 +67,7 @@ def test_info(store, videos):
     facts = json.loads(cli("info", store.path, "--json", "--frames-per-clip", 4).out)
     points = sum(int((maps > 0).sum()) for maps in videos.values())
     expected = {"videos": 13, "frames": 208, "points": points, "stored_bytes": size(store)}
-    expected |= {"lossless": True, "clips": 69, "dropped": 1, "format_version": 1}
+    expected.update({"lossless": True, "clips": 69, "dropped": 1, "format_version": 1})
     assert {key: facts[key] for key in expected} == expected
     train = {"videos": 9, "clips": 48, "dropped": 1, "published": 40_320}
     assert facts["protocols"]["ntu60-xsub"]["train"] == train

@@ -22,7 +22,7 @@ NAMES = [name(s, a, camera=c) for s in (1, 2, 3, 4, 17) for a in (1, 2, 3) for c
 )
 def test_sides(video, sides):
     protocols = ["ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot"]
-    for protocol, side in zip(protocols, sides, strict=True):
+    for protocol, side in zip(protocols, sides):
         found = {
             key: value for key, value in vars(ntukit.split([video], protocol)).items() if value
         }
@@ -64,4 +64,4 @@ def test_a_labelled_fraction_is_seeded_balanced_and_nested():
 )
 def test_bad_options(options, text):
     with pytest.raises(ValueError, match=text):
-        ntukit.split(**{"names": NAMES} | options)
+        ntukit.split(**{"names": NAMES, **options})

@@ -69,7 +69,7 @@ def test_samples_are_byte_identical_however_they_are_loaded(store, config, shuff
         {"num_threads": 1},
         {"num_threads": 3},
         FORK,
-        FORK | {"num_workers": 3},
+        {**FORK, "num_workers": 3},
         spawn,
     ):
         assert run(**settings) == expected, settings
@@ -81,7 +81,7 @@ def test_batches_are_not_recycled(store, config):
     assert digest(list(loader)) == digest(loader)
 
 
-@pytest.mark.parametrize("settings", [{}, {"shuffle": "windowed"}, FORK | {"shuffle": "windowed"}])
+@pytest.mark.parametrize("settings", [{}, {"shuffle": "windowed"}, {**FORK, "shuffle": "windowed"}])
 def test_break_and_ctrl_c_leave_nothing_running(store, config, settings):
     before = background()
     loader = NTUDataModule(store.path, config, batch_size=2, **settings).train_dataloader()
@@ -104,7 +104,7 @@ def test_workers_persist_between_epochs_until_teardown(store, config):
     loader = data.train_dataloader()
     list(loader)
     workers = background() - before
-    list(zip(range(len(loader)), loader, strict=False))  # As Lightning does: never past the end.
+    list(zip(range(len(loader)), loader))  # As Lightning does: never past the end.
     assert (len(workers), background() - before) == (2, workers)
     data.teardown()
     assert background() <= before

@@ -20,7 +20,8 @@ TRAIN_CLIPS, TEST_CLIPS = 34, 15
 
 
 def launch(store, folder, size, other):
-    shared = os.environ | {
+    shared = {
+        **os.environ,
         "WORLD_SIZE": str(size),
         "LOCAL_WORLD_SIZE": str(size),
         "GROUP_RANK": "0",
@@ -31,7 +32,7 @@ def launch(store, folder, size, other):
     }
     command = [sys.executable, ROOT / "tests" / "ddp_rank.py", store.path, folder, other]
     with (folder / "log").open("w") as log:
-        envs = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(size)]
+        envs = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(size)]
         ranks = [subprocess.Popen(command, env=env, stdout=log, stderr=log) for env in envs]
         try:
             assert all(rank.wait(300) == 0 for rank in ranks), (folder / "log").read_text()[-5000:]
@@ -62,13 +63,10 @@ def test_training_ranks_are_disjoint_even_and_resume_from_every_step(runs, size,
 
 def test_checkpoints_of_two_ranks_resume_on_three(runs):
     def global_batches(ranks):
-        return [
-            sorted(s for _, _, samples in step for s in samples)
-            for step in zip(*ranks, strict=True)
-        ]
+        return [sorted(s for _, _, samples in step for s in samples) for step in zip(*ranks)]
 
     whole = global_batches([rank["full"][0] for rank in runs[2]])
-    moved = zip(*(rank["moved"] for rank in runs[3]), strict=True)
+    moved = zip(*(rank["moved"] for rank in runs[3]))
     assert [global_batches(run) for run in moved] == [whole[step:] for step in range(1, 10)]
 
 
@@ -78,7 +76,7 @@ def test_evaluation_counts_each_clip_once_and_scores_as_one_rank_does(runs, stor
     expected = [list(clip) for clips, _ in batches for clip in clips]
     tested = [rank["test"][0] for rank in runs[size]]
     assert len({len(batches) for batches in tested}) == 1
-    marked = [pair for batches in tested for batch in batches for pair in zip(*batch, strict=True)]
+    marked = [pair for batches in tested for batch in batches for pair in zip(*batch)]
     assert [clip for clip, valid in marked if valid] == expected
     assert (len(expected), len(marked)) == (TEST_CLIPS, -(-TEST_CLIPS // size) * size)
     assert all(rank["test"][1:] == [scores, accuracy] for rank in runs[size])

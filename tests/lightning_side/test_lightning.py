@@ -193,7 +193,7 @@ def test_resuming_after_stops_on_max_steps(store, config, tmp_path, stops, saved
         return [step[1:] for step in model.steps]
 
     resumes = [None, *(tmp_path / f"{stop}.ckpt" for stop in stops)]
-    pieces = [step for pair in zip([*stops, 12], resumes, strict=True) for step in run(*pair)]
+    pieces = [step for pair in zip([*stops, 12], resumes) for step in run(*pair)]
     assert pieces == run(13, None)[:12]
 
 

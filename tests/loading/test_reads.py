@@ -125,7 +125,7 @@ def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, con
     ],
 )
 def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, own, files):
-    write_tree(tmp_path, files | {"own": own.encode(), "job/step/memory.max": b"max"})
+    write_tree(tmp_path, {**files, "own": own.encode(), "job/step/memory.max": b"max"})
     monkeypatch.setattr(_machine, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(_machine, "_OWN_CGROUPS", tmp_path / "own")
     assert _machine.available_memory() == 700

@@ -1,6 +1,5 @@
 """The docs' samples run, and their links lead somewhere."""
 
-import contextlib
 import glob
 import re
 import shlex
@@ -47,14 +46,16 @@ def test_samples_run(page, prepared, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("step", [1, 7])
-def test_stock_zarr_rebuilds_any_frame_by_the_documented_recipe(prepared, tmp_path, step):
+def test_stock_zarr_rebuilds_any_frame_by_the_documented_recipe(
+    prepared, tmp_path, monkeypatch, step
+):
     recipe = {}
-    with contextlib.chdir(prepared):
-        exec(blocks(ROOT / "docs" / "format.md", "python")[0], recipe)
+    monkeypatch.chdir(prepared)
+    exec(blocks(ROOT / "docs" / "format.md", "python")[0], recipe)
     maps = video(0, 5, [3000, 0, 1, 2, 9000], NTU)
     maps[2, -1, -1], maps[3, :2] = 65535, 1
     maps[4, 9] = np.random.default_rng(0).integers(0, 65536, 512)
-    videos = {name(1, action): maps[:1] for action in range(1, 14)} | {name(2): maps}
+    videos = {**{name(1, action): maps[:1] for action in range(1, 14)}, name(2): maps}
     store = store_of(tmp_path, videos, f"--depth-step-mm={step}")
     for t in range(5):
         expected = maps[t] if step == 1 else store[name(2)].depth(t)

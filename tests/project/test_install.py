@@ -23,7 +23,7 @@ def run(*command, **options):
 def environment(folder, version, *requirements):
     """The `bin` folder of a new environment. No `version` means this Python."""
     program, env = f"python{version}" if version else sys.executable, dict(os.environ)
-    env |= {"PYENV_VERSION": version} if version else {}  # For a pyenv shim.
+    env.update({"PYENV_VERSION": version} if version else {})  # For a pyenv shim.
     if not shutil.which(program) or subprocess.run([program, "-V"], env=env).returncode:
         pytest.skip(f"needs {program} on PATH")
     run(program, "-m", "venv", folder / "env", env=env)

@@ -36,7 +36,9 @@ def python_surface():
     things["compat.CLRNTU60Subject"] = compat.CLRNTU60Subject
     for module in ("pstnet", "p4transformer", "mast_pre"):
         exported = getattr(compat, module)
-        things |= {f"compat.{module}.{key}": getattr(exported, key) for key in exported.__all__}
+        things.update(
+            {f"compat.{module}.{key}": getattr(exported, key) for key in exported.__all__}
+        )
     for label, thing in things.items():
         if inspect.isclass(thing) and issubclass(thing, Exception):
             yield f"{label} is a {thing.__base__.__name__}"

@@ -22,7 +22,7 @@ def test_the_legacy_clips_in_the_legacy_order(lengths, length, step, stride):
         for start in range(0, n - step * (length - 1), stride)
     ]
     found = clips(lengths, frames_per_clip=length, frame_step=step, clip_stride=stride)
-    assert list(zip(found.positions.tolist(), found.frames.tolist(), strict=True)) == expected
+    assert list(zip(found.positions.tolist(), found.frames.tolist())) == expected
 
 
 @pytest.mark.parametrize(

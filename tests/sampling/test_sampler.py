@@ -35,7 +35,7 @@ CONFIGS = st.builds(
 @pytest.fixture(scope="module", params=["depth", "xyz"])
 def uneven(request, tmp_path_factory):
     """Empty, tiny and large frames, over many chunks, and several videos to a part."""
-    videos = {name(1, a): video(a, 5, 40) for a in range(2, 20)} | {name(): video(0, 64, COUNTS)}
+    videos = {**{name(1, a): video(a, 5, 40) for a in range(2, 20)}, name(): video(0, 64, COUNTS)}
     return store_of(tmp_path_factory.mktemp("uneven"), videos, "--encoding", request.param)
 
 
@@ -48,9 +48,7 @@ def test_a_sample_is_its_twins(uneven, config, train, seed):
     sampler = ClipSampler(uneven, config, [name(1, 2), name()], train, seed)
     indices = np.random.default_rng(seed).integers(len(sampler), size=5)
     keys = sampler._engine.prepare(indices, 3).keys[:, 1]
-    for index, key, clip in zip(
-        indices, keys, sampler.sample_batch(indices, 3, view=1), strict=True
-    ):
+    for index, key, clip in zip(indices, keys, sampler.sample_batch(indices, 3, view=1)):
         video_name, frames = sampler.locate(index, 3)
         if video_name == name():
             frames = [min(np.flatnonzero(COUNTS), key=lambda f: abs(f - t)) for t in frames]
@@ -86,7 +84,7 @@ def test_raw_points_are_the_frames_own_and_distinct(store):
     assert sampler.locate(1) == (name(), [2, 4, 6])
     clip = sampler.sample(1)
     assert (clip.shape, clip.dtype) == ((3, 500, 3), np.float32)
-    for points, t in zip(clip, [2, 4, 6], strict=True):
+    for points, t in zip(clip, [2, 4, 6]):
         assert len(rows(points) & rows(store[name()].points(t, "kinect"))) == 500
 
 

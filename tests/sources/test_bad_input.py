@@ -37,17 +37,17 @@ def saved(save, *args, **arrays):
 
 
 CASES = {
-    "truncated PNG": (FILES | {SECOND: FILES[SECOND][:-20]}, SECOND, "truncated"),
+    "truncated PNG": ({**FILES, SECOND: FILES[SECOND][:-20]}, SECOND, "truncated"),
     "gap": ({k: v for k, v in FILES.items() if k != SECOND}, BAD, "frame 2 is missing"),
     "no first frame": (dict(list(FILES.items())[1:]), BAD, "frame 1 is missing"),
-    "number twice": (FILES | {f"{BAD}/MDepth-02.png": FILES[SECOND]}, BAD, "both frame 2"),
-    "8-bit": (FILES | {SECOND: png(MAPS[0].astype(np.uint8))}, SECOND, "8-bit grey"),
-    "colour": (FILES | {SECOND: png(np.zeros((4, 4, 3), np.uint8))}, SECOND, "8-bit colour"),
-    "mixed size": (FILES | {SECOND: png(MAPS[0, :9])}, SECOND, "mixed size"),
+    "number twice": ({**FILES, f"{BAD}/MDepth-02.png": FILES[SECOND]}, BAD, "both frame 2"),
+    "8-bit": ({**FILES, SECOND: png(MAPS[0].astype(np.uint8))}, SECOND, "8-bit grey"),
+    "colour": ({**FILES, SECOND: png(np.zeros((4, 4, 3), np.uint8))}, SECOND, "8-bit colour"),
+    "mixed size": ({**FILES, SECOND: png(MAPS[0, :9])}, SECOND, "mixed size"),
     "other size": (members({BAD: MAPS[:, :9]}), BAD, "it has 64 x 9 pixels"),
     "no frames": ({f"{BAD}/mm.jpg": b""}, BAD, "holds no MDepth"),
-    "two contents": (FILES | members({BAD: video(9)}), BAD, "two different contents"),
-    "two lengths": (FILES | members({BAD: MAPS[:3]}), BAD, "frame counts differ"),
+    "two contents": ({**FILES, **members({BAD: video(9)})}, BAD, "two different contents"),
+    "two lengths": ({**FILES, **members({BAD: MAPS[:3]})}, BAD, "frame counts differ"),
     "features": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9)))}, f"{BAD}.npy", "no point-cloud"),
     "integers": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9, 3), int))}, f"{BAD}.npy", "int64"),
     "NaN": ({f"{BAD}.npy": saved(np.save, np.full((5, 9, 3), np.nan))}, f"{BAD}.npy", "NaN"),
@@ -61,7 +61,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_bad_video_is_named_recorded_and_can_be_added_later(tmp_path, case, write):
     files, culprit, cause = CASES[case]
-    result = preprocess(tmp_path / "store", write(tmp_path / "in.zip", members(GOOD) | files))
+    result = preprocess(tmp_path / "store", write(tmp_path / "in.zip", {**members(GOOD), **files}))
     (message,) = [line for line in result.err.splitlines() if line.startswith("error:")]
     assert result.status == 1
     assert all(text in message for text in (str(tmp_path / "in.zip"), culprit, cause))
@@ -72,7 +72,7 @@ def test_a_bad_video_is_named_recorded_and_can_be_added_later(tmp_path, case, wr
         store[BAD]
 
     mended = build(tmp_path / "store", write_tree(tmp_path / "mended", FILES))
-    assert_holds(mended, GOOD | {BAD: MAPS})
+    assert_holds(mended, {**GOOD, BAD: MAPS})
     assert mended.missing == {}
 
 
@@ -103,7 +103,7 @@ def test_a_missing_video_stays_recorded_until_it_is_forgotten(tmp_path):
 
 
 def test_a_short_copy_does_not_stand_in_for_a_damaged_one(tmp_path):
-    files = members(GOOD | {BAD: MAPS[:2]}) | FILES | {SECOND: b""}
+    files = {**members({**GOOD, BAD: MAPS[:2]}), **FILES, SECOND: b""}
     assert preprocess(tmp_path / "store", write_tree(tmp_path / "in", files)).status == 1
     assert list(ntukit.open_store(tmp_path / "store").missing) == [BAD]
     assert_holds(tmp_path / "store", GOOD)
@@ -122,9 +122,11 @@ def test_lost_zips_and_trees_are_told_apart_by_their_paths(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 def test_a_path_that_is_not_utf_8_can_be_reported(tmp_path):
-    folder = write_tree(tmp_path / os.fsdecode(b"gbk\xca\xfd"), members(GOOD) | CASES["gap"][0])
+    folder = write_tree(
+        tmp_path / os.fsdecode(b"gbk\xca\xfd"), {**members(GOOD), **CASES["gap"][0]}
+    )
     preprocess(tmp_path / "store", folder)
-    env = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}
+    env = {**os.environ, "PYTHONIOENCODING": "utf-8:strict"}
     assert b"gap" in subprocess.check_output([*NTUKIT, "info", tmp_path / "store"], env=env)
 
 

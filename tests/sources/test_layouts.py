@@ -17,11 +17,16 @@ from helpers import (
 
 FIRST = {name(1, 1): video(1, 11, 20), name(2, 100): video(2, 3, [5, 0, 9])}
 SECOND = {name(3, 120, setup=18): video(3, 2, 0)}
-VIDEOS = FIRST | SECOND
+VIDEOS = {**FIRST, **SECOND}
 STRAYS = {
-    f"nturgb+d_depth_masked/{name()}/{file}": b"junk"
-    for file in ("mm.jpg", ".DS_Store", "Thumbs.db", "._MDepth-00000001.png", "preview.png")
-} | {f"__MACOSX/{name(9)}/MDepth-00000001.png": b"junk", f"._{name(9)}.npz": b"junk", "a.txt": b""}
+    **{
+        f"nturgb+d_depth_masked/{name()}/{file}": b"junk"
+        for file in ("mm.jpg", ".DS_Store", "Thumbs.db", "._MDepth-00000001.png", "preview.png")
+    },
+    f"__MACOSX/{name(9)}/MDepth-00000001.png": b"junk",
+    f"._{name(9)}.npz": b"junk",
+    "a.txt": b"",
+}
 
 
 @pytest.mark.parametrize("write", [write_tree, write_zip])
@@ -29,13 +34,13 @@ STRAYS = {
     "files",
     [
         members(VIDEOS),
-        members(VIDEOS) | STRAYS,
+        {**members(VIDEOS), **STRAYS},
         members(VIDEOS, "a/b/c/{name}/depth/MDepth-{t:08d}.png"),
         members(VIDEOS, "{name}/MDepth-{t}.png"),
         members(VIDEOS, "深度 数据/my files/{name}/MDepth-{t:08d}.png"),
         {path.swapcase(): data for path, data in members(VIDEOS).items()},
         members(VIDEOS, encode=interlaced_png),
-        members(VIDEOS) | members(VIDEOS, "again/{name}/MDepth-{t}.png", interlaced_png),
+        {**members(VIDEOS), **members(VIDEOS, "again/{name}/MDepth-{t}.png", interlaced_png)},
     ],
     ids=["clean", "strays", "nested", "unpadded", "Chinese", "case", "interlaced", "twice"],
 )
@@ -45,8 +50,10 @@ def test_files_in_a_zip_or_a_tree(tmp_path, files, write):
 
 
 def test_a_zip_made_on_windows(tmp_path):
-    files = {path.replace("/", "\\"): data for path, data in (members(VIDEOS) | STRAYS).items()}
-    source = write_zip(tmp_path / "a.zip", files | {"nturgb+d_depth_masked\\": b""})
+    files = {
+        path.replace("/", "\\"): data for path, data in ({**members(VIDEOS), **STRAYS}).items()
+    }
+    source = write_zip(tmp_path / "a.zip", {**files, "nturgb+d_depth_masked\\": b""})
     assert_holds(build(tmp_path / "store", source), VIDEOS)
 
 
@@ -79,7 +86,7 @@ def test_symbolic_links_are_followed_and_loops_are_not(tmp_path):
     (links / "loop").symlink_to(links)
     (links / name(7)).symlink_to(tree / name())
     (links / "z.zip").symlink_to(write_zip(tmp_path / "second.zip", members(SECOND)))
-    assert_holds(build(tmp_path / "store", links), VIDEOS | {name(7): FIRST[name()]})
+    assert_holds(build(tmp_path / "store", links), {**VIDEOS, name(7): FIRST[name()]})
 
 
 def test_unmasked_depth_works_with_a_note(tmp_path):

@@ -82,7 +82,7 @@ def test_every_form_gives_the_same_depth(tmp_path, save, maps, data):
 def test_old_and_new_pickles_are_read(protocol, module):
     data = pickle.dumps(ragged(CLOUDS), protocol)
     data = data.replace(b"numpy._core", module) if protocol < 4 else data
-    for found, expected in zip(read(npy_of(data)), CLOUDS, strict=True):
+    for found, expected in zip(read(npy_of(data)), CLOUDS):
         np.testing.assert_array_equal(found, expected)
 
 
@@ -112,7 +112,7 @@ def test_a_cloud_worked_out_in_float32_is_on_the_grid(tmp_path, camera):
 
 def test_legacy_files_mix_with_pngs_and_are_read_inside_a_zip(tmp_path):
     npz = write_npz(tmp_path, name(), CLOUDS).read_bytes()
-    source = write_zip(tmp_path / "a.zip", {f"x/{name()}.npz": npz} | members({name(2): EQUAL}))
+    source = write_zip(tmp_path / "a.zip", {f"x/{name()}.npz": npz, **members({name(2): EQUAL})})
     assert_holds(build(tmp_path / "store", source), {name(): MAPS, name(2): EQUAL})
 
 

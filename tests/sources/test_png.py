@@ -7,7 +7,7 @@ from PIL import Image
 from ntukit._core.errors import SourceError
 from ntukit._sources.png import decode_png
 
-from helpers import flip, interlaced_png, png, raw_png, video
+from helpers import assert_same_array, flip, interlaced_png, png, raw_png, video
 
 
 @pytest.mark.parametrize("largest", [3, 256])
@@ -25,7 +25,7 @@ def test_an_interlaced_png_decodes(shape):
     image = np.random.default_rng(0).integers(0, 65536, shape, np.uint16)
     data = interlaced_png(image)
     np.testing.assert_array_equal(np.asarray(Image.open(io.BytesIO(data))), image)
-    np.testing.assert_array_equal(decode_png(data), image, strict=True)
+    assert_same_array(decode_png(data), image)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def export(store, out, kind, *flags):
 def test_npz_is_the_legacy_converters_bit_for_bit_and_names_no_numpy_2(tmp_path):
     assert export(store_of(tmp_path, {name(): MAPS}), tmp_path / "out", "npz").status == 0
     path = tmp_path / "out" / f"{name()}.npz"
-    for found, image in zip(np.load(path, allow_pickle=True)["data"], MAPS, strict=True):
+    for found, image in zip(np.load(path, allow_pickle=True)["data"], MAPS):
         expected = cloud(image)
         assert (found.dtype, found.shape, found.tobytes()) == (
             "f8",

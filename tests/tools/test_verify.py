@@ -38,7 +38,7 @@ def test_a_sound_store_with_every_video_frees_its_source(store, source):
 
 
 def test_files_that_the_store_does_not_hold_are_counted(store, videos, tmp_path):
-    tree = write_tree(tmp_path, members(videos) | {"notes.txt": b"", ".DS_Store": b""})
+    tree = write_tree(tmp_path, {**members(videos), "notes.txt": b"", ".DS_Store": b""})
     assert "does not cover 1 other file" in verify(store.path, tree).out
 
 
@@ -51,7 +51,7 @@ def test_any_difference_keeps_the_source(store, videos, tmp_path, case):
         "frames": (members({name(): changed[:5]}), "frame counts differ"),
         "video": (members({name(9): video(9)}), f"the store lacks {name(9)}"),
         "unreadable": (members({name(): changed}, encode=lambda _: b""), "truncated"),
-        "cut zip": (members(videos) | {"more.zip": b"PK"}, "more.zip"),
+        "cut zip": ({**members(videos), "more.zip": b"PK"}, "more.zip"),
     }[case]
     result = verify(store.path, write_tree(tmp_path, files))
     assert (result.status, text in result.out, "safe to delete" in result.out) == (1, True, False)

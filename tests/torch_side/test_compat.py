@@ -29,7 +29,7 @@ def meta(tmp_path, videos):
 @pytest.mark.parametrize("cls", CLASSES)
 def test_the_legacy_arguments(cls):
     expected = {"frames_per_clip": 23, "step_between_clips": 2, "num_points": 2048}
-    expected |= {"step_between_frames": 2} if cls in CLASSES[2:] else {}
+    expected.update({"step_between_frames": 2} if cls in CLASSES[2:] else {})
     found = [(key, p.default) for key, p in inspect.signature(cls).parameters.items()]
     assert [key for key, _ in found[:2]] == ["root", "meta"]
     assert found[2:] == [*expected.items(), ("train", True)]

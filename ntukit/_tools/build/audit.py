@@ -1,5 +1,7 @@
 """The task that checks one part, by itself and against copies of its videos."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping

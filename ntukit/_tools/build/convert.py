@@ -1,7 +1,10 @@
 """The task that writes one part."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
+import itertools
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -79,12 +82,11 @@ def disagreement(copy: Copy, found: Geometry | None, geometry: Geometry | None) 
 
 def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
     """Where two videos differ, in words."""
-    try:
-        for t, pair in enumerate(zip(first, second, strict=True)):
-            if not same_frame(*pair):
-                return f"frame {t} differs"
-    except ValueError:
-        return "their frame counts differ"
+    for t, (one, other) in enumerate(itertools.zip_longest(first, second)):
+        if one is None or other is None:
+            return "their frame counts differ"
+        if not same_frame(one, other):
+            return f"frame {t} differs"
     return None
 
 

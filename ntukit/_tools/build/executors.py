@@ -1,5 +1,7 @@
 """Where tasks run: this process, local worker processes, or a Dask cluster."""
 
+from __future__ import annotations
+
 import contextlib
 import multiprocessing
 import os
@@ -11,13 +13,13 @@ from concurrent.futures import (
     CancelledError,
     Executor,
     ProcessPoolExecutor,
-    ThreadPoolExecutor,
 )
 from typing import Any, NamedTuple
 
 from ntukit._core import options
 from ntukit._core.errors import NtukitError
 from ntukit._core.machine import usable_cores
+from ntukit._core.pools import Stoppable, ThreadPool
 
 _RUN_AGAIN = "Nothing finished is lost: run the same command again"
 
@@ -60,7 +62,7 @@ def _ctrl_c_held() -> Iterator[None]:
             signal.raise_signal(signal.SIGINT)
 
 
-class _ProcessPool(ProcessPoolExecutor):
+class _ProcessPool(Stoppable, ProcessPoolExecutor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A worker that Ctrl-C meets while it starts or imports would end with a traceback."""
         with _ctrl_c_held():
@@ -69,7 +71,7 @@ class _ProcessPool(ProcessPoolExecutor):
 
 @contextlib.contextmanager
 def _local(count: int) -> Iterator[Workers]:
-    executor: Executor = ThreadPoolExecutor(1)
+    executor: Stoppable = ThreadPool(1)
     if count > 1:
         count = min(count, 61) if os.name == "nt" else count  # The most that Windows can wait on.
         executor = _ProcessPool(count, multiprocessing.get_context("spawn"), _start_worker)
@@ -81,7 +83,7 @@ def _local(count: int) -> Iterator[Workers]:
             "with fewer --workers if it happens again."
         ) from error
     finally:
-        executor.shutdown(cancel_futures=True)
+        executor.stop()
 
 
 @contextlib.contextmanager

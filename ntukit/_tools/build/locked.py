@@ -1,5 +1,7 @@
 """The store's folder while a build holds it: the lock, the finished parts, and publishing."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import shutil

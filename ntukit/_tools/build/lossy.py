@@ -1,5 +1,7 @@
 """What `--depth-step-mm` and `--max-points` do to a frame."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from ntukit._core.frames import DepthFrame, Frame, count_points

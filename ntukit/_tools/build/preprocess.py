@@ -1,5 +1,7 @@
 """The build routine: one for new stores, resumed builds, appends and repairs, on any executor."""
 
+from __future__ import annotations
+
 import dataclasses
 import shutil
 from collections.abc import Callable, Sequence
@@ -84,7 +86,7 @@ def preprocess(
         earlier = {} if forget_missing else _missing_before(manifest, site, found)
         lost = {failure.subject: failure.message for failure in outcome.failures if failure.lost}
         held = {name for entry in manifest.parts for name in entry.videos}
-        manifest.missing = {k: v for k, v in sorted((earlier | lost).items()) if k not in held}
+        manifest.missing = {k: v for k, v in sorted(({**earlier, **lost}).items()) if k not in held}
         site.finish(manifest)
     return outcome
 
@@ -92,7 +94,7 @@ def preprocess(
 def _missing_before(manifest: Manifest, site: Site, found: Found) -> dict[str, str]:
     """What earlier runs left out, less the zips and folders that can now be read."""
     cause = "its build was interrupted, and then finished without its source"
-    missing = dict.fromkeys(site.pending(), cause) | manifest.missing
+    missing = {**dict.fromkeys(site.pending(), cause), **manifest.missing}
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 
@@ -167,7 +169,7 @@ def _plan_repairs(
             retire = sound and len(repairable) == len(findings.damaged)
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
-            checksums = dict(zip(part.entry.videos, part.entry.checksums, strict=True))
+            checksums = dict(zip(part.entry.videos, part.entry.checksums))
             tasks.append(
                 Conversion(site.scratch, part.settings, part.geometry, videos, carried, checksums)
             )

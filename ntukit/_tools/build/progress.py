@@ -1,5 +1,7 @@
 """Running tasks on any executor, with progress and cancellation carried by a shared folder."""
 
+from __future__ import annotations
+
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence

@@ -1,5 +1,7 @@
 """A look at a few videos before a build: their geometry, and the space that all will need."""
 
+from __future__ import annotations
+
 import contextlib
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """An example classifier in plain PyTorch. It is no paper's model, and sets no record."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

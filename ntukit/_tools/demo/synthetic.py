@@ -1,5 +1,7 @@
 """Synthetic masked depth: figures that act, with sensor noise and a speckled floor."""
 
+from __future__ import annotations
+
 import io
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -8,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ntukit._core.arrays import Array
 from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE
-from ntukit._core.jit import Array
 from ntukit._core.random import text_key
 from ntukit._core.text import progress_bar
 from ntukit._datasets.ntu import parse_name
@@ -64,7 +66,7 @@ def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
     reach = int(radius * scale) + 2
     rows, columns = (
         np.arange(max(int(middle) - reach, 0), min(int(middle) + reach, size))
-        for middle, size in zip((row, column), depth.shape, strict=True)
+        for middle, size in zip((row, column), depth.shape)
     )
     inside = radius**2 - ((rows[:, None] - row) ** 2 + (columns - column) ** 2) / scale**2
     patch = depth[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]

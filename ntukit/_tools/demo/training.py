@@ -1,5 +1,7 @@
 """The demo's few training steps."""
 
+from __future__ import annotations
+
 import logging
 import warnings
 from pathlib import Path

@@ -1,5 +1,7 @@
 """A scene as an animated GIF or a PNG strip, drawn with Matplotlib."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +51,12 @@ def write_strip(scene: Scene, out: Path) -> None:
     figure = Figure((max(2 * len(times), 5), 2 * len(panels) + 0.5), dpi=100, layout="constrained")
     figure.suptitle(scene.title)
     grid = figure.subplots(len(panels), len(times), squeeze=False)
-    for row, panel in zip(grid, panels, strict=True):
+    for row, panel in zip(grid, panels):
         row[0].set_ylabel(panel)
-        for axes, t in zip(row, times, strict=True):
+        for axes, t in zip(row, times):
             axes.set_box_aspect(1)
             _draw_panel(axes, scene, panel, t)
-    for axes, t in zip(grid[0], times, strict=True):
+    for axes, t in zip(grid[0], times):
         axes.set_title(f"frame {scene.frames[t]}", fontsize=10)
     figure.savefig(out, format="png")
 
@@ -65,7 +67,7 @@ def write_gif(scene: Scene, out: Path) -> None:
         figure = Figure((3 * len(panels), 3.6), dpi=100)
         figure.subplots_adjust(left=0.01, right=0.99, bottom=0.02, top=0.84, wspace=0.04)
         figure.suptitle(f"{scene.title}, frame {frame}", x=0.01, ha="left")
-        for axes, panel in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        for axes, panel in zip(figure.subplots(1, len(panels)), panels):
             axes.set_box_aspect(1)
             axes.set_title(panel, fontsize=10)
             _draw_panel(axes, scene, panel, t)

@@ -1,5 +1,7 @@
 """A scene as one self-contained HTML page, with a 3D view and a time slider, drawn with Plotly."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +44,7 @@ def _controls(scene: Scene) -> dict[str, Any]:
     play = {
         "label": "play",
         "method": "animate",
-        "args": [None, jump | {"frame": {"duration": 70}}],
+        "args": [None, {**jump, "frame": {"duration": 70}}],
     }
     return {
         "sliders": [{"steps": steps, "currentvalue": {"prefix": "frame "}, "x": 0.08, "len": 0.9}],
@@ -55,13 +57,15 @@ def write(scene: Scene, out: Path) -> None:
     middle, reach = (low + high) / 2, 0.52 * (high - low).max() or 1
     view: dict[str, Any] = {
         f"{axis}axis": {"title": title, "range": [centre - reach, centre + reach]}
-        for axis, title, centre in zip("xyz", ("x", "z", "-y"), middle, strict=True)
+        for axis, title, centre in zip("xyz", ("x", "z", "-y"), middle)
     }
-    view |= {
-        "aspectmode": "cube",  # With equal ranges, true to proportion.
-        "camera": {"eye": {"x": 0.6, "y": -1.7, "z": 0.3}},
-        "domain": {"x": [0 if scene.depth is None else 0.4, 1]},
-    }
+    view.update(
+        {
+            "aspectmode": "cube",  # With equal ranges, true to proportion.
+            "camera": {"eye": {"x": 0.6, "y": -1.7, "z": 0.3}},
+            "domain": {"x": [0 if scene.depth is None else 0.4, 1]},
+        }
+    )
     frames = [go.Frame(data=_traces(scene, t), name=str(t)) for t in range(len(scene.frames))]
     figure = go.Figure(data=frames[0].data, frames=frames)
     figure.update_layout(

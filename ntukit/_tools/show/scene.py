@@ -1,5 +1,7 @@
 """What a picture shows, and which module draws it."""
 
+from __future__ import annotations
+
 import dataclasses
 import importlib
 from pathlib import Path
@@ -7,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError, OptionError
-from ntukit._core.jit import Array
 from ntukit._datasets.splits import class_names
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler

@@ -38,7 +38,7 @@ def test_an_append_leaves_the_store_readable_throughout(
     assert (result.status, len(checks)) == (0, 3)
     assert "Wrote 3 videos, 12 frames" in result.out
     assert "Already stored: 13 videos" in result.out
-    assert_holds(own_store.path, videos | MORE)
+    assert_holds(own_store.path, {**videos, **MORE})
     assert_holds(own_store, videos)
     assert before.items() <= snapshot(own_store.path / "parts").items()
 
@@ -74,12 +74,12 @@ def test_one_video_of_another_geometry_stops_neither_an_append_nor_a_repair(
     own_store, videos, tmp_path
 ):
     odd, sound = name(46, setup=18), next(iter(MORE))
-    more = write_zip(tmp_path / "more.zip", members(MORE | {odd: video(0)[:, :9]}))
+    more = write_zip(tmp_path / "more.zip", members({**MORE, odd: video(0)[:, :9]}))
     assert preprocess(own_store.path, more).status == 1
     flip(stream_file(ntukit.open_store(own_store.path), sound), 99)
     assert "1 of them now repaired" in preprocess(own_store.path, more).out
     assert list(ntukit.open_store(own_store.path).missing) == [odd]
-    assert_holds(own_store.path, videos | MORE)
+    assert_holds(own_store.path, {**videos, **MORE})
 
 
 def test_a_stored_video_is_never_replaced_by_other_content(own_store, videos, tmp_path):
