@@ -1,8 +1,8 @@
 """C entry points for reading a file and for zstd, so that a kernel can call them without the GIL.
 
-Neither is promised: Windows has no `pread`, and numcodecs only happens to export zstd. Each has
-a stand-in with the same C signature that goes through Python's public API. A stand-in gives
-the same bytes, but takes the GIL for each call.
+Windows has no `pread`, and zstandard can be built without its C binding. So each has a stand-in
+with the same C signature that goes through Python. A stand-in gives the same bytes, but takes
+the GIL for each call.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _WORD = ctypes.c_ssize_t
 
 
 def _memory(address: int, size: int) -> Array:
-    return np.asarray((ctypes.c_uint8 * size).from_address(address))
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
 @ctypes.CFUNCTYPE(_WORD, *[_WORD] * 4)
@@ -57,15 +57,17 @@ def pread_address() -> int:
 
 
 def is_native() -> bool:
-    return _c_pread() is not None and zstd.c_library() is not None
+    return _c_pread() is not None and zstd.c_api() is not None
 
 
 class Decompressor:
     """The address of `ZSTD_decompressDCtx`, and a context for one thread to call it with."""
 
     def __init__(self) -> None:
-        library = zstd.c_library()
-        self.context: int = (library.ZSTD_createDCtx() if library else None) or 0
-        self.address = _address(library.ZSTD_decompressDCtx if self.context else _python_decompress)
-        if self.context:
-            weakref.finalize(self, library.ZSTD_freeDCtx, self.context).atexit = False
+        self.address, self.context = _address(_python_decompress), 0
+        api = zstd.c_api()
+        if api is not None and (context := api.lib.ZSTD_createDCtx()):
+            weakref.finalize(self, api.lib.ZSTD_freeDCtx, context).atexit = False
+            function = api.ffi.addressof(api.lib, "ZSTD_decompressDCtx")
+            self.address = int(api.ffi.cast("size_t", function))
+            self.context = int(api.ffi.cast("size_t", context))

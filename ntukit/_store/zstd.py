@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from typing import Any
 
-import numcodecs.zstd
+import zstandard
 
 from ntukit._core.arrays import Array
 
@@ -14,62 +13,52 @@ from ntukit._core.arrays import Array
 # beside a clip. 16 and 32 KiB cost the same per byte.
 CHUNK_BYTES = 16384
 
-# The magic number, a promise of a checksum, and the exact length. numcodecs would accept a frame
-# without a checksum, and would leave the rest of its output as it was after a short one.
+# The magic number, a promise of a checksum, and the exact length. zstd would accept a frame
+# without a checksum, or a shorter one.
 _HEADER = b"\x28\xb5\x2f\xfd\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little")
 _NO_SEARCH = -50_000  # A level at which zstd looks for next to no repeats.
-_FULL, _UNCODED = (numcodecs.Zstd(level, checksum=True) for level in (1, _NO_SEARCH))
 _ALLOWANCE = CHUNK_BYTES // 20  # What a chunk may grow by, to inflate faster.
 _LEVEL, _CHECKSUM, _CODE_LITERALS = 100, 201, 1002  # Parameter numbers from zstd.h.
 
 
 @functools.lru_cache(maxsize=None)
-def c_library() -> Any:
-    """zstd's C functions, or None: numcodecs happens to export them, but does not promise to."""
-    pointer, size = ctypes.c_void_p, ctypes.c_ssize_t
-    signatures: dict[str, tuple[Any, ...]] = {
-        "createCCtx": (pointer,),
-        "createDCtx": (pointer,),
-        "freeCCtx": (size, pointer),
-        "freeDCtx": (size, pointer),
-        "CCtx_setParameter": (size, pointer, ctypes.c_int, ctypes.c_int),
-        "compress2": (size, pointer, pointer, size, pointer, size),
-        "decompressDCtx": (size, pointer, pointer, size, pointer, size),
-    }
+def c_api() -> Any:
+    """zstandard's binding of all of zstd.h, with `lib` and `ffi`. None in a build without it."""
     try:
-        library = ctypes.CDLL(numcodecs.zstd.__file__)
-        for name, (result, *arguments) in signatures.items():
-            function = getattr(library, f"ZSTD_{name}")
-            function.restype, function.argtypes = result, arguments
-    except (OSError, AttributeError):
+        from zstandard import backend_cffi
+    except ImportError:
         return None
-    return library
+    return backend_cffi
+
+
+def _at_level(chunk: bytes, level: int) -> bytes:
+    return zstandard.ZstdCompressor(level, write_checksum=True).compress(chunk)
 
 
 def _huffman_only(chunk: bytes) -> bytes | None:
     """Short repeats save 2% of a store and take 40% of the time to inflate it, so skip them."""
-    library = c_library()
-    if library is None or not (context := library.ZSTD_createCCtx()):
+    api = c_api()
+    if api is None or not (context := api.lib.ZSTD_createCCtx()):
         return None
-    out = ctypes.create_string_buffer(2 * CHUNK_BYTES)
+    out = api.ffi.new("char[]", 2 * CHUNK_BYTES)
     try:
         for parameter, value in ((_LEVEL, _NO_SEARCH), (_CHECKSUM, 1), (_CODE_LITERALS, 1)):
-            library.ZSTD_CCtx_setParameter(context, parameter, value)
-        size = library.ZSTD_compress2(context, out, len(out), chunk, len(chunk))
+            api.lib.ZSTD_CCtx_setParameter(context, parameter, value)
+        size = api.lib.ZSTD_compress2(context, out, len(out), chunk, len(chunk))
     finally:
-        library.ZSTD_freeCCtx(context)
-    return out.raw[:size] if size > 0 and out.raw.startswith(_HEADER) else None
+        api.lib.ZSTD_freeCCtx(context)
+    return None if api.lib.ZSTD_isError(size) else bytes(api.ffi.buffer(out, size))
 
 
 def compress(chunk: bytes) -> bytes:
     """The frame of a chunk, which is padded with zeros. Any zstd decoder reads all three forms."""
     chunk = chunk.ljust(CHUNK_BYTES, b"\0")
-    smallest: bytes = _FULL.encode(chunk)
+    smallest = _at_level(chunk, 1)
     allowed = len(smallest) + _ALLOWANCE
-    faster = _UNCODED.encode(chunk) if allowed >= CHUNK_BYTES else _huffman_only(chunk)
+    faster = _at_level(chunk, _NO_SEARCH) if allowed >= CHUNK_BYTES else _huffman_only(chunk)
     frame = faster if faster and len(faster) <= allowed else smallest
     if not frame.startswith(_HEADER):
-        raise RuntimeError("this release of numcodecs writes zstd frames that ntukit cannot read")
+        raise RuntimeError("this release of zstandard writes frames that ntukit cannot read")
     return frame
 
 
@@ -78,7 +67,7 @@ def inflate(frame: bytes, out: Array) -> bool:
     if not frame.startswith(_HEADER):
         return False
     try:
-        _FULL.decode(frame, out)
-    except (RuntimeError, ValueError):
+        out.data[:] = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
         return False
     return True

@@ -14,7 +14,7 @@ from helpers import cli, flip, name, stream_file
 def any_entry_points(request, monkeypatch):
     if request.param == "Python":
         monkeypatch.setattr(native, "_c_pread", lambda: None)
-        monkeypatch.setattr(zstd, "c_library", lambda: None)
+        monkeypatch.setattr(zstd, "c_api", lambda: None)
 
 
 def absent_chunk(path):
@@ -68,7 +68,7 @@ def test_python_entry_points_give_the_same_clips(store, config, monkeypatch):
     order = np.random.default_rng(0).permutation(len(ntukit.ClipSampler(store, config)))
     expected = ntukit.ClipSampler(store, config).sample_batch(order)
     monkeypatch.setattr(native, "_c_pread", lambda: None)
-    monkeypatch.setattr(zstd, "c_library", lambda: None)
+    monkeypatch.setattr(zstd, "c_api", lambda: None)
     monkeypatch.delattr("os.preadv")  # As on Windows.
     np.testing.assert_array_equal(
         ntukit.ClipSampler(store.path, config).sample_batch(order), expected

@@ -1,8 +1,10 @@
-import numcodecs
+import sys
+
 import numpy as np
 import pytest
+import zstandard
 
-from ntukit._store import zstd
+from ntukit._store import native, zstd
 
 RNG, SIZE = np.random.default_rng(0), zstd.CHUNK_BYTES
 
@@ -20,11 +22,17 @@ RNG, SIZE = np.random.default_rng(0), zstd.CHUNK_BYTES
 )
 def test_each_form_is_plain_zstd_and_wastes_little(monkeypatch, with_c, values, least, most):
     if not with_c:
-        monkeypatch.setattr(zstd, "c_library", lambda: None)
+        monkeypatch.setattr(zstd, "c_api", lambda: None)
     chunk = values.astype(np.uint8).tobytes()
     frame, out = zstd.compress(chunk), np.empty(SIZE, np.uint8)
     assert least < len(frame) / SIZE < most
     assert zstd.inflate(frame, out)
-    assert out.tobytes() == numcodecs.Zstd().decode(frame) == chunk.ljust(SIZE, b"\0")
+    assert out.tobytes() == zstandard.decompress(frame) == chunk.ljust(SIZE, b"\0")
     assert not zstd.inflate(frame[:-1] + bytes([frame[-1] ^ 1]), out)
-    assert not zstd.inflate(numcodecs.Zstd(checksum=False).encode(out), out)
+    assert not zstd.inflate(zstandard.compress(out.tobytes()), out)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows has no pread")
+def test_no_linux_stack_falls_to_the_slow_path():
+    assert native.is_native()
+    assert native.Decompressor().context
