@@ -17,11 +17,11 @@ from ntukit._sampling.finish import recipe_of
 from ntukit._sampling.plan import ClipPlan, Clips
 from ntukit._sampling.stages import NOTHING, Decoding, FrameCache, Scratch, sample_clips
 from ntukit._store.catalog import Catalog, Sizes
+from ntukit._store.damage import damaged
 from ntukit._store.fetch import IN_MEMORY, make_fetcher
 from ntukit._store.native import Decompressor
 from ntukit._store.records import room_for
 from ntukit._store.resident import Resident
-from ntukit._store.shard import damaged
 from ntukit._store.store import lens_for
 
 DEFAULT_CACHE_MB = 64

@@ -13,9 +13,9 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import UnknownVideoError
 from ntukit._store.files import OpenFile
+from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest
 from ntukit._store.part import Part
-from ntukit._store.shard import count_chunks
 
 _MAX_OPEN_FILES = 160  # All of NTU120's parts, and below the 256 that macOS allows by default.
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from ntukit._core.errors import StoreError
+from ntukit._store.damage import damaged
 from ntukit._store.files import publish_bytes
+from ntukit._store.layout import METADATA
 from ntukit._store.settings import Geometry, Settings
-from ntukit._store.shard import damaged
 
 FORMAT_VERSION = 1
-METADATA = "zarr.json"
 PARTS = "parts"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.

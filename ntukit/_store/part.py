@@ -3,65 +3,19 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
-from ntukit._store.files import sync_tree, tree_size
-from ntukit._store.manifest import Manifest, PartEntry, write_manifest
-from ntukit._store.records import Record, decode, in_stream_order, record_places, record_sizes
+from ntukit._store.damage import damaged
+from ntukit._store.layout import FRAMES, STREAM
+from ntukit._store.manifest import PartEntry
+from ntukit._store.records import Record, decode, record_places, record_sizes
 from ntukit._store.settings import Geometry, Settings
-from ntukit._store.shard import Layout, Shard, ShardWriter, damaged
-
-STREAM = Layout("stream", "uint8", ())
-FRAMES = Layout("frames", "uint32", (2,))
-
-
-def checksum_of(records: Sequence[Record]) -> int:
-    checksum = 0
-    for piece in in_stream_order(records):
-        checksum = zlib.crc32(piece.data, checksum)
-    return checksum
-
-
-class PartWriter:
-    """Writes one part into an empty folder, which a rename can then publish."""
-
-    def __init__(self, folder: Path, settings: Settings, geometry: Geometry | None) -> None:
-        self._folder, self._entry = folder, PartEntry()
-        self._manifest = Manifest(settings, geometry, [self._entry])
-        self._stream, self._frames = ShardWriter(folder, STREAM), ShardWriter(folder, FRAMES)
-
-    def add(
-        self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
-    ) -> None:
-        for piece in in_stream_order(records):
-            self._stream.append(piece)
-        self._frames.append(np.array([record[:2] for record in records], "<u4"))
-        self._entry.videos.append(name)
-        self._entry.frames.append(len(records))
-        self._entry.points.append(sum(record.points for record in records))
-        self._entry.checksums.append(checksum_of(records))
-        self._entry.source_bytes.append(source_bytes)
-        self._manifest.stamps[name] = stamps
-
-    def finish(self) -> PartEntry:
-        self._stream.finish()
-        self._frames.finish()
-        self._entry.stream_bytes = self._stream.num_bytes
-        self._entry.stored_bytes = tree_size(self._folder)
-        write_manifest(self._manifest, self._folder, self._folder)
-        sync_tree(self._folder)
-        return self._entry
-
-    def close(self) -> None:
-        try:
-            self._stream.close()
-        finally:
-            self._frames.close()
+from ntukit._store.shard import Shard
 
 
 class Part:

@@ -23,7 +23,8 @@ from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.text import first_few
 from ntukit._datasets.ntu import label_of
 from ntukit._store.catalog import Catalog
-from ntukit._store.manifest import BUILD_FOLDER, METADATA, PARTS, PENDING, read_manifest
+from ntukit._store.layout import METADATA
+from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 
 
 def open_catalog(path: str | os.PathLike[str]) -> Catalog:

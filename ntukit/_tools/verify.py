@@ -10,8 +10,9 @@ from pathlib import Path
 from ntukit._core.text import count_text, first_few
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
-from ntukit._store.manifest import METADATA, PARTS, group_metadata
-from ntukit._store.shard import damaged
+from ntukit._store.damage import damaged
+from ntukit._store.layout import METADATA
+from ntukit._store.manifest import PARTS, group_metadata
 from ntukit._tools.build.audit import audit_parts
 from ntukit._tools.build.executors import Workers
 

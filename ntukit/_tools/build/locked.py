@@ -13,9 +13,9 @@ import filelock
 
 from ntukit._core.errors import StoreError
 from ntukit._store.files import publish_bytes, sync_folder
+from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
     BUILD_FOLDER,
-    METADATA,
     PARTS,
     PENDING,
     Manifest,

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import ntukit
-from ntukit._store.part import PartWriter
+from ntukit._store.writer import PartWriter
 from ntukit._tools.build.executors import start_workers
 from ntukit._tools.build.locked import claim
 

@@ -1,0 +1,104 @@
+"""Writing a part. Its shards are streamed, since zarr-python would hold each whole in memory."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from ntukit._core.arrays import Array
+from ntukit._store.files import sync_tree, tree_size
+from ntukit._store.layout import FRAMES, STREAM, Layout
+from ntukit._store.manifest import Manifest, PartEntry, write_manifest
+from ntukit._store.records import Record, in_stream_order
+from ntukit._store.settings import Geometry, Settings
+from ntukit._store.zstd import CHUNK_BYTES, compress
+
+
+def stored_size(data: bytes) -> int:
+    """The room that these bytes take in an array."""
+    return sum(
+        len(compress(data[at : at + CHUNK_BYTES])) for at in range(0, len(data), CHUNK_BYTES)
+    )
+
+
+class _ShardWriter:
+    """Appends bytes to a new array, holding less than one chunk of them."""
+
+    def __init__(self, group: Path, layout: Layout) -> None:
+        self._group, self._layout = group, layout
+        path = layout.shard_path(group)
+        path.parent.mkdir(parents=True)
+        self._file = path.open("xb")
+        self._pending = bytearray()
+        self._sizes: list[int] = []
+        self.num_bytes = 0
+
+    def append(self, data: Array) -> None:
+        self._pending += data.tobytes()
+        self.num_bytes += data.nbytes
+        while len(self._pending) >= CHUNK_BYTES:
+            self._write_chunk()
+
+    def _write_chunk(self) -> None:
+        self._sizes.append(self._file.write(compress(bytes(self._pending[:CHUNK_BYTES]))))
+        del self._pending[:CHUNK_BYTES]
+
+    def finish(self) -> None:
+        if self._pending or not self._sizes:
+            self._write_chunk()
+        sizes = np.array(self._sizes)
+        index = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
+        self._file.write(index + google_crc32c.value(index).to_bytes(4, "little"))
+        self.close()
+        self._layout.write_metadata(self._group, self.num_bytes)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def checksum_of(records: Sequence[Record]) -> int:
+    checksum = 0
+    for piece in in_stream_order(records):
+        checksum = zlib.crc32(piece.data, checksum)
+    return checksum
+
+
+class PartWriter:
+    """Writes one part into an empty folder, which a rename can then publish."""
+
+    def __init__(self, folder: Path, settings: Settings, geometry: Geometry | None) -> None:
+        self._folder, self._entry = folder, PartEntry()
+        self._manifest = Manifest(settings, geometry, [self._entry])
+        self._stream, self._frames = _ShardWriter(folder, STREAM), _ShardWriter(folder, FRAMES)
+
+    def add(
+        self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
+    ) -> None:
+        for piece in in_stream_order(records):
+            self._stream.append(piece)
+        self._frames.append(np.array([record[:2] for record in records], "<u4"))
+        self._entry.videos.append(name)
+        self._entry.frames.append(len(records))
+        self._entry.points.append(sum(record.points for record in records))
+        self._entry.checksums.append(checksum_of(records))
+        self._entry.source_bytes.append(source_bytes)
+        self._manifest.stamps[name] = stamps
+
+    def finish(self) -> PartEntry:
+        self._stream.finish()
+        self._frames.finish()
+        self._entry.stream_bytes = self._stream.num_bytes
+        self._entry.stored_bytes = tree_size(self._folder)
+        write_manifest(self._manifest, self._folder, self._folder)
+        sync_tree(self._folder)
+        return self._entry
+
+    def close(self) -> None:
+        try:
+            self._stream.close()
+        finally:
+            self._frames.close()
