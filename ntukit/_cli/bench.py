@@ -22,8 +22,8 @@ from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
+from ntukit._store.held import Resident, plan_reads, span_of
 from ntukit._store.native import is_native
-from ntukit._store.resident import Resident, plan_reads, span_of
 from ntukit._store.store import open_catalog
 
 _BATCH_SIZE = 16

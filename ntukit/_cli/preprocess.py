@@ -10,7 +10,7 @@ from ntukit._core import options
 from ntukit._core.errors import SourceError
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._sources.discover import discover
-from ntukit._store.settings import Settings
+from ntukit._store.spec import Settings
 from ntukit._tools.build.executors import start_workers
 from ntukit._tools.build.preprocess import Outcome, preprocess
 

@@ -26,7 +26,7 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
 from ntukit._store.catalog import Catalog
-from ntukit._store.resident import Resident, plan_reads, span_of
+from ntukit._store.held import Resident, plan_reads, span_of
 
 CAN_SHARE = sys.platform == "linux" and hasattr(os, "memfd_create")
 USABLE_SHARE = 0.9  # of the available memory; training needs some too

@@ -10,7 +10,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.pools import ThreadPool
 from ntukit._store.catalog import Catalog
-from ntukit._store.resident import Resident, plan_reads, span_of
+from ntukit._store.held import Resident, plan_reads, span_of
 
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
 

@@ -19,9 +19,9 @@ from ntukit._sampling.stages import NOTHING, Decoding, FrameCache, Scratch, samp
 from ntukit._store.catalog import Catalog, Sizes
 from ntukit._store.damage import damaged
 from ntukit._store.fetch import IN_MEMORY, make_fetcher
+from ntukit._store.held import Resident
 from ntukit._store.native import Decompressor
 from ntukit._store.records import room_for
-from ntukit._store.resident import Resident
 from ntukit._store.store import lens_for
 
 DEFAULT_CACHE_MB = 64

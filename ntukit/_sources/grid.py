@@ -11,7 +11,7 @@ from ntukit._core.camera import CAMERAS, UNITS
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.jit import kernel
-from ntukit._store.settings import Geometry
+from ntukit._store.spec import Geometry
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no
 # more: at 5 m it is 0.002 mm, where pixels lie 14 mm apart.

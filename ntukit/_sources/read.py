@@ -13,7 +13,7 @@ from ntukit._sources.clouds import read_clouds
 from ntukit._sources.copies import CLOUDS, Copy, File, Shelf, blaming, display, frame_file
 from ntukit._sources.grid import recover_depth
 from ntukit._sources.png import decode_png
-from ntukit._store.settings import Geometry
+from ntukit._store.spec import Geometry
 
 
 class SourceVideo(NamedTuple):

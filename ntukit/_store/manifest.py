@@ -16,7 +16,7 @@ from ntukit._core.errors import StoreError
 from ntukit._store.damage import damaged
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 
 FORMAT_VERSION = 1
 PARTS = "parts"

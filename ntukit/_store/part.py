@@ -14,8 +14,8 @@ from ntukit._store.damage import damaged
 from ntukit._store.layout import FRAMES, STREAM
 from ntukit._store.manifest import PartEntry
 from ntukit._store.records import Record, decode, record_places, record_sizes
-from ntukit._store.settings import Geometry, Settings
 from ntukit._store.shard import Shard
+from ntukit._store.spec import Geometry, Settings
 
 
 class Part:

@@ -19,7 +19,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.intrinsics import LANES, count_bits, running_sum_block
 from ntukit._core.jit import kernel
-from ntukit._store.settings import Settings
+from ntukit._store.spec import Settings
 
 MAX_DEPTH = 65535
 HEAD, TAIL = 0, 1

@@ -14,7 +14,7 @@ from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, STREAM, Layout
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
 from ntukit._store.records import Record, in_stream_order
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._store.zstd import CHUNK_BYTES, compress
 
 

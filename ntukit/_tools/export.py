@@ -19,7 +19,7 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
-from ntukit._store.settings import Geometry
+from ntukit._store.spec import Geometry
 from ntukit._store.store import Video
 
 LIST_NAME = "videos.list"

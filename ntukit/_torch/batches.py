@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 from ntukit._datasets.ntu import label_of
 from ntukit._sampling.engine import Engine, Job
-from ntukit._store.resident import Resident
+from ntukit._store.held import Resident
 
 Batch = Dict[str, torch.Tensor]
 Transform = Callable[[Array, np.random.Generator], Any]

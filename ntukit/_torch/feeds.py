@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window
-from ntukit._store.resident import Resident
+from ntukit._store.held import Resident
 from ntukit._torch.batches import Batch, BatchMaker
 
 

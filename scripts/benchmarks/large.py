@@ -19,7 +19,7 @@ from ntukit._core.text import size_text
 from ntukit._store.files import tree_size
 from ntukit._store.manifest import Manifest
 from ntukit._store.records import Record, encode
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._store.store import catalog_of
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build.locked import claim

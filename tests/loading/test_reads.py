@@ -11,7 +11,8 @@ import ntukit
 from ntukit._core import machine as _machine
 from ntukit._loading import preload
 from ntukit._loading.window import Window
-from ntukit._store import fetch, native, resident
+from ntukit._store import fetch, native
+from ntukit._store import held as resident
 
 from helpers import digest, write_tree
 

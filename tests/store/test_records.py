@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from ntukit._core.frames import frame_of
 from ntukit._store.records import Record, decode, decode_axis, encode
-from ntukit._store.settings import Settings
+from ntukit._store.spec import Settings
 
 from helpers import NTU, assert_holds, name, store_of
 

@@ -14,7 +14,7 @@ from ntukit._sources.copies import Copy, Failure, Shelf, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._tools.build.convert import first_difference, read_for_store
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.lossy import apply_loss

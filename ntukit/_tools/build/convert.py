@@ -18,7 +18,7 @@ from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
 from ntukit._store.records import Record, encode
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._store.writer import PartWriter, checksum_of
 from ntukit._tools.build.lossy import apply_loss
 from ntukit._tools.build.progress import Ticker

@@ -7,7 +7,7 @@ import numpy as np
 from ntukit._core.frames import DepthFrame, Frame, count_points
 from ntukit._core.random import draw_distinct, make_keys, text_key
 from ntukit._store.records import MAX_DEPTH
-from ntukit._store.settings import Settings
+from ntukit._store.spec import Settings
 
 
 def apply_loss(frame: Frame, name: str, t: int, settings: Settings) -> Frame:

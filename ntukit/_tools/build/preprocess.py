@@ -14,7 +14,7 @@ from ntukit._sources.copies import UNMASKED, Copy, Failure
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._tools.build.audit import audit_parts
 from ntukit._tools.build.convert import Carried, Conversion, convert, disagreement
 from ntukit._tools.build.executors import Workers

@@ -13,7 +13,7 @@ from ntukit._core.errors import SourceError
 from ntukit._sources.copies import CLOUDS, Copy, Shelf
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order
-from ntukit._store.settings import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings
 from ntukit._store.writer import stored_size
 from ntukit._tools.build.convert import encode_video
 
