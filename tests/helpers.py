@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import json
 import struct
 import sys
 import zipfile
@@ -178,3 +179,13 @@ def digest(batches):
         hashlib.sha256(b"".join(value.numpy().tobytes() for value in batch.values())).hexdigest()
         for batch in batches
     ]
+
+
+def edit_manifest(path, edit):
+    """Change a store's manifest as another release might have written it."""
+    metadata = json.loads((path / "zarr.json").read_text())
+    body = metadata["attributes"]["ntukit"]
+    edit(body)
+    text = json.dumps(body, sort_keys=True, separators=(",", ":"))
+    metadata["attributes"]["crc32"] = zlib.crc32(text.encode())
+    (path / "zarr.json").write_text(json.dumps(metadata))

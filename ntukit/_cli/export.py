@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
         is_name = find_name(item) == item.upper() or not (os.path.exists(item) or "." in item)
         names += select_videos([item.upper()] if is_name else item, catalog)
     export(catalog, names, args.out, args.format, args.camera)
-    if loss := catalog.manifest.settings.loss:
+    if loss := catalog.spec.settings.loss:
         note(f"Note: the store is lossy, and so is this export: {loss}.")
     print(f"Wrote {count_text(len(set(names)), 'video')} to {args.out}.")
     return 0

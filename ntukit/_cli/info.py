@@ -15,7 +15,6 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog
 from ntukit._store.files import tree_size
-from ntukit._store.manifest import FORMAT_VERSION
 from ntukit._store.store import open_catalog
 
 
@@ -40,17 +39,17 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
         }
     return {
         "path": str(catalog.path),
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.version,
         **tally(catalog.names),
         "frames": int(catalog.frames.sum()),
         "points": int(catalog.points.sum()),
         "stored_bytes": stored,
         "source_bytes": int(catalog.source_bytes.sum()),
         "ratio": int(catalog.source_bytes.sum()) / stored,
-        **manifest.settings._asdict(),
-        "lossless": manifest.settings.loss is None,
-        "loss": manifest.settings.loss,
-        "geometry": manifest.geometry._asdict() if manifest.geometry else None,
+        **manifest.spec.settings._asdict(),
+        "lossless": manifest.spec.settings.loss is None,
+        "loss": manifest.spec.settings.loss,
+        "geometry": manifest.spec.geometry._asdict() if manifest.spec.geometry else None,
         "missing": manifest.missing,
         "config": {k: getattr(config, k) for k in ("frames_per_clip", "frame_step", "clip_stride")},
         "protocols": protocols,
@@ -67,7 +66,7 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
         "points": f"{facts['points']:,}",
         "size": f"{size_text(facts['stored_bytes'])}, {bits:.1f} bits a point",
         "ratio": f"{facts['ratio']:.1f}x smaller than its source, {source}",
-        "encoding": f"{facts['encoding']}: {catalog.manifest.geometry or 'clouds as they came'}",
+        "encoding": f"{facts['encoding']}: {catalog.spec.geometry or 'clouds as they came'}",
         "loss": facts["loss"] or "none (lossless)",
         "config": ", ".join(f"{key}={value}" for key, value in facts["config"].items()),
         "clips": f"{facts['clips']:,}; videos dropped for giving none: {facts['dropped']:,}",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,16 +61,26 @@ def check_camera(value: Any) -> str | Camera | None:
     options.refuse("camera", value, "None, 'pstnet', 'kinect' or an ntukit.Camera")
 
 
-def lens_of(camera: Camera, width: int) -> Array:
-    """The six numbers that `unproject` needs."""
+class Lens(NamedTuple):
+    """A camera and the width of its frames, as kernels take them."""
+
+    width: np.float32
+    cx: np.float32
+    cy: np.float32
+    per_fx: np.float32
+    per_fy: np.float32
+    per_mm: np.float32
+
+
+def lens_of(camera: Camera, width: int) -> Lens:
     values = width, camera.cx, camera.cy, 1 / camera.fx, 1 / camera.fy, camera.units_per_mm
-    return np.array(values, np.float32)
+    return Lens(*map(np.float32, values))
 
 
 @kernel
-def unproject(lens: Array, x: Array, y: Array, z: Array) -> None:
+def unproject(lens: Lens, x: Array, y: Array, z: Array) -> None:
     """Turn raster positions in `x` and millimetres in `z` into coordinates, in place."""
-    width, cx, cy, per_fx, per_fy, per_mm = lens[0], lens[1], lens[2], lens[3], lens[4], lens[5]
+    width, cx, cy, per_fx, per_fy, per_mm = lens
     per_width, one = np.float32(1) / width, np.float32(1)
     for i in range(len(x)):
         # Integer division does not vectorise. Positions stay below 2**24, where float32 is

@@ -199,7 +199,7 @@ def _identity(engine: Engine) -> dict[str, Any]:
     store = f"{len(engine.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
     identity = {
         "store": store,
-        "source": list(manifest.geometry or ()),
+        "source": list(manifest.spec.geometry or ()),
         "seed": engine.seed,
         **dataclasses.asdict(engine.config),
     }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.camera import Lens
 from ntukit._core.errors import StoreError
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
@@ -83,12 +84,11 @@ class Engine:
         self.videos = np.array([catalog.number(name) for name in self.names], np.int64)
         self.lengths = catalog.usable_frames[self.videos]
         self.plan = ClipPlan(self.names, self.lengths, config)
-        geometry = catalog.manifest.geometry
         self._decoding = Decoding(
-            geometry is None,
-            geometry.height * geometry.width if geometry else 0,
-            catalog.manifest.settings.depth_step_mm,
-            lens_for(catalog, config.camera),
+            catalog.spec.xyz,
+            catalog.spec.area,
+            catalog.spec.settings.depth_step_mm,
+            lens_for(catalog, config.camera) or Lens(*np.zeros(6, np.float32)),
         )
         self._recipe = recipe_of(config, train)
         self._cache_bytes = cache_mb * 10**6

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import unproject
+from ntukit._core.camera import Lens, unproject
 from ntukit._core.jit import kernel
 from ntukit._core.random import draw_distinct, word
 from ntukit._store.records import pixel_of
@@ -102,7 +102,7 @@ def resample_cloud(
 
 @kernel
 def resample_depth(
-    key: np.uint64, lens: Array, finder: Array, depths: Array, picks: Array, deck: Array, out: Array
+    key: np.uint64, lens: Lens, finder: Array, depths: Array, picks: Array, deck: Array, out: Array
 ) -> None:
     """Fill a (3, N) frame at random, applying the camera to the picks alone."""
     pick_random(key, len(depths), picks, deck)

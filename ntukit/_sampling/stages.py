@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import LEGACY_LOADER_SCALE, unproject
+from ntukit._core.camera import LEGACY_LOADER_SCALE, Lens, unproject
 from ntukit._core.intrinsics import borrowed
 from ntukit._core.jit import kernel
 from ntukit._core.random import word
@@ -36,7 +36,7 @@ class Decoding(NamedTuple):
     xyz: bool
     area: int
     step_mm: int
-    lens: Array
+    lens: Lens
 
 
 class FrameCache(NamedTuple):

@@ -13,7 +13,7 @@ from ntukit._sources.clouds import read_clouds
 from ntukit._sources.copies import CLOUDS, Copy, File, Shelf, blaming, display, frame_file
 from ntukit._sources.grid import recover_depth
 from ntukit._sources.png import decode_png
-from ntukit._store.spec import Geometry
+from ntukit._store.spec import Geometry, Spec
 
 
 class SourceVideo(NamedTuple):
@@ -25,19 +25,18 @@ def read_video(
     shelf: Shelf,
     copy: Copy,
     files: list[File],
-    encoding: str,
-    likely: Geometry | None,
+    spec: Spec,
     most_pngs: int | None = None,
 ) -> SourceVideo:
-    """A copy's frames in the form that a store of this encoding keeps.
+    """A copy's frames in the form that a store of this spec keeps.
 
-    Clouds are tried against the `likely` geometry first. `most_pngs` stops a look early.
+    Clouds are tried against its geometry first. `most_pngs` stops a look early.
     """
     if copy.kind != CLOUDS:
         with blaming(copy):
             ordered = _in_order(files)
         frames, geometry = _read_pngs(shelf, copy, ordered[:most_pngs])
-        if encoding == "xyz":
+        if spec.xyz:
             return SourceVideo([geometry.legacy_cloud(frame) for frame in frames], None)
         return SourceVideo([*frames], geometry)
     with blaming(copy), shelf.open(copy, files[0]) as file:
@@ -45,9 +44,9 @@ def read_video(
         # Seeking backwards in a zip's member would inflate it again each time.
         source = io.BytesIO(file.read(files[0].size)) if copy.archive else file
         clouds = read_clouds(source, files[0].size)
-        if encoding == "xyz":
+        if spec.xyz:
             return SourceVideo([*clouds], None)
-        frames, geometry = recover_depth(clouds, likely or Geometry())
+        frames, geometry = recover_depth(clouds, spec.geometry or Geometry())
     return SourceVideo([*frames], geometry if any(map(len, clouds)) else None)
 
 

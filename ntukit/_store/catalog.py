@@ -48,7 +48,7 @@ class Catalog:
     """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
+        self.path, self.manifest, self.spec = path, manifest, manifest.spec
         entries = manifest.parts
         listed = [name for entry in entries for name in entry.videos]
         latest = {name: row for row, name in enumerate(listed)}
@@ -102,8 +102,8 @@ class Catalog:
         return self._parts.get(number) or self._load(number), int(self.slot_of[video])
 
     def _load(self, number: int) -> Part:
-        manifest, entry = self.manifest, self.manifest.parts[number]
-        part = Part(self.path / PARTS / entry.name, entry, manifest.settings, manifest.geometry)
+        entry = self.manifest.parts[number]
+        part = Part(self.path / PARTS / entry.name, entry, self.spec)
         frames = self.tables.frames[self._first_frames[number] : self._first_frames[number + 1]]
         chunks = self.tables.chunks[self._first_chunks[number] : self._first_chunks[number + 1]]
         frames[:], chunks[:] = part.table, part.stream.index

@@ -16,9 +16,9 @@ from ntukit._core.errors import StoreError
 from ntukit._store.damage import damaged
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings, Spec
 
-FORMAT_VERSION = 1
+NEWEST_FORMAT = 1
 PARTS = "parts"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
@@ -40,15 +40,22 @@ class PartEntry:
     points: list[int] = dataclasses.field(default_factory=list)
     checksums: list[int] = dataclasses.field(default_factory=list)
     source_bytes: list[int] = dataclasses.field(default_factory=list)
+    unknown: dict[str, Any] = dataclasses.field(default_factory=dict)  # see Manifest
 
 
 @dataclasses.dataclass
 class Manifest:
-    settings: Settings
-    geometry: Geometry | None  # None in an xyz store
+    spec: Spec
     parts: list[PartEntry]  # A video that stands in several parts is read from the last.
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # video or file: cause
     stamps: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in a part: see Copy
+    version: int = 1
+    # Entries of a later release. They change nothing that this one reads, or the version would
+    # be higher, and an append keeps them.
+    unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+_PART_KEYS = [field.name for field in dataclasses.fields(PartEntry) if field.name != "unknown"]
 
 
 def _checksum(body: Any) -> int:
@@ -61,13 +68,18 @@ def group_metadata(**attributes: Any) -> bytes:
 
 
 def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
+    spec = manifest.spec
     body = {
-        "format_version": FORMAT_VERSION,
-        "settings": manifest.settings._asdict(),
-        "geometry": manifest.geometry._asdict() if manifest.geometry else None,
-        "parts": [vars(part) for part in manifest.parts],
+        "format_version": manifest.version,
+        "settings": spec.settings._asdict(),
+        "geometry": spec.geometry._asdict() if spec.geometry else None,
+        "parts": [
+            {**{key: getattr(part, key) for key in _PART_KEYS}, **part.unknown}
+            for part in manifest.parts
+        ],
         "missing": manifest.missing,
         "stamps": manifest.stamps,
+        **manifest.unknown,
     }
     publish_bytes(group_metadata(ntukit=body, crc32=_checksum(body)), group / METADATA, scratch)
 
@@ -82,19 +94,33 @@ def read_manifest(group: Path) -> Manifest:
         metadata = json.loads(path.read_bytes())
         attributes = metadata["attributes"]
         body = attributes["ntukit"]
-        if body["format_version"] > FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{group} has format version {body['format_version']}, which is newer than the "
-                f"version {FORMAT_VERSION} that this ntukit reads. Upgrade ntukit."
-            )
         if (metadata["zarr_format"], metadata["node_type"]) != (3, "group"):
             raise _damaged(path, "it describes no Zarr v3 group")
-        if attributes["crc32"] != _checksum(body):
+        if attributes["crc32"] != _checksum(body):  # First, since damage may hit the version.
             raise _damaged(path, "it fails its checksum")
+        if body["format_version"] > NEWEST_FORMAT:
+            raise NewerFormatError(
+                f"{group} has format version {body['format_version']}, which is newer than the "
+                f"version {NEWEST_FORMAT} that this ntukit reads. Upgrade ntukit."
+            )
+        return _parse(body)
     except FileNotFoundError as error:
         raise _damaged(path, error.strerror) from error
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path, "it is no ntukit manifest") from error
-    geometry = body["geometry"] and Geometry(**body["geometry"])
-    parts = [PartEntry(**part) for part in body["parts"]]
-    return Manifest(Settings(**body["settings"]), geometry, parts, body["missing"], body["stamps"])
+
+
+def _parse(body: dict[str, Any]) -> Manifest:
+    """Take out the entries that this release knows, and keep what is left."""
+    geometry = body.pop("geometry")
+    return Manifest(
+        spec=Spec(Settings(**body.pop("settings")), geometry and Geometry(**geometry)),
+        parts=[
+            PartEntry(**{key: part.pop(key) for key in _PART_KEYS}, unknown=part)
+            for part in body.pop("parts")
+        ],
+        missing=body.pop("missing"),
+        stamps=body.pop("stamps"),
+        version=body.pop("format_version"),
+        unknown=body,
+    )

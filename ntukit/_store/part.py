@@ -15,7 +15,7 @@ from ntukit._store.layout import FRAMES, STREAM
 from ntukit._store.manifest import PartEntry
 from ntukit._store.records import Record, decode, record_places, record_sizes
 from ntukit._store.shard import Shard
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Spec
 
 
 class Part:
@@ -24,12 +24,8 @@ class Part:
     A `slot` is a video's position in the part.
     """
 
-    def __init__(
-        self, folder: Path, entry: PartEntry, settings: Settings, geometry: Geometry | None
-    ) -> None:
-        self.entry, self._settings = entry, settings
-        self._xyz = geometry is None
-        self._area = geometry.height * geometry.width if geometry else 0
+    def __init__(self, folder: Path, entry: PartEntry, spec: Spec) -> None:
+        self.entry, self._spec = entry, spec
         self.stream = Shard(folder, STREAM, entry.stream_bytes)
         self.first_rows = np.cumsum([0, *entry.frames])
         table_bytes = int(self.first_rows[-1]) * FRAMES.row_bytes
@@ -37,13 +33,13 @@ class Part:
         self.table = frames.read(0, table_bytes).view("<u4").reshape(-1, 2)
 
         points, detail = self.table.astype(np.int64).T
-        sizes = np.add(*record_sizes(points, detail, self._xyz))
+        sizes = np.add(*record_sizes(points, detail, self._spec.xyz))
         self.first_bytes = np.cumsum([0, *np.add.reduceat(sizes, self.first_rows[:-1])])
         self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
         if (
             self.first_bytes[-1] != entry.stream_bytes
             or np.add.reduceat(points, self.first_rows[:-1]).tolist() != entry.points
-            or (self._xyz and not np.isin(detail, (4, 8)).all())
+            or (self._spec.xyz and not np.isin(detail, (4, 8)).all())
         ):
             raise damaged(frames.path, "it disagrees with the store's manifest")
 
@@ -58,7 +54,7 @@ class Part:
         """A video's rows of the frame table, and the places of its records."""
         table = self.table[self.first_rows[slot] : self.first_rows[slot + 1]]
         places = np.empty((len(table), 2, 2), np.int64)
-        record_places(table, self._xyz, base, places)
+        record_places(table, self._spec.xyz, base, places)
         return table, places
 
     def records(self, slot: int) -> list[Record]:
@@ -83,7 +79,7 @@ class Part:
         )
 
     def _decode(self, record: Record) -> Frame:
-        frame = decode(record, self._settings, self._area)
+        frame = decode(record, self._spec.settings, self._spec.area)
         if frame is None:
             raise damaged(self.stream.path, "a frame's record is invalid")
         return frame

@@ -60,3 +60,26 @@ class Settings(NamedTuple):
         if self.max_points is not None:
             losses.append(f"at most {self.max_points:,} points a frame")
         return ", ".join(losses) or None
+
+
+class Spec(NamedTuple):
+    """All that is needed to turn a store's records into frames and points."""
+
+    settings: Settings = Settings()
+    geometry: Geometry | None = None  # An xyz store has none, nor has a store not yet begun.
+
+    @property
+    def xyz(self) -> bool:
+        """Whether the store holds coordinates, and not pixels with their depth."""
+        return self.settings.encoding == "xyz"
+
+    @property
+    def grid(self) -> Geometry:
+        """The geometry of a depth store."""
+        assert self.geometry is not None
+        return self.geometry
+
+    @property
+    def area(self) -> int:
+        """The pixels in a frame."""
+        return 0 if self.xyz else self.grid.height * self.grid.width

@@ -55,16 +55,16 @@ def open_catalog(path: str | os.PathLike[str]) -> Catalog:
     return Catalog(root, manifest)
 
 
-def lens_for(catalog: Catalog, camera: str | Camera | None) -> Array:
-    """What `unproject` needs to apply a camera option to this store's frames."""
-    camera, geometry = check_camera(camera), catalog.manifest.geometry
-    if geometry is None:
+def lens_for(catalog: Catalog, camera: str | Camera | None) -> Lens | None:
+    """What `unproject` needs to apply a camera option to a store's frames, if they are depth."""
+    camera, spec = check_camera(camera), catalog.spec
+    if spec.xyz:
         if camera is not None:
             options.refuse("camera", camera, f"None: {catalog.path} is an xyz store, without depth")
-        return np.zeros(0, np.float32)
+        return None
     if isinstance(camera, str):
         camera = CAMERAS[camera]
-    return lens_of(camera or geometry.source_camera(), geometry.width)
+    return lens_of(camera or spec.grid.source_camera(), spec.grid.width)
 
 
 class Video:
@@ -91,10 +91,10 @@ class Video:
 
     def depth(self, t: int) -> Array:
         """Frame `t` as a (height, width) uint16 map of millimetres, with 0 for no point."""
-        frame, geometry = self._frame(t), self._catalog.manifest.geometry
-        if geometry is None or not isinstance(frame, DepthFrame):
+        frame = self._frame(t)
+        if not isinstance(frame, DepthFrame):
             raise StoreError(f"{self._catalog.path} is an xyz store: it has points, but no depth")
-        return frame.image(geometry.shape)
+        return frame.image(self._catalog.spec.grid.shape)
 
     def points(self, t: int, camera: str | Camera | None = None) -> Array:
         """Frame `t` as (P, 3) float32 points in raster order.
@@ -103,8 +103,8 @@ class Video:
         points of the legacy loader.
         """
         lens, frame = lens_for(self._catalog, camera), self._frame(t)
-        if not isinstance(frame, DepthFrame):
-            return (frame.astype(np.float64) * LEGACY_LOADER_SCALE).astype(np.float32)
+        if lens is None:
+            return (np.asarray(frame, np.float64) * LEGACY_LOADER_SCALE).astype(np.float32)
         axes = np.empty((3, len(frame.pixels)), np.float32)
         axes[0], axes[2] = frame
         unproject(lens, *axes)

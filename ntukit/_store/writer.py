@@ -14,7 +14,7 @@ from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, STREAM, Layout
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
 from ntukit._store.records import Record, in_stream_order
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Spec
 from ntukit._store.zstd import CHUNK_BYTES, compress
 
 
@@ -70,9 +70,9 @@ def checksum_of(records: Sequence[Record]) -> int:
 class PartWriter:
     """Writes one part into an empty folder, which a rename can then publish."""
 
-    def __init__(self, folder: Path, settings: Settings, geometry: Geometry | None) -> None:
+    def __init__(self, folder: Path, spec: Spec) -> None:
         self._folder, self._entry = folder, PartEntry()
-        self._manifest = Manifest(settings, geometry, [self._entry])
+        self._manifest = Manifest(spec, [self._entry])
         self._stream, self._frames = _ShardWriter(folder, STREAM), _ShardWriter(folder, FRAMES)
 
     def add(

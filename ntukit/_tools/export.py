@@ -35,7 +35,7 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
-    geometry = catalog.manifest.geometry or Geometry()
+    geometry = catalog.spec.geometry or Geometry()
     part, slot = catalog.locate(catalog.number(name))
     clouds = np.empty(part.entry.frames[slot], object)
     for t, frame in enumerate(part.frames(slot)):

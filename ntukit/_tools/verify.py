@@ -56,8 +56,8 @@ def reason_to_keep(
     manifest = catalog.manifest
     if not verdict.sound:
         return "the store does not hold all of it intact"
-    if manifest.settings.loss:
-        return f"the store is lossy ({manifest.settings.loss})"
+    if manifest.spec.settings.loss:
+        return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:
         return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
     if found.unread:

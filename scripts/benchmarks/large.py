@@ -19,7 +19,7 @@ from ntukit._core.text import size_text
 from ntukit._store.files import tree_size
 from ntukit._store.manifest import Manifest
 from ntukit._store.records import Record, encode
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._store.store import catalog_of
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build.locked import claim
@@ -34,10 +34,10 @@ _SEEK_S, _BYTES_PER_S = 0.010, 100e6
 def _write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> Path:
     """A real store from frames that are already encoded."""
     shutil.rmtree(path, ignore_errors=True)
-    manifest, videos = Manifest(Settings(), Geometry(), []), iter(videos)
+    manifest, videos = Manifest(Spec(geometry=Geometry()), []), iter(videos)
     with claim(path) as site:
         while some := list(itertools.islice(videos, _PART_VIDEOS)):
-            writer = PartWriter(site.scratch / "part", manifest.settings, manifest.geometry)
+            writer = PartWriter(site.scratch / "part", manifest.spec)
             for name, records in some:
                 writer.add(name, records, 0, [])
             manifest.parts.append(writer.finish())

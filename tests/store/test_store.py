@@ -10,7 +10,20 @@ import zarr
 import ntukit
 from ntukit._store import catalog
 
-from helpers import NTU, assert_holds, cloud, name, preprocess, snapshot, store_of, video
+from helpers import (
+    NTU,
+    assert_holds,
+    build,
+    cloud,
+    edit_manifest,
+    members,
+    name,
+    preprocess,
+    snapshot,
+    store_of,
+    video,
+    write_zip,
+)
 
 
 def test_a_store_gives_back_its_frames_names_and_labels(store, videos):
@@ -69,13 +82,33 @@ def test_what_is_no_store_is_refused(tmp_path, store):
 
 
 def test_a_newer_format_is_neither_read_nor_touched(own_store, source):
-    path = own_store.path / "zarr.json"
-    path.write_text(path.read_text().replace('"format_version":1', '"format_version":2'))
+    edit_manifest(own_store.path, lambda body: body.update(format_version=9))
     before = snapshot(own_store.path)
-    with pytest.raises(ntukit.StoreError, match=r"format version 2, .* Upgrade ntukit"):
+    with pytest.raises(ntukit.StoreError, match=r"format version 9, .* Upgrade ntukit"):
         ntukit.open_store(own_store.path)
-    assert "format version 2" in preprocess(own_store.path, source).err
+    assert "format version 9" in preprocess(own_store.path, source).err
     assert snapshot(own_store.path) == before
+
+
+@pytest.mark.parametrize("digit", "0359")
+def test_a_flipped_digit_of_the_version_is_damage_and_is_repaired(own_store, source, videos, digit):
+    path = own_store.path / "zarr.json"
+    path.write_text(path.read_text().replace('"format_version":1', f'"format_version":{digit}'))
+    with pytest.raises(ntukit.StoreError, match=r"damaged.*fails its checksum"):
+        ntukit.open_store(own_store.path)
+    assert_holds(build(own_store.path, source), videos)
+
+
+def test_entries_of_a_later_release_are_ignored_and_survive_an_append(own_store, videos, tmp_path):
+    def add_entries(body):
+        body["colour"], body["parts"][0]["weights"] = "blue", [3]
+
+    edit_manifest(own_store.path, add_entries)
+    more = {name(9): video(9)}
+    store = build(own_store.path, write_zip(tmp_path / "more.zip", members(more)))
+    assert_holds(store, {**videos, **more})
+    body = json.loads((store.path / "zarr.json").read_text())["attributes"]["ntukit"]
+    assert (body["colour"], body["parts"][0]["weights"]) == ("blue", [3])
 
 
 def test_an_unknown_codec_chain_is_refused(own_store):

@@ -14,7 +14,7 @@ from ntukit._sources.copies import Copy, Failure, Shelf, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Spec
 from ntukit._tools.build.convert import first_difference, read_for_store
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.lossy import apply_loss
@@ -25,8 +25,7 @@ from ntukit._tools.build.progress import Ticker, run_tasks
 class Audit:
     folder: Path
     entry: PartEntry
-    settings: Settings
-    geometry: Geometry | None
+    spec: Spec
     slots: dict[int, list[Copy]]  # the videos that the store reads from this part
     trust_stamps: bool  # Skip a copy that has not changed since it was converted.
 
@@ -44,8 +43,8 @@ def _compare(
     files = shelf.files(copy)
     if task.trust_stamps and stamp(files) in known:
         return
-    frames = read_for_store(shelf, copy, files, task.settings, task.geometry, new=False)
-    expected = (apply_loss(f, copy.name, t, task.settings) for t, f in enumerate(frames))
+    frames = read_for_store(shelf, copy, files, task.spec, new=False)
+    expected = (apply_loss(f, copy.name, t, task.spec.settings) for t, f in enumerate(frames))
     if difference := first_difference(expected, part.frames(slot)):
         raise SourceError(
             f"{copy} and the store: one name, {copy.name}, with two different contents "
@@ -60,7 +59,7 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
     except StoreError as error:
         findings.other_damage.append(str(error))
     try:
-        part = Part(task.folder, task.entry, task.settings, task.geometry)
+        part = Part(task.folder, task.entry, task.spec)
         if task.entry.stream_bytes == 0:
             part.stream.read(0, 1)  # The one chunk that belongs to no video.
     except StoreError as error:
@@ -97,8 +96,6 @@ def audit_parts(
         slots = {slot: copies.get(entry.videos[slot], []) for slot in live}
         if thorough or any(slots.values()):
             folder = catalog.path / PARTS / entry.name
-            tasks.append(
-                Audit(folder, entry, manifest.settings, manifest.geometry, slots, not thorough)
-            )
+            tasks.append(Audit(folder, entry, manifest.spec, slots, not thorough))
     sizes = [len(task.slots) for task in tasks]
     return run_tasks(workers.executor, audit, tasks, sizes, "checking", scratch)

@@ -18,7 +18,7 @@ from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
 from ntukit._store.records import Record, encode
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._store.writer import PartWriter, checksum_of
 from ntukit._tools.build.lossy import apply_loss
 from ntukit._tools.build.progress import Ticker
@@ -35,8 +35,7 @@ class Carried(NamedTuple):
 @dataclasses.dataclass
 class Conversion:
     scratch: Path
-    settings: Settings
-    geometry: Geometry | None
+    spec: Spec
     videos: list[list[Copy]]
     carried: Carried | None = None
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # of videos to repair
@@ -53,19 +52,14 @@ class Converted(NamedTuple):
 
 
 def read_for_store(
-    shelf: Shelf,
-    copy: Copy,
-    files: list[File],
-    settings: Settings,
-    geometry: Geometry | None,
-    *,
-    new: bool,
+    shelf: Shelf, copy: Copy, files: list[File], spec: Spec, *, new: bool
 ) -> list[Frame]:
     """A copy's frames before any loss, if they belong in a store of this geometry.
 
     PNGs stand for the default camera in a `new` video. Against a stored one, any camera will do.
     """
-    frames, found = read_video(shelf, copy, files, settings.encoding, geometry)
+    geometry = spec.geometry
+    frames, found = read_video(shelf, copy, files, spec)
     same_depth = (
         found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
     )
@@ -104,9 +98,7 @@ def _add_video(
     for copy in copies:
         try:
             files = shelf.files(copy)
-            frames = read_for_store(
-                shelf, copy, files, task.settings, task.geometry, new=name not in task.checksums
-            )
+            frames = read_for_store(shelf, copy, files, task.spec, new=name not in task.checksums)
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
@@ -120,7 +112,7 @@ def _add_video(
     if failures or chosen is None:
         return failures
     copy, frames, source_bytes = chosen
-    records = encode_video(frames, name, task.settings)
+    records = encode_video(frames, name, task.spec.settings)
     if name in task.checksums and task.checksums[name] != checksum_of(records):
         cause = f"it is not what the store held as {name}, so it cannot repair that"
         return [Failure(name, f"{copy}: {cause}. Give the original.")]
@@ -137,11 +129,11 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
     folder.mkdir()
     failures = []
     try:
-        writer = PartWriter(folder, task.settings, task.geometry)
+        writer = PartWriter(folder, task.spec)
         with contextlib.closing(writer), contextlib.closing(Shelf()) as shelf:
             if task.carried:
                 old_folder, entry, slots = task.carried
-                part = Part(old_folder, entry, task.settings, task.geometry)
+                part = Part(old_folder, entry, task.spec)
                 for slot in slots:
                     writer.add(entry.videos[slot], part.records(slot), entry.source_bytes[slot], [])
                     ticker.tick()

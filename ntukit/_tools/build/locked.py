@@ -44,10 +44,6 @@ def _try_manifest(group: Path) -> Manifest | None:
         return None
 
 
-def _alike(first: Manifest, second: Manifest) -> bool:
-    return (first.settings, first.geometry) == (second.settings, second.geometry)
-
-
 def _check_ours(root: Path) -> None:
     if root.is_dir():
         manifest = _try_manifest(root)
@@ -95,8 +91,8 @@ class Site:
             if folder.name in listed:
                 continue
             own = _try_manifest(folder)
-            manifest = manifest or (own and Manifest(own.settings, own.geometry, []))
-            if own and manifest and _alike(own, manifest):
+            manifest = manifest or (own and Manifest(own.spec, [], version=own.version))
+            if own and manifest and own.spec == manifest.spec:
                 own.parts[0].name = folder.name
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:

@@ -14,7 +14,7 @@ from ntukit._sources.copies import UNMASKED, Copy, Failure
 from ntukit._sources.discover import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._tools.build.audit import audit_parts
 from ntukit._tools.build.convert import Carried, Conversion, convert, disagreement
 from ntukit._tools.build.executors import Workers
@@ -50,17 +50,17 @@ def preprocess(
     with claim(out) as site:
         for note in site.notes:
             say(note)
-        manifest = site.manifest or Manifest(settings, None, [])
-        if manifest.settings != settings:
+        manifest = site.manifest or Manifest(Spec(settings), [])
+        if manifest.spec.settings != settings:
             raise StoreError(
-                f"{out} was built with `{manifest.settings}`, and cannot take videos with other "
+                f"{out} was built with `{manifest.spec.settings}`, and cannot take videos with other "
                 f"settings (`{settings}`). Repeat its settings, or give another --out."
             )
         stored = Catalog(out, manifest)
         new = [copies for name, copies in found.videos.items() if name not in stored]
         outcome.already_stored = len(found.videos) - len(new)
         if new:
-            seen = survey(new, settings, manifest.geometry)
+            seen = survey(new, manifest.spec)
             _refuse_other_geometry(site, manifest, new, seen)
             _settle_geometry(manifest, new, seen, outcome, say)
             _check_space(out, seen.needed_bytes, len(new), say, refuse=check_space)
@@ -69,7 +69,7 @@ def preprocess(
         size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
         for first in range(0, len(new), size):
             videos = new[first : first + size]
-            tasks.append(Conversion(site.scratch, settings, manifest.geometry, videos))
+            tasks.append(Conversion(site.scratch, manifest.spec, videos))
         if tasks:
             site.begin(copies[0].name for copies in new)
         sizes = [task.size for task in tasks]
@@ -105,12 +105,15 @@ def _refuse_other_geometry(
 
     Videos that an earlier run set out to add are no append, and must not keep it from finishing.
     """
-    if not (manifest.geometry and seen.geometries) or manifest.geometry in seen.geometries:
+    if (
+        not (manifest.spec.geometry and seen.geometries)
+        or manifest.spec.geometry in seen.geometries
+    ):
         return
     if {*manifest.missing, *site.pending()}.isdisjoint(copies[0].name for copies in new):
         geometry, copy = next(iter(seen.geometries.items()))
         raise SourceError(
-            f"{disagreement(copy, geometry, manifest.geometry)} None of the new videos tried "
+            f"{disagreement(copy, geometry, manifest.spec.geometry)} None of the new videos tried "
             f"agrees, so {site.root} is left as it was."
         )
 
@@ -127,11 +130,11 @@ def _settle_geometry(
         messages = [failure.message for failure in outcome.failures] + seen.errors
         heading = f"None of the {count_text(len(seen.errors), 'video')} tried can be converted:"
         raise SourceError("\n  ".join([heading, *messages]))
-    if manifest.settings.encoding == "depth" and manifest.geometry is None:
-        manifest.geometry = next(iter(seen.geometries), Geometry())
+    if not manifest.spec.xyz and manifest.spec.geometry is None:
+        manifest.spec = manifest.spec._replace(geometry=next(iter(seen.geometries), Geometry()))
     if any(copy.kind == UNMASKED for copies in new for copy in copies):
         say("Note: this is unmasked depth, with the whole room in it. The papers use masked depth.")
-    if manifest.geometry and manifest.geometry.shape != NTU_FRAME_SHAPE:
+    if manifest.spec.geometry and manifest.spec.geometry.shape != NTU_FRAME_SHAPE:
         say("Note: these frames are not NTU's 512 x 424, so sample them with a Camera of your own.")
 
 
@@ -170,7 +173,5 @@ def _plan_repairs(
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
             checksums = dict(zip(part.entry.videos, part.entry.checksums))
-            tasks.append(
-                Conversion(site.scratch, part.settings, part.geometry, videos, carried, checksums)
-            )
+            tasks.append(Conversion(site.scratch, part.spec, videos, carried, checksums))
     return tasks, damaged

@@ -13,7 +13,7 @@ from ntukit._core.errors import SourceError
 from ntukit._sources.copies import CLOUDS, Copy, Shelf
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order
-from ntukit._store.spec import Geometry, Settings
+from ntukit._store.spec import Geometry, Spec
 from ntukit._store.writer import stored_size
 from ntukit._tools.build.convert import encode_video
 
@@ -28,7 +28,7 @@ class Survey(NamedTuple):
     errors: list[str]  # set when no video at all could be read
 
 
-def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | None) -> Survey:
+def survey(videos: Sequence[list[Copy]], spec: Spec) -> Survey:
     step = max(1, len(videos) // _VIDEOS_TO_READ)
     spread = sorted(range(len(videos)), key=lambda i: i % step)[:_VIDEOS_TO_TRY]
     votes: defaultdict[Geometry, list[Copy]] = defaultdict(list)
@@ -38,18 +38,18 @@ def survey(videos: Sequence[list[Copy]], settings: Settings, likely: Geometry | 
         for copy in (copy for i in spread for copy in videos[i]):
             try:
                 files = shelf.files(copy)
-                video = read_video(shelf, copy, files, settings.encoding, likely, _PNGS_PER_VIDEO)
+                video = read_video(shelf, copy, files, spec, _PNGS_PER_VIDEO)
             except SourceError as error:
                 errors.append(str(error))
                 continue
-            records = encode_video(video.frames, copy.name, settings)
+            records = encode_video(video.frames, copy.name, spec.settings)
             weight = copy.weight if copy.kind == CLOUDS else len(records)
             stream = np.concatenate(in_stream_order(records)).tobytes()
             samples[copy.kind].append(stored_size(stream) / weight)
             if video.geometry:
                 votes[video.geometry].append(copy)
             read += 1
-            if read >= _VIDEOS_TO_READ and (votes or settings.encoding == "xyz"):
+            if read >= _VIDEOS_TO_READ and (votes or spec.xyz):
                 break
     rates = {kind: sum(values) / len(values) for kind, values in samples.items()}
     known = [rates[c.kind] * c.weight for c, *_ in videos if c.kind in rates]

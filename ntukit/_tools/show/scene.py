@@ -41,7 +41,7 @@ def _cropped_metres(images: Array) -> Array:
 
 def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) -> Scene:
     video, catalog = store[name], catalog_of(store)
-    geometry = catalog.manifest.geometry
+    geometry = catalog.spec.geometry
     if not catalog.points[catalog.number(name)]:
         raise NtukitError(f"{name} has no point in any frame, so there is nothing to draw.")
     # The pstnet camera would stretch x and y by 1.3.
