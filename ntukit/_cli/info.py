@@ -10,7 +10,7 @@ import numpy as np
 
 from ntukit._cli.parser import config_changes
 from ntukit._core.text import size_text
-from ntukit._datasets.splits import PROTOCOLS, split
+from ntukit._datasets.splits import PROTOCOLS, split_table
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog
@@ -32,7 +32,7 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
 
     protocols = {}
     for name, protocol in PROTOCOLS.items():
-        sides = split(catalog.names, name)
+        sides = split_table(catalog.table, name)
         protocols[name] = {
             side: {**tally(getattr(sides, side)), "published": total}
             for side, total in protocol.published.items()

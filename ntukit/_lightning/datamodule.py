@@ -20,6 +20,7 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
 from ntukit._datasets import splits
+from ntukit._datasets.ntu import NTU
 from ntukit._lightning.bases import LightningDataModule
 from ntukit._lightning.host import Host
 from ntukit._lightning.loader import Loader, ShuffledLoader, Shuffling
@@ -156,20 +157,20 @@ class NTUDataModule(LightningDataModule):
     @property
     def class_names(self) -> list[str]:
         """The actions' names, by label."""
-        return splits.class_names(self.num_classes)
+        return NTU.class_names[: self.num_classes]
 
     @functools.cached_property
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
         protocol, catalog = self.hparams["protocol"], self._catalog
-        sides = splits.split(
-            select_videos(self.hparams["videos"], catalog),
+        sides = splits.split_table(
+            catalog.table_of(select_videos(self.hparams["videos"], catalog)),
             protocol,
             val_subjects=self.hparams["val_subjects"],
             labelled_fraction=self.hparams["labelled_fraction"],
             seed=self.hparams["seed"],
         )
-        held = splits.coverage(catalog.names, protocol)
+        held = splits.coverage(catalog.table, protocol)
         if any(count < total for count, total in held.values()):
             self._report(f"{catalog.path} holds only part of {protocol}: {splits.describe(held)}.")
         return sides

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from ntukit._core.errors import SourceError
-from ntukit._datasets.ntu import find_name
+from ntukit._datasets.ntu import NTU
 from ntukit._sources.copies import CLOUDS, Copy, Failure, blaming, display, frame_file, zip_folders
 
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
@@ -56,7 +56,7 @@ def _subject(path: str) -> str:
 
 
 def _nearest_name(path: str) -> str | None:
-    return next(filter(None, map(find_name, reversed(PurePath(path).parts))), None)
+    return next(filter(None, map(NTU.find_name, reversed(PurePath(path).parts))), None)
 
 
 def _check_directory(archive: zipfile.ZipFile) -> None:
@@ -96,7 +96,7 @@ class _Search:
 
     def file(self, archive: str | None, path: str, size: int) -> None:
         """Take in a file that is no frame."""
-        name, suffix = find_name(os.path.basename(path)), os.path.splitext(path)[1].lower()
+        name, suffix = NTU.find_name(os.path.basename(path)), os.path.splitext(path)[1].lower()
         skeleton = "skeleton" in os.path.basename(path).lower()
         if name and suffix in (".npz", ".npy") and not skeleton:
             self._add(Copy(name, CLOUDS, archive, path, size))
@@ -115,7 +115,7 @@ class _Search:
         """Take in a folder, given how many frames of each kind it holds."""
         where = display(archive, folder)
         if not kinds:
-            if name := find_name(os.path.basename(folder)):
+            if name := NTU.find_name(os.path.basename(folder)):
                 self.frameless[name] = where
         elif name := _nearest_name(where) or _nearest_name(os.path.realpath(where)):
             for kind, count in sorted(kinds.items()):
@@ -156,7 +156,7 @@ class _Search:
             with blaming(path), os.scandir(path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except SourceError as error:
-            self.fail(find_name(os.path.basename(path)) or _subject(path), error)
+            self.fail(NTU.find_name(os.path.basename(path)) or _subject(path), error)
             return
         self.found.opened.add(_subject(path))
         kinds: Counter[str] = Counter()
@@ -177,7 +177,7 @@ class _Search:
         except SourceError as error:  # A broken link. Its name tells whether it was data.
             name = os.path.basename(path)
             was_data = "." not in name or bool(_MAYBE_DEPTH.search(name))
-            self.fail(find_name(name) or _subject(path), error, was_data)
+            self.fail(NTU.find_name(name) or _subject(path), error, was_data)
         else:
             self.file(None, path, size)
 

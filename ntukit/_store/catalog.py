@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import UnknownVideoError
+from ntukit._datasets.ntu import NTU
+from ntukit._datasets.table import VideoTable
 from ntukit._store.files import OpenFile
 from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest
@@ -76,6 +80,14 @@ class Catalog:
         self.largest = Sizes()
         self._parts: dict[int, Part] = {}
         self._files: OrderedDict[int, OpenFile] = OrderedDict()
+
+    @functools.cached_property
+    def table(self) -> VideoTable:
+        """The videos' labels, subjects and so on, by number."""
+        return NTU.tabulate(self.names)
+
+    def table_of(self, names: Iterable[str]) -> VideoTable:
+        return self.table.take([self.number(name) for name in names])
 
     def __reduce__(self) -> tuple[type[Catalog], tuple[Path, Manifest]]:
         return Catalog, (self.path, self.manifest)

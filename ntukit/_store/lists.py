@@ -11,7 +11,7 @@ from pathlib import Path
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text
-from ntukit._datasets.ntu import find_name
+from ntukit._datasets.ntu import NTU
 from ntukit._store.catalog import Catalog
 
 _LINES_SHOWN = 10
@@ -35,7 +35,7 @@ def _read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        hint = " To select one video, put its name in a list." if find_name(path.name) else ""
+        hint = " To select one video, put its name in a list." if NTU.find_name(path.name) else ""
         raise OptionError(f"Cannot read the list {path}: {error.strerror}.{hint}") from error
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if utf16 else "utf-8", "replace")
@@ -50,7 +50,7 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
             continue
         match = _LINE.fullmatch(line)
         file = re.split(r"[/\\]", match["file"].rstrip("/\\"))[-1] if match else ""
-        name = find_name(file)
+        name = NTU.find_name(file)
         if not match or not name or not re.fullmatch(r"(\.\w+)?", file[len(name) :]):
             faults.append(f"line {number}: {line[:60]!r} is not `name` or `name frames`")
         elif name not in catalog:

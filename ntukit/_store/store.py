@@ -14,6 +14,7 @@ from ntukit._core.camera import (
     CAMERAS,
     LEGACY_LOADER_SCALE,
     Camera,
+    Lens,
     check_camera,
     lens_of,
     unproject,
@@ -21,7 +22,6 @@ from ntukit._core.camera import (
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.text import first_few
-from ntukit._datasets.ntu import label_of
 from ntukit._store.catalog import Catalog
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
@@ -81,7 +81,7 @@ class Video:
     @property
     def label(self) -> int:
         """The action's number less one."""
-        return label_of(self.name)
+        return int(self._catalog.table["label"][self._number])
 
     def _frame(self, t: int) -> Frame:
         if not isinstance(t, (int, np.integer)) or not -self.num_frames <= t < self.num_frames:

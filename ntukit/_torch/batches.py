@@ -13,7 +13,6 @@ import torch
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
-from ntukit._datasets.ntu import label_of
 from ntukit._sampling.engine import Engine, Job
 from ntukit._store.held import Resident
 
@@ -36,7 +35,7 @@ class BatchMaker:
     transform: Transform | None = None
 
     def __post_init__(self) -> None:
-        self.labels = np.array([label_of(name) for name in self.engine.names], np.int64)
+        self.labels = self.engine.catalog.table["label"][self.engine.videos]
 
     def task(
         self,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any, Sequence, Tuple, Union
 
+import numpy as np
+
 from ntukit._core import options
 from ntukit._core.errors import warn
-from ntukit._datasets.ntu import label_of, parse_name
-from ntukit._datasets.splits import trains_in_ntu60_xsub
+from ntukit._datasets.ntu import by_subjects_of_ntu60
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
@@ -70,10 +71,10 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             normalize=self._normalize,
         )
         catalog = catalog_of(root)
-        listed = select_videos(meta, catalog)
-        self.videos = [n for n in listed if trains_in_ntu60_xsub(parse_name(n)) == self.train]
-        self.labels = [label_of(name) for name in self.videos]
-        self.num_classes = 120 if any(label_of(name) >= 60 for name in listed) else 60
+        listed = catalog.table_of(select_videos(meta, catalog))
+        side = listed.take(np.flatnonzero(by_subjects_of_ntu60(listed) == self.train))
+        self.videos, self.labels = side.names, side["label"].tolist()
+        self.num_classes = 120 if (listed["label"] >= 60).any() else 60
         self._engine = Engine(catalog, config, self.videos, self.train, seed=0)
         self.index_map = IndexMap(self._engine)
         for report in check_dropped(self._engine, advise=False):

@@ -22,7 +22,7 @@ from PIL import Image
 
 import ntukit
 from ntukit._core.text import size_text
-from ntukit._datasets.ntu import find_name
+from ntukit._datasets.ntu import NTU
 from ntukit._sources.png import decode_png, split_png
 from ntukit._store.files import tree_size
 
@@ -109,7 +109,7 @@ def _repeat_zip(work: Workspace, times: int) -> Path:
         for _ in range(times):
             renamed = {name: next(names) for name in work.store}
             for member in source.infolist():
-                if name := find_name(member.filename):
+                if name := NTU.find_name(member.filename):
                     new = member.filename.replace(name, renamed[name])
                     target.writestr(new, source.read(member), member.compress_type)
     return path

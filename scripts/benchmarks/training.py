@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, default_collate
 
 import ntukit
-from ntukit._datasets.ntu import label_of
+from ntukit._datasets.ntu import NTU
 from ntukit._tools.demo.model import ExampleClassifier
 from ntukit._tools.demo.training import quiet_trainer
 
@@ -29,7 +29,7 @@ class _ShuffledLabels(ntukit.NTUDataModule):
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer and self.trainer.training:
-            labels = [label_of(name) for name in self.split.train]
+            labels = NTU.tabulate(self.split.train)["label"]
             mixed = np.random.default_rng(self.hparams["seed"]).permutation(labels)
             return {**batch, "label": torch.from_numpy(mixed)[batch["video"]]}
         return batch

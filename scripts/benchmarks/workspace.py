@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ntukit
-from ntukit._datasets.ntu import find_name
+from ntukit._datasets.ntu import NTU
 from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
 from benchmarks import legacy
@@ -55,7 +55,7 @@ class Workspace:
     def pngs(self) -> Path:
         with zipfile.ZipFile(self.zip) as archive:
             for member in archive.namelist():
-                if member.endswith(".png") and (name := find_name(member)):
+                if member.endswith(".png") and (name := NTU.find_name(member)):
                     path = self.folder / "png" / name / Path(member).name
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(archive.read(member))

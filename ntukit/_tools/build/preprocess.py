@@ -53,8 +53,8 @@ def preprocess(
         manifest = site.manifest or Manifest(Spec(settings), [])
         if manifest.spec.settings != settings:
             raise StoreError(
-                f"{out} was built with `{manifest.spec.settings}`, and cannot take videos with other "
-                f"settings (`{settings}`). Repeat its settings, or give another --out."
+                f"{out} was built with `{manifest.spec.settings}`, and cannot take videos with "
+                f"other settings (`{settings}`). Repeat its settings, or give another --out."
             )
         stored = Catalog(out, manifest)
         new = [copies for name, copies in found.videos.items() if name not in stored]

@@ -14,7 +14,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE
 from ntukit._core.random import text_key
 from ntukit._core.text import progress_bar
-from ntukit._datasets.ntu import parse_name
+from ntukit._datasets.ntu import NTU
 
 _SIT, _WAVE, _KICK, _JUMP = 8, 23, 24, 27
 DEMO_NAMES = [
@@ -75,8 +75,8 @@ def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
 
 def synthetic_video(name: str) -> Iterator[Array]:
     """The depth maps of a video. The name decides the action, the figure and the length."""
-    rng, fields = np.random.default_rng(text_key(name)), parse_name(name)
-    size = 0.9 + 0.04 * (fields.subject * 3 % 5)
+    rng, table = np.random.default_rng(text_key(name)), NTU.tabulate([name])
+    size = 0.9 + 0.04 * (table["subject"][0] * 3 % 5)
     place = np.array([rng.uniform(-0.4, 0.4), 0, rng.uniform(2.6, 3.2)])
     rows, columns = np.indices(NTU_FRAME_SHAPE)
     floor = _CAMERA_HEIGHT_M * _CAMERA.fx / np.maximum(rows - _CAMERA.cy, 1e-6)
@@ -86,7 +86,7 @@ def synthetic_video(name: str) -> Iterator[Array]:
         depth = np.full(NTU_FRAME_SHAPE, np.inf)
         speckles = patch[rng.random(len(patch)) < 0.4]
         depth.flat[speckles] = floor.flat[speckles]
-        for start, end, radius in _bones(fields.action, phase):
+        for start, end, radius in _bones(table["action"][0], phase):
             for centre in np.linspace(
                 start, end, int(1.5 * np.linalg.norm(end - start) / radius) + 2
             ):

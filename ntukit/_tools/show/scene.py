@@ -12,7 +12,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError, OptionError
-from ntukit._datasets.splits import class_names
+from ntukit._datasets.ntu import NTU
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler
 from ntukit._store.store import Store, catalog_of
@@ -51,7 +51,7 @@ def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) ->
     index = len(sampler) // 2 if clip is None else clip
     _, frames = sampler.locate(options.integer("--clip", index, 0, len(sampler) - 1))
     depth = _cropped_metres(np.stack([video.depth(t) for t in frames])) if geometry else None
-    action = dict(enumerate(class_names(120))).get(video.label, f"action {video.label + 1}")
+    action = dict(enumerate(NTU.class_names)).get(video.label, f"action {video.label + 1}")
     upright = sampler.sample(index)[..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
     return Scene(f"{name}: {action}", frames, depth, upright)
 

@@ -1,0 +1,51 @@
+"""What ntukit needs to know of a published dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError
+from ntukit._datasets.table import VideoTable
+
+
+class Protocol(NamedTuple):
+    """A rule that puts each video on a side."""
+
+    sides: Callable[[VideoTable], Array]  # each row's side, or "" for none
+    num_classes: int
+    published: dict[str, int]  # videos on each side of the whole dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    title: str
+    pattern: re.Pattern[str]  # of a name, with a named group of digits for each column
+    spell: Callable[[str], str]  # gives a name its usual letter case
+    example: str
+    class_names: list[str]
+    protocols: dict[str, Protocol]
+
+    def find_name(self, text: str) -> str | None:
+        """The video name inside a file or folder name."""
+        match = self.pattern.search(text)
+        return self.spell(match.group()) if match else None
+
+    def tabulate(self, names: Iterable[str]) -> VideoTable:
+        """The table that these names spell out. A label is the action's number less one."""
+        names, keys = list(names), list(self.pattern.groupindex)
+        numbers = np.empty((len(names), len(keys)), np.int64)
+        for row, name in enumerate(names):
+            match = self.pattern.fullmatch(name) if isinstance(name, str) else None
+            if match is None:
+                raise OptionError(
+                    f"{name!r} is not an {self.title} video name, such as {self.example}"
+                )
+            numbers[row] = tuple(map(int, match.groups()))
+        columns = dict(zip(keys, numbers.T))
+        return VideoTable(names, {**columns, "label": columns["action"] - 1})
