@@ -22,7 +22,7 @@ from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._store.held import Resident, plan_reads, span_of
+from ntukit._store.held import HeldVideo, plan_reads, span_of
 from ntukit._store.native import is_native
 from ntukit._store.store import open_catalog
 
@@ -39,25 +39,25 @@ class Rates(NamedTuple):
     windowed: float  # and with one read per video
 
 
-def _load(engine: Engine, video: int) -> Resident:
+def _load(engine: Engine, video: int) -> HeldVideo:
     offset, size = span_of(engine.catalog, video)
-    resident = Resident(offset, np.empty(size, np.uint8))
-    plan_reads(engine.catalog, [video], [resident])()
-    return resident
+    piece = HeldVideo(offset, np.empty(size, np.uint8))
+    plan_reads(engine.catalog, [video], [piece])()
+    return piece
 
 
 def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
-    residents = {video: _load(engine, video) for video in engine.videos.tolist()}
+    held = {video: _load(engine, video) for video in engine.videos.tolist()}
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(engine.plan), size=_BATCH_SIZE) for _ in itertools.count())
-    tasks = (functools.partial(engine.run, engine.prepare(d, 0, None, residents)) for d in draws)
+    tasks = (functools.partial(engine.run, engine.prepare(d, 0, None, held)) for d in draws)
     with contextlib.closing(prefetch(tasks, threads)) as batches:
         next(batches)  # Compiles the kernels, or loads them.
         started, clips = time.perf_counter(), 0
         for _ in itertools.islice(batches, 2 * threads + 1):  # Made before the clock started.
             started = time.perf_counter()
         while not clips or time.perf_counter() < started + seconds:
-            clips += next(batches).shape[1]
+            clips += next(batches)["points"].shape[1]
         return clips / (time.perf_counter() - started)
 
 
@@ -74,7 +74,7 @@ def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[t
         if not whole:
             share = 1.5 * config.frames_per_clip / int(engine.lengths[position])  # heads to tails
             size = min(size, int(size * share))
-        read = plan_reads(catalog, [video], [Resident(offset, np.empty(size, np.uint8))])
+        read = plan_reads(catalog, [video], [HeldVideo(offset, np.empty(size, np.uint8))])
         started = time.perf_counter()
         read()
         yield int(engine.plan.counts[position]) if whole else 1, time.perf_counter() - started

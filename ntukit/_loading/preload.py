@@ -26,14 +26,14 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import Resident, plan_reads, span_of
+from ntukit._store.held import HeldVideo, plan_reads, span_of
 
 CAN_SHARE = sys.platform == "linux" and hasattr(os, "memfd_create")
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
 
 
 class Preloaded:
-    """Holds some videos of a store. `residents` gives them to an engine."""
+    """Holds some videos of a store. `held` gives them to an engine."""
 
     def __init__(self, catalog: Catalog, videos: Array) -> None:
         self._catalog, self._videos = catalog, np.unique(videos)
@@ -53,16 +53,16 @@ class Preloaded:
     def covers(self, videos: Array) -> bool:
         return bool(np.isin(videos, self._videos).all())
 
-    def residents(self, videos: Array) -> dict[int, Resident] | None:
+    def held(self, videos: Array) -> dict[int, HeldVideo] | None:
         if self._block is None:
             return None
         places = self._videos.searchsorted(videos).tolist()
-        return dict(zip(videos.tolist(), map(self._resident, places)))
+        return dict(zip(videos.tolist(), map(self._held_video, places)))
 
-    def _resident(self, place: int) -> Resident:
+    def _held_video(self, place: int) -> HeldVideo:
         start, stop = self._starts[place : place + 2]
         data = np.empty(stop - start, np.uint8) if self._block is None else self._block[start:stop]
-        return Resident(int(self._offsets[place]), data)
+        return HeldVideo(int(self._offsets[place]), data)
 
     def _check_room(self) -> None:
         needed, available = int(self._starts[-1]), available_memory()
@@ -77,7 +77,7 @@ class Preloaded:
         in_disk_order = np.lexsort((self._offsets, self._catalog.part_of[self._videos]))
         with progress_bar("preloading", int(self._starts[-1]), "B") as bar:
             for place in in_disk_order.tolist():
-                plan_reads(self._catalog, [self._videos[place]], [self._resident(place)])()
+                plan_reads(self._catalog, [self._videos[place]], [self._held_video(place)])()
                 bar.update(int(self._sizes[place]))
 
     def _name(self) -> str:

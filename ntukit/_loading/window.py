@@ -10,7 +10,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.pools import ThreadPool
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import Resident, plan_reads, span_of
+from ntukit._store.held import HeldVideo, plan_reads, span_of
 
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
 
@@ -26,12 +26,12 @@ class Window:
         self._first_uses = np.sort(np.unique(videos, return_index=True)[1])
         self._is_last_use = np.zeros(len(videos), bool)
         self._is_last_use[len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1]] = True
-        self._held: dict[int, Resident] = {}
+        self._held: dict[int, HeldVideo] = {}
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
         self._reader = ThreadPool(1, "ntukit-read")
 
-    def take(self, count: int) -> dict[int, Resident]:
+    def take(self, count: int) -> dict[int, HeldVideo]:
         """The videos of the next `count` clips. Those that have no later clip leave the window."""
         batch = slice(self._served, self._served + count)
         self._served += count
@@ -39,19 +39,19 @@ class Window:
         self._ask(min(needed + self._ahead, len(self._first_uses)))
         while self._reads and self._reads[0][0] < needed:
             self._reads.popleft()[1].result()
-        residents = {video: self._held[video] for video in self._videos[batch].tolist()}
+        held = {video: self._held[video] for video in self._videos[batch].tolist()}
         for video in self._videos[batch][self._is_last_use[batch]].tolist():
             del self._held[video]
-        return residents
+        return held
 
     def _ask(self, total: int) -> None:
         while self._asked < total:
             stop = min(self._asked + _VIDEOS_PER_TASK, total)
             videos = self._videos[self._first_uses[self._asked : stop]].tolist()
             spans = [span_of(self._catalog, video) for video in videos]
-            residents = [Resident(offset, np.empty(size, np.uint8)) for offset, size in spans]
-            self._held.update(zip(videos, residents))
-            read = self._reader.submit(plan_reads(self._catalog, videos, residents))
+            held = [HeldVideo(offset, np.empty(size, np.uint8)) for offset, size in spans]
+            self._held.update(zip(videos, held))
+            read = self._reader.submit(plan_reads(self._catalog, videos, held))
             self._reads.append((self._asked, read))
             self._asked = stop
 

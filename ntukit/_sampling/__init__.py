@@ -1,1 +1,1 @@
-"""From a store to clips: the config, the plan, the kernels and the sampler."""
+"""From a store to clips, in stages: plan, decode, pick and finish. `stages.py` runs them."""

@@ -1,4 +1,4 @@
-"""Kernels that normalise and augment a resampled clip.
+"""The stage that normalises and augments a clip.
 
 A frame arrives with x, y and z in separate rows, so that every loop vectorises. Centring,
 scaling, turning and shifting fold into one affine map, applied as the rows are interleaved.
@@ -19,10 +19,9 @@ from ntukit._sampling.config import ClipConfig
 _AFFINE, _JITTER, FIRST_FRAME = 0, 1, 2
 
 
-class Recipe(NamedTuple):
-    """A config as kernels take it. In evaluation the augmentations are off."""
+class Finish(NamedTuple):
+    """How a clip is normalised, and the bounds of its random affine map."""
 
-    farthest: bool
     unit_ball: bool
     height: bool
     min_scale: float = 1.0
@@ -30,18 +29,29 @@ class Recipe(NamedTuple):
     yaw: float = 0.0
     pitch: float = 0.0
     shift: float = 0.0
-    jitter_sd: float = 0.0
-    jitter_cap: float = 0.0
 
 
-def recipe_of(config: ClipConfig, train: bool) -> Recipe:
-    normalize = config.normalize
-    always = config.point_sampling == "farthest", normalize == "unit_ball", normalize == "height"
+class Jitter(NamedTuple):
+    sd: float
+    cap: float
+
+
+def finish_of(config: ClipConfig, train: bool) -> Finish:
+    finish = Finish(unit_ball=config.normalize == "unit_ball", height=config.normalize == "height")
     if not train:
-        return Recipe(*always)
-    scales = config.scale_range or (1.0, 1.0)
-    turns = config.max_yaw_rad, config.max_pitch_rad
-    return Recipe(*always, *scales, *turns, config.max_shift, config.jitter_sd, config.jitter_cap)
+        return finish
+    low, high = config.scale_range or (1.0, 1.0)
+    return finish._replace(
+        min_scale=low,
+        max_scale=high,
+        yaw=config.max_yaw_rad,
+        pitch=config.max_pitch_rad,
+        shift=config.max_shift,
+    )
+
+
+def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
+    return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
 @summing_kernel
@@ -92,18 +102,18 @@ def _sortable(bits: np.int32) -> np.int32:
 
 
 @kernel
-def _measure(clip: Array, recipe: Recipe, centre: Array) -> float:
+def _measure(clip: Array, finish: Finish, centre: Array) -> float:
     """Set the point about which the clip is turned, and return the size to divide it by."""
     size = 1.0
     for axis in range(3):
-        if recipe.height:
+        if finish.height:
             low, high = _bounds(clip, axis)
             centre[axis] = (np.float64(low) + high) / 2
             if axis == 1:
                 size = float(np.float64(high) - low)
-        elif recipe.unit_ball or recipe.yaw or recipe.pitch:
+        elif finish.unit_ball or finish.yaw or finish.pitch:
             centre[axis] = _mean(clip, axis)
-    if recipe.unit_ball:
+    if finish.unit_ball:
         size = _radius(clip, centre)
     return size if size > 0 else 1.0  # A clip of one repeated point has no size.
 
@@ -123,17 +133,17 @@ def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
 
 
 @kernel
-def finish_clip(key: np.uint64, recipe: Recipe, clip: Array) -> None:
+def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Array) -> None:
     """Normalise, scale, turn, shift and jitter a (T, 3, N) clip, leaving (T, N, 3) in its place.
 
     With a separate output, a default clip and its inputs would not fit a core's 1 MB of cache.
     """
     centre = np.zeros(3, np.float32)
-    size = _measure(clip, recipe, centre)
+    size = _measure(clip, finish, centre)
 
     stream = word(key, _AFFINE)
-    yaw = uniform(stream, 0, -recipe.yaw, recipe.yaw)
-    pitch = uniform(stream, 1, -recipe.pitch, recipe.pitch)
+    yaw = uniform(stream, 0, -finish.yaw, finish.yaw)
+    pitch = uniform(stream, 1, -finish.pitch, finish.pitch)
     cos_y, sin_y, cos_p, sin_p = np.cos(yaw), np.sin(yaw), np.cos(pitch), np.sin(pitch)
     rotation = (  # Yaw about y, then pitch about x.
         (cos_y, 0.0, sin_y),
@@ -142,16 +152,16 @@ def finish_clip(key: np.uint64, recipe: Recipe, clip: Array) -> None:
     )
     affine = np.empty((3, 4), np.float32)
     for axis in range(3):
-        scale = uniform(stream, 2 + axis, recipe.min_scale, recipe.max_scale)
+        scale = uniform(stream, 2 + axis, finish.min_scale, finish.max_scale)
         for row in range(3):
             affine[row, axis] = rotation[row][axis] * scale / size
-        home = 0.0 if recipe.unit_ball or recipe.height else centre[axis] * scale
-        affine[axis, 3] = home + uniform(stream, 5 + axis, -recipe.shift, recipe.shift)
+        home = 0.0 if finish.unit_ball or finish.height else centre[axis] * scale
+        affine[axis, 3] = home + uniform(stream, 5 + axis, -finish.shift, finish.shift)
     spare = np.empty(clip[0].size, np.float32)
     for t in range(len(clip)):
         flat = clip[t].reshape(-1)
         for i in range(len(flat)):
             spare[i] = flat[i]
         _transform(spare.reshape(3, -1), centre, affine, flat)
-    if recipe.jitter_sd > 0:
-        add_noise(word(key, _JITTER), clip.reshape(-1), recipe.jitter_sd, recipe.jitter_cap)
+    if jitter is not None:
+        add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)

@@ -12,10 +12,10 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import make_keys, word
 from ntukit._sampling.config import ClipConfig, as_config
-from ntukit._sampling.finish import FIRST_FRAME, finish_clip, recipe_of
-from ntukit._sampling.pick import resample_cloud
+from ntukit._sampling.decode import nearest_with_points
+from ntukit._sampling.finish import FIRST_FRAME, finish_clip, finish_of, jitter_of
+from ntukit._sampling.pick import make_scratch, pick_from_cloud
 from ntukit._sampling.plan import clip_frames, clip_span, count_starts
-from ntukit._sampling.stages import nearest_with_points
 
 
 def sample_clip(
@@ -48,14 +48,14 @@ def sample_clip(
     if not counts.any():
         raise OptionError("frames: none of them has a point")
 
-    recipe = recipe_of(config, train)
+    farthest = config.point_sampling == "farthest" or None
     clip = np.empty((config.frames_per_clip, 3, config.num_points), np.float32)
-    picks, deck = np.empty(config.num_points, np.uint32), np.arange(counts.max(), dtype=np.uint32)
+    scratch = make_scratch(config.num_points, counts.max())
     for t, wanted in enumerate(clip_frames(starts, lengths, keys if train else None, config)[0]):
         number = nearest_with_points(counts, wanted)
         key = np.uint64(word(keys[0], FIRST_FRAME + t))
-        resample_cloud(key, recipe.farthest, _axes(frames[number], number), picks, deck, clip[t])
-    finish_clip(keys[0], recipe, clip)
+        pick_from_cloud(key, farthest, _axes(frames[number], number), scratch, clip[t])
+    finish_clip(keys[0], finish_of(config, train), jitter_of(config, train), clip)
     return clip.reshape(config.frames_per_clip, config.num_points, 3)
 
 

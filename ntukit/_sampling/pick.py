@@ -1,6 +1,8 @@
-"""Kernels that choose N points of a frame."""
+"""The stage that chooses N points of a frame."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,15 @@ from ntukit._store.records import pixel_of
 
 _BLOCK = 64
 _TAKEN = -1
+
+
+class Scratch(NamedTuple):
+    picks: Array  # (N,) the points chosen last
+    deck: Array  # see draw_distinct
+
+
+def make_scratch(num_points: int, frame_points: int) -> Scratch:
+    return Scratch(np.empty(num_points, np.uint32), np.arange(frame_points, dtype=np.uint32))
 
 
 @kernel
@@ -86,27 +97,40 @@ def _first_largest(values: Array) -> int:
 
 
 @kernel
-def resample_cloud(
-    key: np.uint64, farthest: bool, cloud: Array, picks: Array, deck: Array, out: Array
+def pick_from_cloud(
+    key: np.uint64, farthest: bool | None, cloud: Array, scratch: Scratch, out: Array
 ) -> None:
     """Fill a (3, N) frame from (3, P) points."""
-    total = cloud.shape[1]
-    if farthest and total > len(picks):
+    total, picks = cloud.shape[1], scratch.picks
+    if farthest is None or total <= len(picks):
+        pick_random(key, total, picks, scratch.deck)
+    elif farthest is not None:
         pick_farthest(key, cloud[0], cloud[1], cloud[2], picks)
-    else:
-        pick_random(key, total, picks, deck)
     for axis in range(3):
         for i in range(len(picks)):
             out[axis, i] = cloud[axis, picks[i]]
 
 
 @kernel
-def resample_depth(
-    key: np.uint64, lens: Lens, finder: Array, depths: Array, picks: Array, deck: Array, out: Array
+def pick_from_depth(
+    key: np.uint64,
+    lens: Lens,
+    farthest: bool | None,
+    finder: Array,
+    depths: Array,
+    scratch: Scratch,
+    out: Array,
 ) -> None:
-    """Fill a (3, N) frame at random, applying the camera to the picks alone."""
-    pick_random(key, len(depths), picks, deck)
-    x, y, z = out[0], out[1], out[2]
+    """Fill a (3, N) frame from a decoded one. A random draw unprojects its picks alone."""
+    if farthest is not None:
+        cloud = np.empty((3, len(depths)), np.float32)
+        for i in range(len(depths)):
+            cloud[0, i], cloud[2, i] = pixel_of(finder, i), depths[i]
+        unproject(lens, cloud[0], cloud[1], cloud[2])
+        pick_from_cloud(key, farthest, cloud, scratch, out)
+        return
+    picks, x, y, z = scratch.picks, out[0], out[1], out[2]
+    pick_random(key, len(depths), picks, scratch.deck)
     for i in range(len(picks)):
         x[i], z[i] = pixel_of(finder, picks[i]), depths[picks[i]]
     unproject(lens, x, y, z)

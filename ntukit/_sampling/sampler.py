@@ -124,12 +124,12 @@ class ClipSampler:
         self, indices: Sequence[int] | Array, epoch: int = 0, *, view: int = 0
     ) -> Array:
         """These clips as a new (B, T, N, 3) float32 array, made with the GIL released."""
-        job = self._engine.prepare(
+        planned = self._engine.prepare(
             check_indices(indices, len(self)),
             options.counter("epoch", epoch),
             [options.integer("view", view, 0, self.config.num_views - 1)],
         )
-        batch: Array = self._engine.run(job)[0]
+        batch: Array = self._engine.run(planned)["points"][0]
         return batch
 
 

@@ -36,7 +36,10 @@ class Tables(NamedTuple):
 
     frames: Array  # points and detail of each frame
     chunks: Array  # offset and size of each chunk in its part's file
-    videos: Array  # first row in `frames`, frames, its part's first row in `chunks`, first byte
+    first_frame: Array  # each video's first row in `frames`
+    length: Array  # its frames
+    first_chunk: Array  # its part's first row in `chunks`
+    first_byte: Array  # where it starts in its part's stream
 
 
 class Sizes(NamedTuple):
@@ -73,9 +76,12 @@ class Catalog:
         self._first_frames = np.cumsum([0] + [sum(entry.frames) for entry in entries])
         self._first_chunks = np.cumsum([0] + [count_chunks(e.stream_bytes) for e in entries])
         self.tables = Tables(
-            np.zeros((self._first_frames[-1], 2), np.uint32),
-            np.zeros((self._first_chunks[-1], 2), np.int64),
-            np.zeros((len(rows), 4), np.int64),
+            frames=np.zeros((self._first_frames[-1], 2), np.uint32),
+            chunks=np.zeros((self._first_chunks[-1], 2), np.int64),
+            first_frame=np.zeros(len(rows), np.int64),
+            length=self.frames,
+            first_chunk=self._first_chunks[self.part_of],
+            first_byte=np.zeros(len(rows), np.int64),
         )
         self.largest = Sizes()
         self._parts: dict[int, Part] = {}
@@ -122,14 +128,8 @@ class Catalog:
         part.table, part.stream.index = frames, chunks  # One copy is enough.
         videos = np.flatnonzero(self.part_of == number)
         slots = self.slot_of[videos]
-        self.tables.videos[videos] = np.column_stack(
-            np.broadcast_arrays(
-                self._first_frames[number] + part.first_rows[slots],
-                self.frames[videos],
-                self._first_chunks[number],
-                part.first_bytes[slots],
-            )
-        )
+        self.tables.first_frame[videos] = self._first_frames[number] + part.first_rows[slots]
+        self.tables.first_byte[videos] = part.first_bytes[slots]
         span = max(part.span(slot)[1] for slot in range(len(entry.videos)))
         sizes = Sizes(max(entry.frames), part.largest_frame, part.largest_record, span)
         with _LOCK:

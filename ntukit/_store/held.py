@@ -14,7 +14,7 @@ from ntukit._store.fetch import read_spans
 from ntukit._store.native import pread_address
 
 
-class Resident(NamedTuple):
+class HeldVideo(NamedTuple):
     """A piece of a part's file that holds a whole video."""
 
     offset: int
@@ -32,21 +32,21 @@ def span_of(catalog: Catalog, video: int) -> tuple[int, int]:
 
 
 def plan_reads(
-    catalog: Catalog, videos: Sequence[int], residents: Sequence[Resident]
+    catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVideo]
 ) -> Callable[[], None]:
-    """Return a function that fills `residents`, with one read each and without the GIL."""
+    """Return a function that fills `held`, with one read each and without the GIL."""
     files = [catalog.file(video) for video in videos]
     spans = [
-        (file.descriptor, resident.offset, len(resident.data), resident.data.ctypes.data)
-        for file, resident in zip(files, residents)
+        (file.descriptor, piece.offset, len(piece.data), piece.data.ctypes.data)
+        for file, piece in zip(files, held)
     ]
     table = np.array(spans, np.int64).reshape(-1, 4)
 
     def read() -> None:
         failed = read_spans(pread_address(), table)
         if failed >= 0:
-            stream, resident = catalog.locate(videos[failed])[0].stream, residents[failed]
-            stream.read_stored(files[failed], *resident)  # Raises with the system's cause.
+            stream, piece = catalog.locate(videos[failed])[0].stream, held[failed]
+            stream.read_stored(files[failed], *piece)  # Raises with the system's cause.
             raise damaged(stream.path, "a read failed")
 
     return read

@@ -13,8 +13,8 @@ import torch
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
-from ntukit._sampling.engine import Engine, Job
-from ntukit._store.held import Resident
+from ntukit._sampling.engine import Engine, PlannedBatch
+from ntukit._store.held import HeldVideo
 
 Batch = Dict[str, torch.Tensor]
 Transform = Callable[[Array, np.random.Generator], Any]
@@ -42,16 +42,16 @@ class BatchMaker:
         indices: Array,
         epoch: int | Array,
         valid: Array | None = None,
-        residents: Mapping[int, Resident] | None = None,
+        held: Mapping[int, HeldVideo] | None = None,
         pin: bool = False,
     ) -> Callable[[], Batch]:
         """Do a batch's Python work now, and return the rest for any thread to run."""
-        job = self.engine.prepare(indices, epoch, residents=residents)
-        positions = job.clips.positions
+        job = self.engine.prepare(indices, epoch, held=held)
+        positions = job.positions
         columns = {
             "label": self.labels[positions],
             "video": positions,
-            "start": job.clips.frames[:, 0].copy(),
+            "start": job.rows.frames[:, 0].copy(),
             "valid": np.ones(len(indices), bool) if valid is None else valid.copy(),
         }
         rest = {key: torch.from_numpy(column) for key, column in columns.items()}
@@ -59,18 +59,20 @@ class BatchMaker:
             rest = {key: tensor.pin_memory() for key, tensor in rest.items()}
         if self.transform is not None:
             return functools.partial(self._run_transformed, job, rest, self.transform, pin)
-        out = _empty(self.engine.shape(job), pin)
+        out = _empty(self.engine.outputs(job)["points"].shape, pin)
         batch = {**dict(zip(_VIEW_KEYS, out)), **rest}
         return functools.partial(self._run, job, out.numpy(), batch)
 
-    def _run(self, job: Job, out: Array, batch: Batch) -> Batch:
-        self.engine.run(job, out)
+    def _run(self, job: PlannedBatch, out: Array, batch: Batch) -> Batch:
+        self.engine.run(job, {"points": out})
         return batch
 
-    def _run_transformed(self, job: Job, rest: Batch, transform: Transform, pin: bool) -> Batch:
+    def _run_transformed(
+        self, job: PlannedBatch, rest: Batch, transform: Transform, pin: bool
+    ) -> Batch:
         views = {}
-        all_keys = make_keys(_TRANSFORM, job.keys).T.tolist()
-        for name, clips, keys in zip(_VIEW_KEYS, self.engine.run(job), all_keys):
+        all_keys = make_keys(_TRANSFORM, job.rows.keys).T.tolist()
+        for name, clips, keys in zip(_VIEW_KEYS, self.engine.run(job)["points"], all_keys):
             results = list(map(transform, clips, map(np.random.default_rng, keys)))
             if any(result is None for result in results):
                 options.refuse("transform", transform, "a function that returns the clip")

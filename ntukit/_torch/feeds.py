@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window
-from ntukit._store.held import Resident
+from ntukit._store.held import HeldVideo
 from ntukit._torch.batches import Batch, BatchMaker
 
 
@@ -37,12 +37,12 @@ class Supply:
         videos: Array = engine.videos[engine.plan.positions(indices)]
         return videos
 
-    def residents(self, indices: Array) -> dict[int, Resident] | None:
-        return self.preloaded.residents(self.videos(indices)) if self.preloaded else None
+    def held(self, indices: Array) -> dict[int, HeldVideo] | None:
+        return self.preloaded.held(self.videos(indices)) if self.preloaded else None
 
     def requests(
         self, epoch: Request, batch_size: int, windowed: bool
-    ) -> Generator[tuple[Request, dict[int, Resident] | None]]:
+    ) -> Generator[tuple[Request, dict[int, HeldVideo] | None]]:
         """Cut an epoch into batches, each with its videos if they are in memory."""
         window = None
         if windowed and self.preloaded is None:
@@ -53,7 +53,7 @@ class Supply:
                 request = Request(epoch.indices[rows], epoch.epoch, epoch.valid[rows])
                 yield (
                     request,
-                    window.take(batch_size) if window else self.residents(request.indices),
+                    window.take(batch_size) if window else self.held(request.indices),
                 )
         finally:
             if window:
@@ -67,7 +67,7 @@ class ThreadFeed:
     def batches(self, epoch: Request, batch_size: int, windowed: bool) -> Generator[Batch]:
         with contextlib.closing(self._supply.requests(epoch, batch_size, windowed)) as requests:
             task = self._supply.maker.task
-            tasks = (task(*request, residents, self._pin) for request, residents in requests)
+            tasks = (task(*request, held, self._pin) for request, held in requests)
             yield from prefetch(tasks, self._threads)
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class _Requested(Dataset[Batch]):
 
     def __getitem__(self, key: Any) -> Batch:
         request = Request(np.array(key[0]), key[1], np.array(key[2]))
-        return self._supply.maker.task(*request, self._supply.residents(request.indices))()
+        return self._supply.maker.task(*request, self._supply.held(request.indices))()
 
 
 class _Relay:

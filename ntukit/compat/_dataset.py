@@ -85,8 +85,8 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def _items(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
         chosen = check_indices(indices, len(self))
-        job = self._engine.prepare(chosen, draw_nonces(len(chosen)) if self.train else 0)
-        pairs = zip(self._engine.run(job)[0], job.clips.positions.tolist())
+        batch = self._engine.prepare(chosen, draw_nonces(len(chosen)) if self.train else 0)
+        pairs = zip(self._engine.run(batch)["points"][0], batch.positions.tolist())
         if self._with_label:
             return [(clip, self.labels[video], video) for clip, video in pairs]
         return list(pairs)

@@ -10,12 +10,13 @@ import numpy as np
 
 import ntukit
 from ntukit._core.arrays import Array
+from ntukit._core.camera import Lens, lens_of
 from ntukit._core.jit import kernel
 from ntukit._core.random import word
-from ntukit._sampling.finish import Recipe, finish_clip, recipe_of
-from ntukit._sampling.pick import resample_depth
+from ntukit._sampling.finish import Finish, finish_clip, finish_of
+from ntukit._sampling.pick import Scratch, make_scratch, pick_from_depth
 from ntukit._store.records import decode_depth, room_for
-from ntukit._store.store import catalog_of, lens_for
+from ntukit._store.store import catalog_of
 
 from benchmarks.legacy import clip_index
 
@@ -96,19 +97,18 @@ def _floor_clips(
     spans: Array,
     finders: Array,
     depths: Array,
-    lens: Array,
-    recipe: Recipe,
-    deck: Array,
+    lens: Lens,
+    finish: Finish,
+    scratch: Scratch,
     out: Array,
 ) -> None:
-    picks = np.empty(out.shape[3], np.uint32)
     for row in range(len(out)):
         key = word(np.uint64(row), spans[row, 0, 0])
         for t in range(out.shape[1]):
             start, stop = spans[row, t, 0], spans[row, t, 1]
             finder, points = finders[start:], depths[start:stop]
-            resample_depth(word(key, t), lens, finder, points, picks, deck, out[row, t])
-        finish_clip(key, recipe, out[row])
+            pick_from_depth(word(key, t), lens, None, finder, points, scratch, out[row, t])
+        finish_clip(key, finish, None, out[row])
 
 
 class Floor:
@@ -128,11 +128,11 @@ class Floor:
         index = clip_index([len(video) for video in videos], CONFIG)
         frames = np.array([firsts[video] + np.array(_frames(start)) for video, start in index])
         self._spans = np.stack([offsets[frames], offsets[frames] + counts[frames]], axis=-1)
-        self._lens = lens_for(catalog, None)
-        self._deck = np.arange(max(counts), dtype=np.uint32)
+        self._lens = lens_of(catalog.spec.grid.source_camera(), catalog.spec.grid.width)
+        self._scratch = make_scratch(CONFIG.num_points, max(counts))
 
     def batch(self, indices: Array) -> Array:
         out = np.empty((len(indices), CONFIG.frames_per_clip, 3, CONFIG.num_points), np.float32)
-        points, recipe = (self._finders, self._depths), recipe_of(CONFIG, train=True)
-        _floor_clips(self._spans[indices], *points, self._lens, recipe, self._deck, out)
+        points, finish = (self._finders, self._depths), finish_of(CONFIG, train=True)
+        _floor_clips(self._spans[indices], *points, self._lens, finish, self._scratch, out)
         return out.reshape(-1, *_SHAPE)

@@ -11,8 +11,7 @@ import ntukit
 from ntukit._core import machine as _machine
 from ntukit._loading import preload
 from ntukit._loading.window import Window
-from ntukit._store import fetch, native
-from ntukit._store import held as resident
+from ntukit._store import fetch, held, native
 
 from helpers import digest, write_tree
 
@@ -23,13 +22,13 @@ linux_only = pytest.mark.skipif(not preload.CAN_SHARE, reason="memory files are 
 @pytest.fixture
 def reads(monkeypatch):
     """The sizes of the whole-video reads made."""
-    sizes, read_spans = [], resident.read_spans
+    sizes, read_spans = [], held.read_spans
 
     def recorded(pread, spans):
         sizes.extend(spans[:, 2].tolist())
         return read_spans(pread, spans)
 
-    monkeypatch.setattr(resident, "read_spans", recorded)
+    monkeypatch.setattr(held, "read_spans", recorded)
     return sizes
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import ntukit
 from ntukit._core.random import add_noise, draw_distinct, make_keys, word
-from ntukit._sampling.finish import finish_clip, recipe_of
+from ntukit._sampling.finish import finish_clip, finish_of, jitter_of
 from ntukit._sampling.pick import pick_farthest, pick_random
 
 import twins
@@ -89,7 +89,7 @@ def test_finishing_matches_the_twin(train, normalize, spread, options):
     config = ntukit.ClipConfig(normalize=normalize, **options)
     clip = np.random.default_rng(0).normal([1, -2, 5], spread, (3, 101, 3)).astype(np.float32)
     out = clip.transpose(0, 2, 1).copy()
-    finish_clip(KEYS[3], recipe_of(config, train), out)
+    finish_clip(KEYS[3], finish_of(config, train), jitter_of(config, train), out)
     np.testing.assert_allclose(
         out.reshape(clip.shape), twins.finish(KEYS[3], clip, config, train), atol=3e-6
     )

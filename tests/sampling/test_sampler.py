@@ -47,7 +47,7 @@ def rows(points):
 def test_a_sample_is_its_twins(uneven, config, train, seed):
     sampler = ClipSampler(uneven, config, [name(1, 2), name()], train, seed)
     indices = np.random.default_rng(seed).integers(len(sampler), size=5)
-    keys = sampler._engine.prepare(indices, 3).keys[:, 1]
+    keys = sampler._engine.prepare(indices, 3).rows.keys[:, 1]
     for index, key, clip in zip(indices, keys, sampler.sample_batch(indices, 3, view=1)):
         video_name, frames = sampler.locate(index, 3)
         if video_name == name():
@@ -67,7 +67,7 @@ def test_the_cache_is_bounded_and_changes_nothing(uneven, step, capacity):
         np.testing.assert_array_equal(cached.sample_batch(order), plain.sample_batch(order))
         np.testing.assert_array_equal([cached.sample(i) for i in order], plain.sample_batch(order))
     cache = cached._engine._local.work.cache
-    assert cache.state[1] <= cache.capacity <= 2 * capacity
+    assert cache.used[0] <= cache.capacity <= 2 * capacity
 
 
 def test_overlapping_clips_share_decoded_frames(own_store, config):
