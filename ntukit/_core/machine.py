@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -12,30 +16,75 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
+    """The cores that this process may keep busy, within a container's quota."""
+    return min([_bound_cores(), *_quotas()])
+
+
+def cores_per_rank(local_ranks: int | None = None) -> int:
+    """This process's share of the cores, among the ranks on its machine.
+
+    Ranks that a launcher forks inherit one set of cores, and must divide it. A task of `srun`
+    may be bound to its own share already.
+    """
+    tasks = _number_in("SLURM_STEP_TASKS_PER_NODE") or _number_in("SLURM_NTASKS_PER_NODE")
+    forked = _number_in("LOCAL_WORLD_SIZE")
+    ranks, own = forked or local_ranks or tasks or 1, _bound_cores()
+    if not forked and (_number_in("SLURM_NTASKS") or tasks or 1) > 1:
+        whole_node = _number_in("SLURM_CPUS_ON_NODE") or os.cpu_count() or own
+        share = _number_in("SLURM_CPUS_PER_TASK") or max(whole_node, own) // ranks
+    else:
+        share = own // ranks
+    return max(1, min([own, share, *(quota // ranks for quota in _quotas())]))
+
+
+def available_memory() -> int:
+    """Bytes that can be taken without swapping, within the limit of a container or a Slurm job."""
+    return max(0, min([psutil.virtual_memory().available, *_memory_headroom()]))
+
+
+def _bound_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
-def available_memory() -> int:
-    """Bytes that can be taken without swapping, within the limit of a container or a Slurm job."""
-    return min([psutil.virtual_memory().available, *_cgroup_headroom()])
+def _number_in(variable: str) -> int:
+    """The number that a variable starts with, or 0. Slurm writes such as ``4(x2)``."""
+    match = re.match(r"\d+", os.environ.get(variable, ""))
+    return int(match.group()) if match else 0
 
 
-def _cgroup_headroom() -> list[int]:
-    rooms = []
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups and of their parents, in either version."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
-        _, controller, group = line.split(":", 2)
-        if controller not in ("", "memory"):
-            continue
-        limit_file = "memory.limit_in_bytes" if controller else "memory.max"  # Versions 1 and 2.
-        held_keys = ("total_rss", "total_shmem") if controller else ("anon", "shmem")
-        for level in (Path(group), *Path(group).parents):
-            folder = _CGROUP_ROOT.joinpath(controller, *level.parts[1:])
-            try:
-                limit = int((folder / limit_file).read_text())
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            for level in (Path(group), *Path(group).parents):
+                yield _CGROUP_ROOT.joinpath(controller if controllers else "", *level.parts[1:])
+
+
+def _numbers(folder: Path, *files: str) -> list[int]:
+    """The numbers in some files. There are none if a file is absent, or says "max"."""
+    with contextlib.suppress(OSError, ValueError):
+        return [int(word) for file in files for word in (folder / file).read_text().split()]
+    return []
+
+
+def _quotas() -> Iterator[int]:
+    for folder in _cgroups("cpu"):
+        pair = _numbers(folder, "cpu.max") or _numbers(
+            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        )
+        if len(pair) == 2 and pair[0] > 0:
+            yield math.ceil(pair[0] / pair[1])
+
+
+def _memory_headroom() -> Iterator[int]:
+    for folder in _cgroups("memory"):
+        files = "memory.max", "memory.high", "memory.limit_in_bytes"
+        if limits := [limit for file in files for limit in _numbers(folder, file)]:
+            with contextlib.suppress(OSError):
                 rows = map(str.split, (folder / "memory.stat").read_text().splitlines())
-            except (OSError, ValueError):  # No such level, or its limit is "max".
-                continue
-            rooms.append(limit - sum(int(value) for key, value in rows if key in held_keys))
-    return rooms
+                sizes = {key: int(value) for key, value in rows}
+                held = ("total_rss", "total_shmem") if "total_rss" in sizes else ("anon", "shmem")
+                yield min(limits) - sum(sizes.get(key, 0) for key in held)
