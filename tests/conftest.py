@@ -56,3 +56,10 @@ def real_data():
     if not os.environ.get("NTUKIT_TEST_DATA"):
         pytest.skip("needs real NTU data: set NTUKIT_TEST_DATA (see docs/contributing.md)")
     return Path(os.environ["NTUKIT_TEST_DATA"])
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    from fake_cuda import FakeCuda
+
+    return FakeCuda(monkeypatch)

@@ -24,6 +24,10 @@ class OptionError(NtukitError, ValueError):
     """An option or argument breaks its rule."""
 
 
+class MissingExtraError(NtukitError, ImportError):
+    """A library that is not installed, or is too old, is needed."""
+
+
 class UnknownVideoError(NtukitError, KeyError):
     """A store has no video of that name."""
 

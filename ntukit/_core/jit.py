@@ -40,3 +40,8 @@ def kernel(function: _Function) -> _Function:
 def summing_kernel(function: _Function) -> _Function:
     """Compile with leave to reorder additions, without which a float sum cannot vectorise."""
     return _compile(function, fastmath={"reassoc", "nsz"})
+
+
+def in_python(compiled: _Function) -> _Function:
+    """A kernel's own source, for whole arrays: NumPy runs it as fast, with no compiling."""
+    return cast(_Function, getattr(compiled, "py_func", compiled))

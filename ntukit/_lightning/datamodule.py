@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ntukit._core import options
-from ntukit._core.errors import OptionError, warn
-from ntukit._core.machine import available_memory, usable_cores
-from ntukit._core.text import size_text
+from ntukit._core.errors import NtukitError, OptionError, warn
 from ntukit._datasets import splits
 from ntukit._datasets.ntu import NTU
 from ntukit._lightning.bases import LightningDataModule
-from ntukit._lightning.host import Host
-from ntukit._lightning.loader import Loader, ShuffledLoader, Shuffling
-from ntukit._loading.position import Position
+from ntukit._lightning.counting import TrainerPosition
+from ntukit._lightning.loader import SideLoader, TrainingLoader, count_threads
+from ntukit._lightning.side import SideSampler
+from ntukit._lightning.trainer import ranks_under, training_loaders
+from ntukit._loading.batches import BatchMaker, Transform, check_transform
+from ntukit._loading.epochs import InOrder, Shuffled, Shuffling
+from ntukit._loading.loader import larger_than_ram
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.engine import Engine
@@ -32,8 +33,6 @@ from ntukit._sampling.sampler import check_dropped
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
-from ntukit._torch.batches import BatchMaker, Transform, check_transform
-from ntukit._torch.feeds import Feed, Supply, ThreadFeed, WorkerFeed
 
 _STAGE_SIDES = {
     None: ("train", "val", "test"),
@@ -43,7 +42,6 @@ _STAGE_SIDES = {
     "predict": ("test",),
 }
 _SHUFFLED_SIDES = ("train", "unlabelled")
-_MAX_DEFAULT_THREADS = 4
 
 
 class NTUDataModule(LightningDataModule):
@@ -73,6 +71,7 @@ class NTUDataModule(LightningDataModule):
         multiprocessing_context: How workers start: "fork", "spawn" or "forkserver".
         transform: `transform(clip, rng)` for training clips. It is not saved in checkpoints.
         eval_transform: The same for evaluation clips.
+        pin_memory: Put batches in pinned memory. None does so once CUDA is in use.
     """
 
     def __init__(
@@ -95,6 +94,7 @@ class NTUDataModule(LightningDataModule):
         multiprocessing_context: str | None = None,
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
+        pin_memory: bool | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(path, (str, os.PathLike)):
@@ -125,20 +125,33 @@ class NTUDataModule(LightningDataModule):
             "labelled_fraction": splits.check_fraction(labelled_fraction),
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
+            "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
         }
         self.save_hyperparameters(settings, logger=False)
         self._makers: dict[str, BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
-        self._loaders: weakref.WeakKeyDictionary[Loader, str] = weakref.WeakKeyDictionary()
-        self._host = Host(self)
-        self._positions: dict[str, Position] = {}  # of each side's newest loader
+        self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
+        self._positions: dict[str, TrainerPosition] = {}  # of each side's newest loader
         self._states_to_load: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loaders": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loaders=weakref.WeakKeyDictionary())
+        vars(self).update(state, _loaders=weakref.WeakSet())
+
+    def __str__(self) -> str:
+        """Lightning's own would make every loader, and so preload and move the epoch on."""
+        heading = f"NTUDataModule: {self.hparams['protocol']} from {self.hparams['path']}"
+        try:
+            engines = {side: self._maker(side).engine for side in ("train", "val", "test")}
+        except NtukitError as error:
+            return f"{heading}\n  {error}"
+        sizes = (
+            f"  {side}: {len(each.names):,} videos, {len(each.plan):,} clips"
+            for side, each in engines.items()
+        )
+        return "\n".join([heading, *sizes])
 
     @property
     def batch_size(self) -> int:
@@ -183,16 +196,11 @@ class NTUDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
         sides = _STAGE_SIDES[stage]
-        engines = [self._maker(side).engine for side in sides]
+        makers = [self._maker(side) for side in sides]
         if self.hparams["preload"]:
-            self._preload(engines)
+            self._preload(makers)
         elif "train" in sides and self.hparams["shuffle"] == "full":
-            size, ram = self._catalog.estimate_stored_bytes(engines[0].videos), available_memory()
-            if size > ram:
-                self._report(
-                    f"The training side takes {size_text(size)}, and {size_text(ram)} of RAM is "
-                    "available. If the disk is slow, use shuffle='windowed'. `ntukit bench` tells."
-                )
+            self._warn_if_larger_than_ram(makers[0].engine)
 
     def state_dict(self) -> dict[str, Any]:
         """The training loaders' positions.
@@ -200,10 +208,13 @@ class NTUDataModule(LightningDataModule):
         Lightning saves them itself, but loads them too late if the model has asked for
         `estimated_stepping_batches`. It loads this state first.
         """
-        in_use = (
-            each for each in self._host.training_loaders() if isinstance(each, ShuffledLoader)
-        )
-        return {self._loaders[each]: each.state_dict() for each in in_use if each in self._loaders}
+        return {
+            loader._side.name: loader.state_dict()
+            for loader in training_loaders(self.trainer)
+            if isinstance(loader, TrainingLoader)
+            and loader in self._loaders
+            and loader._side is not None
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
@@ -217,23 +228,23 @@ class NTUDataModule(LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> SideLoader:
         return self._loader("train")
 
-    def val_dataloader(self) -> Loader:
+    def val_dataloader(self) -> SideLoader:
         return self._loader("val")
 
-    def test_dataloader(self) -> Loader:
+    def test_dataloader(self) -> SideLoader:
         return self._loader("test")
 
-    def predict_dataloader(self) -> Loader:
+    def predict_dataloader(self) -> SideLoader:
         return self._loader("test")
 
-    def unlabelled_dataloader(self) -> Loader:
+    def unlabelled_dataloader(self) -> SideLoader:
         """The training videos that `labelled_fraction` leaves out, sampled as for training."""
         return self._loader("unlabelled")
 
-    def exemplar_dataloader(self) -> Loader:
+    def exemplar_dataloader(self) -> SideLoader:
         """The one-shot protocol's exemplars, sampled as for evaluation."""
         return self._loader("exemplars")
 
@@ -242,7 +253,7 @@ class NTUDataModule(LightningDataModule):
         return open_catalog(self.hparams["path"])
 
     def _report(self, message: str) -> None:
-        if self._host.ranks().rank == 0:
+        if ranks_under(self.trainer).rank == 0:
             warn(message)
 
     def _maker(self, side: str) -> BatchMaker:
@@ -256,26 +267,22 @@ class NTUDataModule(LightningDataModule):
             self._makers[side] = BatchMaker(engine, self._transforms[train])
         return self._makers[side]
 
-    def _preload(self, engines: list[Engine]) -> list[Preloaded]:
-        """The block of RAM for each engine. Those that have none yet get one new block together."""
-        wanted = [engine.videos[engine.plan.counts > 0] for engine in engines]
-        if absent := [v for v in wanted if not any(block.covers(v) for block in self._preloaded)]:
+    def _warn_if_larger_than_ram(self, engine: Engine) -> None:
+        if sizes := larger_than_ram(self._catalog, engine.videos):
+            self._report(
+                f"The training side takes {sizes}. If the disk is slow, use shuffle='windowed'. "
+                "`ntukit bench` tells."
+            )
+
+    def _preload(self, makers: list[BatchMaker]) -> None:
+        """The videos that are not in RAM yet get one new block together."""
+        for maker in makers:
+            maker.preloaded = self._preloaded
+        wanted = [maker.engine.videos_with_clips for maker in makers]
+        if absent := [videos for videos in wanted if not makers[0].has_preloaded(videos)]:
             self._preloaded.append(Preloaded(self._catalog, np.concatenate(absent)))
-        return [next(block for block in self._preloaded if block.covers(v)) for v in wanted]
 
-    def _feed(self, supply: Supply) -> Feed:
-        trainer, threads = self.trainer, self.hparams["num_threads"]
-        pin = torch.cuda.is_available() and (
-            trainer is None or trainer.strategy.root_device.type == "cuda"
-        )
-        if workers := self.hparams["num_workers"]:
-            return WorkerFeed(supply, workers, self.hparams["multiprocessing_context"], pin)
-        if threads is None:
-            cores = usable_cores() // (trainer.num_devices if trainer else 1)
-            threads = min(max(cores, 1), _MAX_DEFAULT_THREADS)
-        return ThreadFeed(supply, threads, pin)
-
-    def _loader(self, side: str) -> Loader:
+    def _loader(self, side: str) -> SideLoader:
         settings, maker = self.hparams, self._maker(side)
         if side in _SHUFFLED_SIDES and not len(maker.engine.plan):
             raise OptionError(
@@ -283,20 +290,27 @@ class NTUDataModule(LightningDataModule):
                 f"{len(maker.engine.names):,} videos from {self._catalog.path}. "
                 "`ntukit info` shows what the store holds."
             )
-        supply = Supply(maker, self._preload([maker.engine])[0] if settings["preload"] else None)
-        common = supply, self._feed(supply), self.batch_size, self._host
-        loader: Loader
-        # `overfit_batches` wants the same batches each epoch, and cannot rebuild this loader.
-        if side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0):
-            shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
+        if settings["preload"]:
+            self._preload([maker])
+        # `overfit_batches` wants the same batches each epoch.
+        shuffled = side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0)
+        epochs = InOrder(maker.engine, self.batch_size)
+        if shuffled:
             # A new loader carries on from the last, or one made each epoch would repeat.
-            position = self._positions[side] = copy.copy(self._positions.get(side, Position()))
-            loader = ShuffledLoader(*common, shuffling, position)
-            if side in self._states_to_load:
-                loader.load_state_dict(self._states_to_load.pop(side))
-        else:
-            loader = Loader(*common)
-        self._loaders[loader] = side
+            self._positions[side] = copy.copy(self._positions.get(side, TrainerPosition()))
+            shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
+            epochs = Shuffled(maker.engine, self.batch_size, shuffling, self._positions[side])
+        sampler = SideSampler(self, side, maker, epochs)
+        loader = (TrainingLoader if shuffled else SideLoader)(
+            sampler.dataset,
+            batch_size=self.batch_size,
+            sampler=sampler,
+            num_workers=settings["num_workers"] or count_threads(self),
+            pin_memory=bool(settings["pin_memory"]),
+        )
+        len(loader)  # Refuses at once if there is no batch.
+        if isinstance(loader, TrainingLoader) and side in self._states_to_load:
+            loader.load_state_dict(self._states_to_load.pop(side))
         return loader
 
 

@@ -1,42 +1,50 @@
 """The loaders that the DataModule hands out.
 
-They are no DataLoaders, so Lightning leaves their sharding alone under DDP. `__iter__` makes a
-generator and nothing else, because Lightning calls it as a probe, and before `set_epoch`.
+`__iter__` makes a generator and nothing else, because Lightning calls it before `set_epoch`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import hashlib
-import json
 import weakref
-from collections.abc import Generator, Iterator, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Generator, Mapping
+from typing import Any
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
-from ntukit._core.errors import OptionError
-from ntukit._lightning.host import Host
-from ntukit._loading import order
-from ntukit._loading.position import Position, refuse_differences
-from ntukit._sampling.engine import Engine
-from ntukit._torch.batches import Batch
-from ntukit._torch.feeds import Feed, Request, Supply
-
-_SAVED = ("epoch", "lap", "lag", "steered")
+from ntukit._lightning.side import SideBatches, SideSampler
+from ntukit._loading.batches import Batch, Request
+from ntukit._loading.loader import cut, default_threads, load, wound_up_early
+from ntukit._torch.loader import DataLoader
+from ntukit._torch.memory import should_pin, tensors
+from ntukit._torch.workers import Workers
 
 
-class Loader:
-    """Batches in the sampler's order: a contiguous range of clips for each rank."""
+def count_threads(datamodule: Any) -> int:
+    trainer, threads = datamodule.trainer, datamodule.hparams["num_threads"]
+    return default_threads(trainer and trainer.num_devices) if threads is None else int(threads)
 
-    def __init__(self, supply: Supply, feed: Feed, batch_size: int, host: Host) -> None:
-        self._supply, self._feed, self._host = supply, feed, host
-        self._clips = len(supply.maker.engine.plan)
+
+class SideLoader(DataLoader):
+    """A side's batches, in order or shuffled, which shard themselves among ranks.
+
+    Lightning builds it anew for `predict`, with the same sampler, and for `overfit_batches`,
+    with another. With another, it is an ordinary `ntukit.DataLoader`.
+    """
+
+    def __init__(self, dataset: Any, **arguments: Any) -> None:
+        super().__init__(dataset, **arguments)
+        sampler = self.batch_sampler.sampler  # type: ignore[union-attr]
+        self._side = sampler if isinstance(sampler, SideSampler) else None
+        self._workers: Workers | None = None
         self._passes: weakref.WeakSet[Generator[Batch]] = weakref.WeakSet()
-        self.batch_size = batch_size
+        if self._side is None:
+            return
+        if self.sampler is sampler:
+            vars(self)["batch_sampler"] = SideBatches(sampler, self.batch_size, self.drop_last)  # type: ignore[arg-type]
+        settings = self._side.datamodule.hparams
+        if count := settings["num_workers"]:
+            self._workers = Workers(self._side.maker, count, settings["multiprocessing_context"])
+        self._side.datamodule._loaders.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_passes": None}
@@ -44,15 +52,23 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _passes=weakref.WeakSet())
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "batch_size" and (side := getattr(self, "_side", None)) is not None:
+            size = side.epochs.batch_size = options.integer("batch_size", value)
+            vars(self).update(batch_size=size, batch_sampler=SideBatches(side, size, False))
+        else:
+            super().__setattr__(name, value)
+
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, also when resuming."""
-        return -(-self._length(self._host.ranks().world_size) // self.batch_size)
+        if self._side is None:
+            return super().__len__()
+        return self._side.epochs.count_batches(self._side.num_replicas)
 
-    def _length(self, world_size: int) -> int:
-        return -(-self._clips // world_size)
-
-    def __iter__(self) -> Iterator[Batch]:
-        batches = self._run_pass()
+    def __iter__(self) -> Any:
+        if self._side is None:
+            return super().__iter__()
+        batches = self._run_pass(self._side)
         self._passes.add(batches)
         return batches
 
@@ -60,147 +76,54 @@ class Loader:
         """Stop all threads and workers. The next pass starts new ones."""
         for batches in list(self._passes):
             batches.close()
-        self._feed.close()
+        if self._workers:
+            self._workers.close()
 
-    def _run_pass(self) -> Generator[Batch]:
-        indices, valid = order.evaluation_order(self._clips, self._host.ranks())
-        yield from self._serve(Request(indices, 0, valid), windowed=True)
+    def _run_pass(self, side: SideSampler) -> Generator[Batch]:
+        epochs = side.epochs
+        epochs.begin_pass()
+        if not isinstance(self.batch_sampler, SideBatches):
+            list(self.batch_sampler)  # type: ignore[arg-type]  # `predict` records the indices.
+        whole = epochs.remaining(side.ranks)
+        requests = cut(side.maker, whole, epochs.batch_size, epochs.windowed)
+        count = -(-len(whole.indices) // epochs.batch_size)
+        yield from wound_up_early(self._load(side, requests), count)
 
-    def _serve(self, epoch: Request, windowed: bool) -> Generator[Batch]:
-        remaining = -(-len(epoch.indices) // self.batch_size)
-        if not remaining:
-            return
-        with contextlib.closing(self._feed.batches(epoch, self.batch_size, windowed)) as batches:
-            for _ in range(remaining - 1):
-                yield next(batches)
-            # Lightning never asks past the last batch, so the pass is wound up before it.
-            (last,) = batches
-        yield last
+    def _load(self, side: SideSampler, requests: Generator[Request]) -> Generator[Batch]:
+        trainer, wanted = side.datamodule.trainer, side.datamodule.hparams["pin_memory"]
+        device = trainer and trainer.strategy.root_device
+        on_gpu = device is not None and device.type == "cuda"
+        pin = should_pin(wanted) and (wanted or trainer is None or on_gpu)
+        if self._workers:
+            return self._workers.load(requests, pin)
+        memory = tensors(pin, device.index if on_gpu else None)
+        return load(side.maker, requests, memory, count_threads(side.datamodule))
 
 
-class Shuffling(NamedTuple):
-    kind: str  # "full" or "windowed"
-    window_videos: int
-    drop_last: bool
-
-
-class ShuffledLoader(Loader):
-    """Batches in an order that follows the seed and the epoch, from a resumable position."""
-
-    def __init__(
-        self,
-        supply: Supply,
-        feed: Feed,
-        batch_size: int,
-        host: Host,
-        shuffling: Shuffling,
-        position: Position,
-    ) -> None:
-        super().__init__(supply, feed, batch_size, host)
-        self._shuffling, self._position = shuffling, position
-        self._identity = _identity(supply.maker.engine)
-        self._lengths: dict[int, int] = {}
-        len(self)  # Refuses at once if there is no batch.
-
-    @property
-    def sampler(self) -> ShuffledLoader:
-        """Where Lightning, and many a training loop, looks for `set_epoch`."""
-        return self
+class TrainingLoader(SideLoader):
+    """Shuffled batches that follow the seed and the epoch, and can be resumed."""
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Further passes without a new call still draw anew."""
-        self._position.set_epoch(options.counter("epoch", epoch))
+        if self._side is not None:
+            self._side.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        position = self._position
-        done, owed = position.done, position.owed
-        if position.stage == "begun" and (progress := self._host.progress()):
-            done -= progress.step_pending and done > 0
-            owed = position.epoch + (progress.at_last_batch and not progress.step_pending)
-        return {
-            **{key: getattr(position, key) for key in _SAVED},
-            "done": done,
-            "finished": done >= len(self),
-            "owed": owed,
-            "identity": dict(self._identity),
-            "pacing": self._pacing(),
-        }
+        """How far the loader is into which epoch, in builtins."""
+        if (side := self._side) is None:
+            return {}
+        epochs: Any = side.epochs
+        return dict(epochs.position.save(epochs, side.num_replicas, side.datamodule.trainer))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not self.state_dict().keys() <= state.keys():
-            raise OptionError(f"This is not the state of an ntukit loader: it has {list(state)}.")
-        refuse_differences(
-            state["identity"],
-            self._identity,
-            "is from another store or config. Use those that it was saved with, or load only "
-            "the model's weights.",
-        )
-        if state["done"] and not state["finished"]:
-            refuse_differences(
-                state["pacing"],
-                self._pacing(),
-                "is from the middle of an epoch that was batched in another way. Use the settings "
-                "that it was saved with, or a checkpoint from the end of an epoch.",
-            )
-        position = self._position
-        vars(position).update({key: state[key] for key in (*_SAVED, "owed")})
-        position.done = len(self) if state["finished"] else state["done"]
-        position.stage = "ended" if state["finished"] else "set"
+        """Carry on from a `state_dict`. One from other data or other settings is refused."""
+        if (side := self._side) is not None:
+            epochs: Any = side.epochs
+            epochs.position.load(epochs, side.num_replicas, state)
 
-    def _pacing(self) -> dict[str, Any]:
-        """What decides which clips make which batch."""
-        (kind, window, _), ranks = self._shuffling, self._host.ranks().world_size
-        pacing = {"shuffle": kind, "global batch size": self.batch_size * ranks}
-        return {
-            **pacing,
-            **({"ranks": ranks, "window_videos": window} if kind == "windowed" else {}),
-        }
-
-    def _clip_videos(self) -> Array:
-        engine = self._supply.maker.engine
-        return np.repeat(engine.videos, engine.plan.counts)
-
-    def _length(self, world_size: int) -> int:
-        kind, _, drop_last = self._shuffling
-        if world_size not in self._lengths:
-            if kind == "windowed":
-                length = order.windowed_length(self._clip_videos(), world_size)
-            else:
-                length = order.full_length(self._clips, world_size, self.batch_size)
-            self._lengths[world_size] = length - (length % self.batch_size if drop_last else 0)
-        if not self._lengths[world_size]:
-            raise OptionError(
-                f"{self._clips:,} training clips give no batch on each of {world_size} ranks with "
-                f"batch_size={self.batch_size}, shuffle={kind!r} and drop_last={drop_last}. "
-                "Use more videos, or fewer ranks."
-            )
-        return self._lengths[world_size]
-
-    def _run_pass(self) -> Generator[Batch]:
-        position, (kind, window, _), ranks = self._position, self._shuffling, self._host.ranks()
-        seed, epoch = self._supply.maker.engine.seed, position.begin_pass()
-        if kind == "windowed":
-            indices = order.windowed_order(self._clip_videos(), seed, epoch, ranks, window)
-        else:
-            indices = order.full_order(self._clips, seed, epoch, ranks, self.batch_size)
-        indices = indices[position.done * self.batch_size : self._length(ranks.world_size)]
-        request = Request(indices, epoch, np.ones(len(indices), bool))
-        with contextlib.closing(self._serve(request, kind == "windowed")) as batches:
+    def _run_pass(self, side: SideSampler) -> Generator[Batch]:
+        epochs: Any = side.epochs
+        with contextlib.closing(super()._run_pass(side)) as batches:
             for batch in batches:
-                position.done += 1  # Counted here, since the feed runs ahead.
+                epochs.position.count_batch(side.datamodule.trainer)  # The threads run ahead.
                 yield batch
-
-
-def _identity(engine: Engine) -> dict[str, Any]:
-    """What a loader's samples depend on. A store counts by its content, so it may move or grow."""
-    manifest = engine.catalog.manifest
-    digest = hashlib.blake2b(" ".join(engine.names).encode(), digest_size=6)
-    digest.update(engine.catalog.checksums[engine.videos].astype("<i8").tobytes())
-    store = f"{len(engine.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
-    identity = {
-        "store": store,
-        "source": list(manifest.spec.geometry or ()),
-        "seed": engine.seed,
-        **dataclasses.asdict(engine.config),
-    }
-    return dict(json.loads(json.dumps(identity)))  # The same after a trip through any format.

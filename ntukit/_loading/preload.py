@@ -51,7 +51,8 @@ class Preloaded:
         return Preloaded, (self._catalog, self._videos)
 
     def covers(self, videos: Array) -> bool:
-        return bool(np.isin(videos, self._videos).all())
+        places = self._videos.searchsorted(videos)
+        return bool((places < len(self._videos)).all() and (self._videos[places] == videos).all())
 
     def held(self, videos: Array) -> dict[int, HeldVideo] | None:
         if self._block is None:

@@ -12,6 +12,7 @@ from ntukit._core.pools import ThreadPool
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import HeldVideo, plan_reads, span_of
 
+DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
 
 
@@ -58,3 +59,10 @@ class Window:
     def close(self) -> None:
         self._reader.stop()
         self._held.clear()
+
+
+def most_open(videos: Array) -> int:
+    """The most videos that are begun and not finished at once, given each clip's video."""
+    firsts = np.sort(np.unique(videos, return_index=True)[1])
+    lasts = np.sort(len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1])
+    return int((np.arange(1, len(firsts) + 1) - lasts.searchsorted(firsts)).max(initial=0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +42,15 @@ class Output(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: str
+
+
+def by_view(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """One entry for each view of each output. A second view's keys end in 2."""
+    return {
+        key + ("2" if view else ""): values[view]
+        for key, values in outputs.items()
+        for view in range(len(values))
+    }
 
 
 class _Workspace:
@@ -83,6 +93,16 @@ class Engine:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _local=threading.local())
+
+    @functools.cached_property
+    def labels(self) -> Array:
+        labels: Array = self.catalog.table["label"][self.videos]
+        return labels
+
+    @property
+    def videos_with_clips(self) -> Array:
+        videos: Array = self.videos[self.plan.counts > 0]
+        return videos
 
     def clips(self, indices: Array, epoch: int | Array) -> Clips:
         return self.plan.clips(indices, self.seed, epoch if self.train else None)
@@ -145,6 +165,19 @@ class Engine:
         if failed != NOTHING:
             self._explain(int(batch.rows.video[failed]))
         return out
+
+    def columns(self, batch: PlannedBatch) -> dict[str, Array]:
+        """What a batch says of each clip, beside its outputs."""
+        return {
+            "label": self.labels[batch.positions],
+            "video": batch.positions,
+            "start": batch.rows.frames[:, 0].copy(),
+            "valid": np.ones(len(batch.positions), bool),
+        }
+
+    def compile(self) -> None:
+        """Compile the kernels now, so that processes forked later need not each do it."""
+        self.run(self.prepare(np.empty(0, np.int64), 0))
 
     def _explain(self, video: int) -> None:
         """The kernel cannot say what went wrong, so read the video again the plain way."""

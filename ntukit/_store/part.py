@@ -10,6 +10,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
+from ntukit._core.jit import in_python
 from ntukit._store.damage import damaged
 from ntukit._store.layout import FRAMES, STREAM
 from ntukit._store.manifest import PartEntry
@@ -33,7 +34,7 @@ class Part:
         self.table = frames.read(0, table_bytes).view("<u4").reshape(-1, 2)
 
         points, detail = self.table.astype(np.int64).T
-        sizes = np.add(*record_sizes(points, detail, self._spec.xyz))
+        sizes = np.add(*in_python(record_sizes)(points, detail, self._spec.xyz))
         self.first_bytes = np.cumsum([0, *np.add.reduceat(sizes, self.first_rows[:-1])])
         self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
         if (

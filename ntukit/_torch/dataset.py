@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -11,8 +11,9 @@ from torch.utils.data import Dataset
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._loading.batches import Batch, BatchMaker, Request, Transform, check_transform
 from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
-from ntukit._torch.batches import Batch, BatchMaker, Transform, check_transform
+from ntukit._torch.memory import Tensors
 
 _NO_EPOCH = -1
 _Item = TypeVar("_Item")
@@ -24,22 +25,59 @@ def draw_nonces(count: int) -> Array:
 
 
 class BatchedDataset(Dataset[_Item], abc.ABC):
-    """A dataset that makes the items of a DataLoader's batch in one call."""
+    """A dataset that makes a whole batch in one call. `ntukit.DataLoader` uses its steps apart."""
+
+    _maker: BatchMaker
+    _warned_of_size = False
+
+    def __len__(self) -> int:
+        return self._count()
+
+    def _count(self) -> int:
+        """The length, even where a subclass has its own `__len__`."""
+        return len(self._maker.engine.plan)
+
+    def _clips(self, indices: Sequence[int] | Array) -> Array:
+        """The engine's numbers for these items."""
+        return check_indices(indices, len(self._maker.engine.plan))
+
+    def _request(self, indices: Any, nonces: Callable[[int], Array]) -> Request:
+        clips = self._clips(indices)
+        return Request(clips, nonces(len(clips)) if self._maker.engine.train else 0)
 
     @abc.abstractmethod
-    def _items(self, indices: Sequence[int]) -> list[_Item]: ...
+    def _items(self, batch: Batch) -> list[_Item]:
+        """A batch of tensors as this dataset's items."""
+
+    @abc.abstractmethod
+    def _collated(self, batch: Batch) -> Any:
+        """What torch's default would make of those items, without a copy of the points."""
+
+    def _fetch(self, indices: Sequence[Any]) -> list[_Item]:
+        return self._items(self._maker.task(self._request(indices, draw_nonces), Tensors())())
 
     def __getitem__(self, index: int) -> _Item:
-        return self._items([index])[0]
+        return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
         # A user's own `__getitem__` must not be skipped.
         if type(self).__getitem__ is not BatchedDataset.__getitem__:
             return [self[index] for index in indices]
-        return self._items(indices)
+        return self._fetch(indices)
 
 
-class ClipDataset(BatchedDataset[Batch]):
+class DictDataset(BatchedDataset[Batch]):
+    """Each item is one row of a batch."""
+
+    def _items(self, batch: Batch) -> list[Batch]:
+        rows = range(len(batch["video"]))
+        return [{key: values[row] for key, values in batch.items()} for row in rows]
+
+    def _collated(self, batch: Batch) -> Batch:
+        return batch
+
+
+class ClipDataset(DictDataset):
     """Each item is a dict of tensors: `points`, `label`, `video`, `start` and `valid`.
 
     A training dataset draws anew at each access, from torch's generator, so a run repeats under
@@ -56,6 +94,7 @@ class ClipDataset(BatchedDataset[Batch]):
 
     def __init__(self, sampler: ClipSampler, transform: Transform | None = None) -> None:
         self._maker = BatchMaker(engine_of(sampler), check_transform(transform))
+        self._maker.engine.compile()
         self.sampler = sampler
         # In shared memory, because persistent workers never see an attribute change.
         self._epoch = torch.tensor(_NO_EPOCH, device="cpu").share_memory_()
@@ -68,13 +107,7 @@ class ClipDataset(BatchedDataset[Batch]):
         """Fix the draws to those of `epoch`. Call it between epochs; running workers follow."""
         self._epoch.fill_(options.integer("epoch", epoch, 0, 2**63 - 1))
 
-    def __len__(self) -> int:
-        return len(self.sampler)
-
-    def _items(self, indices: Sequence[int]) -> list[Batch]:
-        chosen = check_indices(indices, len(self))
-        epoch: int | Array = int(self._epoch)
-        if epoch == _NO_EPOCH:
-            epoch = draw_nonces(len(chosen)) if self._maker.engine.train else 0
-        batch = self._maker.task(chosen, epoch)()
-        return [{key: value[row] for key, value in batch.items()} for row in range(len(chosen))]
+    def _request(self, indices: Any, nonces: Callable[[int], Array]) -> Request:
+        if (epoch := int(self._epoch)) == _NO_EPOCH:
+            return super()._request(indices, nonces)
+        return Request(self._clips(indices), epoch)

@@ -6,16 +6,18 @@ import os
 from typing import Any, Sequence, Tuple, Union
 
 import numpy as np
+from torch.utils.data.dataloader import default_collate
 
 from ntukit._core import options
 from ntukit._core.errors import warn
 from ntukit._datasets.ntu import by_subjects_of_ntu60
+from ntukit._loading.batches import Batch, BatchMaker
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
 from ntukit._store.lists import select_videos
 from ntukit._store.store import catalog_of
-from ntukit._torch.dataset import BatchedDataset, draw_nonces
+from ntukit._torch.dataset import BatchedDataset
 
 StrPath = Union[str, "os.PathLike[str]"]
 
@@ -75,21 +77,23 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         side = listed.take(np.flatnonzero(by_subjects_of_ntu60(listed) == self.train))
         self.videos, self.labels = side.names, side["label"].tolist()
         self.num_classes = 120 if (listed["label"] >= 60).any() else 60
-        self._engine = Engine(catalog, config, self.videos, self.train, seed=0)
-        self.index_map = IndexMap(self._engine)
-        for report in check_dropped(self._engine, advise=False):
+        self._maker = BatchMaker(Engine(catalog, config, self.videos, self.train, seed=0))
+        self.index_map = IndexMap(self._maker.engine)
+        for report in check_dropped(self._maker.engine, advise=False):
             warn(report)
+        self._maker.engine.compile()
 
-    def __len__(self) -> int:
-        return len(self.index_map)
-
-    def _items(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
-        chosen = check_indices(indices, len(self))
-        batch = self._engine.prepare(chosen, draw_nonces(len(chosen)) if self.train else 0)
-        pairs = zip(self._engine.run(batch)["points"][0], batch.positions.tolist())
+    def _items(self, batch: Batch) -> list[tuple[Any, ...]]:
+        pairs = zip(batch["points"].numpy(), batch["video"].tolist())
         if self._with_label:
             return [(clip, self.labels[video], video) for clip, video in pairs]
         return list(pairs)
+
+    def _collated(self, batch: Batch) -> list[Any]:
+        if not self._with_label:
+            return [batch["points"], batch["video"]]
+        labels = default_collate([self.labels[video] for video in batch["video"].tolist()])
+        return [batch["points"], labels, batch["video"]]
 
 
 class OneStepDataset(LegacyDataset):

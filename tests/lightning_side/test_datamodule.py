@@ -134,26 +134,22 @@ def test_a_transforms_error_arrives_as_itself_and_evaluation_has_its_own(store, 
     assert not next(iter(data.test_dataloader()))["points"].any()
 
 
-def test_memory_is_pinned_when_there_is_a_gpu(store, config, monkeypatch):
-    """With stand-ins for CUDA: the kernel must write into the very tensor that was pinned."""
-    expected, pinned, empty = (
-        digest(NTUDataModule(store.path, config).test_dataloader()),
-        [],
-        torch.empty,
-    )
-
-    def pin(tensor):
-        pinned.append(tensor)
-        return tensor
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
-    monkeypatch.setattr(
-        torch, "empty", lambda *a, pin_memory, **k: pin_memory and pin(empty(*a, **k))
-    )
-    batches = list(NTUDataModule(store.path, config).test_dataloader())
-    assert digest(batches) == expected
-    assert {t.data_ptr() for b in batches for t in b.values()} == {t.data_ptr() for t in pinned}
+@pytest.mark.parametrize(
+    ("pin_memory", "in_use", "expected"),
+    [(None, False, False), (None, True, True), (True, False, True), (False, True, False)],
+)
+@pytest.mark.parametrize("transform", [None, lambda clip, _: clip])
+def test_memory_is_pinned_when_asked_or_when_cuda_is_in_use(
+    store, config, fake_cuda, pin_memory, in_use, expected, transform
+):
+    """The kernel must write into the very tensor that was pinned, on this rank's device."""
+    plain = digest(NTUDataModule(store.path, config, pin_memory=False).test_dataloader())
+    fake_cuda.initialised, fake_cuda.current.device = in_use, 3
+    data = NTUDataModule(store.path, config, pin_memory=pin_memory, eval_transform=transform)
+    batches = list(data.test_dataloader())
+    assert digest(batches) == plain
+    assert fake_cuda.devices_of(t for b in batches for t in b.values()) == {3 if expected else None}
+    assert fake_cuda.touched == expected
 
 
 def test_setup_reports_a_partial_protocol_and_dropped_videos(store, config):

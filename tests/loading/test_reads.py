@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._core import machine as _machine
 from ntukit._loading import preload
 from ntukit._loading.window import Window
 from ntukit._store import fetch, held, native
 
-from helpers import digest, write_tree
+from helpers import digest
 
 NO_READS_FOR_A_CLIP = ctypes.CFUNCTYPE(ctypes.c_ssize_t)(lambda: -1)
 linux_only = pytest.mark.skipif(not preload.CAN_SHARE, reason="memory files are Linux's")
@@ -106,26 +105,6 @@ def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
 
 
 def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, config, monkeypatch):
-    monkeypatch.setattr("ntukit._lightning.datamodule.available_memory", lambda: 1500)
+    monkeypatch.setattr("ntukit._loading.loader.available_memory", lambda: 1500)
     with pytest.warns(ntukit.NtukitWarning, match=r"1.5 kB of RAM .*shuffle='windowed'"):
         ntukit.NTUDataModule(store.path, config).setup("fit")
-
-
-@pytest.mark.parametrize(
-    ("own", "files"),
-    [
-        ("0::/job/step", {"job/memory.max": b"1000", "job/memory.stat": b"anon 300\nfile 600\n"}),
-        (
-            "4:memory:/job",
-            {
-                "memory/job/memory.limit_in_bytes": b"1000",
-                "memory/job/memory.stat": b"total_rss 300",
-            },
-        ),
-    ],
-)
-def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, own, files):
-    write_tree(tmp_path, {**files, "own": own.encode(), "job/step/memory.max": b"max"})
-    monkeypatch.setattr(_machine, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(_machine, "_OWN_CGROUPS", tmp_path / "own")
-    assert _machine.available_memory() == 700

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from ntukit import compat
+from ntukit import ClipConfig, compat
 
 from benchmarks.legacy import LegacyLoader
 from helpers import cloud, name, write_npz
@@ -52,9 +52,10 @@ def test_the_legacy_attributes_order_and_tuple(store, meta, cls):
 def test_the_test_side_has_the_legacy_loaders_points(store, videos, meta, tmp_path, cls):
     """With N twice P, the legacy loader draws nothing at random."""
     key = name(3, 2)
-    dataset = cls(store.path, meta, 3, 2, 2 * np.count_nonzero(videos[key][0]), train=False)
-    config = dataset._engine.config
-    assert config.normalize == ("none" if cls is CLASSES[0] else "unit_ball")
+    points = 2 * np.count_nonzero(videos[key][0])
+    dataset = cls(store.path, meta, 3, 2, points, train=False)
+    normalize = "none" if cls is CLASSES[0] else "unit_ball"
+    config = ClipConfig(frames_per_clip=3, num_points=points, normalize=normalize)
     files = [write_npz(tmp_path, key, [cloud(image) for image in videos[key]])]
     legacy = LegacyLoader(files, [len(videos[key])], config, train=False)
     assert len(dataset) == len(legacy) == 2

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from ntukit._core import options
 from ntukit._core.errors import NtukitError
+from ntukit._core.extras import require
 from ntukit._core.machine import usable_cores
 from ntukit._core.pools import Stoppable, ThreadPool
 
@@ -88,18 +89,15 @@ def _local(count: int) -> Iterator[Workers]:
 
 @contextlib.contextmanager
 def _dask(address: str, count: int | None) -> Iterator[Workers]:
+    dask = require("distributed", "dask", "--scheduler")
     try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise NtukitError('--scheduler needs Dask: pip install ".[dask]" in the clone.') from error
-    try:
-        client = Client(address, set_as_default=False)
+        client = dask.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise NtukitError(f"--scheduler {address}: cannot connect ({error}).") from error
     with client:
         try:
             yield Workers(client.get_executor(pure=False), count or sum(client.nthreads().values()))
-        except (KilledWorker, CancelledError) as error:
+        except (dask.KilledWorker, CancelledError) as error:
             raise NtukitError(f"Dask gave up on a task ({error}). {_RUN_AGAIN}.") from error
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ntukit._lightning.metric import VideoAccuracy
-from ntukit._torch.batches import Batch
+from ntukit._loading.batches import Batch
 
 
 class ExampleClassifier(pl.LightningModule):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError, OptionError
+from ntukit._core.extras import require
 from ntukit._datasets.ntu import NTU
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler
@@ -60,12 +60,7 @@ def draw(store: Store, name: str, config: ClipConfig, clip: int | None, out: Pat
     if out.suffix.lower() not in _WRITERS:
         raise OptionError(f"--out {out}: must end in .gif, .png or .html")
     module, function = _WRITERS[out.suffix.lower()]
-    try:
-        write = getattr(importlib.import_module(f"ntukit._tools.show.{module}"), function)
-    except ImportError as error:
-        raise NtukitError(
-            f'Pictures need {error.name}, from the plot extra: pip install ".[plot]" in the clone.'
-        ) from error
+    write = getattr(require(f"ntukit._tools.show.{module}", "plot", "A picture"), function)
     scene = make_scene(store, name, config, clip)
     out.parent.mkdir(parents=True, exist_ok=True)
     write(scene, out)

@@ -1,0 +1,21 @@
+# The public names. `__init__.py` reads this file, and imports each on first use.
+from . import compat as compat
+from ._core.camera import Camera as Camera
+from ._core.errors import NtukitError as NtukitError
+from ._core.errors import NtukitWarning as NtukitWarning
+from ._core.errors import StoreError as StoreError
+from ._datasets.splits import Split as Split
+from ._datasets.splits import split as split
+from ._lightning.datamodule import NTUDataModule as NTUDataModule
+from ._lightning.metric import VideoAccuracy as VideoAccuracy
+from ._lightning.monitor import DataWaitMonitor as DataWaitMonitor
+from ._sampling.config import ClipConfig as ClipConfig
+from ._sampling.in_memory import sample_clip as sample_clip
+from ._sampling.sampler import ClipSampler as ClipSampler
+from ._store.store import Store as Store
+from ._store.store import Video as Video
+from ._store.store import open_store as open_store
+from ._torch.dataset import ClipDataset as ClipDataset
+from ._torch.loader import DataLoader as DataLoader
+
+__version__: str

@@ -1,0 +1,106 @@
+"""Making a batch of named arrays from clip indices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Callable, Dict, NamedTuple
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._core.arrays import Array
+from ntukit._core.random import make_keys, text_key
+from ntukit._loading.preload import Preloaded
+from ntukit._sampling.engine import Engine, Output, PlannedBatch, by_view
+from ntukit._store.held import HeldVideo
+
+Batch = Dict[str, Any]
+Transform = Callable[[Array, np.random.Generator], Any]
+
+_TRANSFORM = text_key("transform")
+
+
+class Request(NamedTuple):
+    """The clips of one batch, or of a whole pass."""
+
+    indices: Array
+    epoch: int | Array  # one for all, or one for each
+    valid: Array | None = None  # false for padding; None if there is none
+    held: Mapping[int, HeldVideo] | None = None  # their videos, if a window holds them
+
+    def rows(self, rows: slice) -> Request:
+        epoch = self.epoch if isinstance(self.epoch, int) else self.epoch[rows]
+        return Request(self.indices[rows], epoch, None if self.valid is None else self.valid[rows])
+
+
+class Memory:
+    """What a batch's entries are made of: NumPy arrays, unless a subclass says otherwise."""
+
+    def empty(self, output: Output) -> tuple[Any, Array]:
+        """A new entry, and the array through which a kernel fills it."""
+        array = np.empty(*output)
+        return self.adopt(array), array
+
+    def adopt(self, array: Array) -> Any:
+        """An entry with this content. Any thread may call this."""
+        return array
+
+
+def check_transform(transform: Transform | None) -> Transform | None:
+    if transform is not None and not callable(transform):
+        options.refuse("transform", transform, "None or a function of (clip, rng)")
+    return transform
+
+
+class BatchMaker:
+    """An engine, with a user's transform and with the videos that are preloaded for it."""
+
+    def __init__(self, engine: Engine, transform: Transform | None = None) -> None:
+        self.engine, self.transform = engine, transform
+        self.preloaded: list[Preloaded] = []
+
+    def has_preloaded(self, videos: Array) -> bool:
+        return any(block.covers(videos) for block in self.preloaded)
+
+    def _from_ram(self, indices: Array) -> Mapping[int, HeldVideo] | None:
+        for block in self.preloaded:
+            if block.covers(videos := self.engine.videos_of(indices)):
+                return block.held(videos)
+        return None
+
+    def task(self, request: Request, memory: Memory) -> Callable[[], Batch]:
+        """Do a batch's Python work now, and return the rest for any thread to run."""
+        held = request.held or self._from_ram(request.indices)
+        planned = self.engine.prepare(request.indices, request.epoch, held=held)
+        columns = self.engine.columns(planned)
+        if request.valid is not None:
+            columns["valid"][:] = request.valid
+        rest = {key: memory.adopt(column) for key, column in columns.items()}
+        if self.transform is not None:
+            return functools.partial(self._run_transformed, planned, self.transform, memory, rest)
+        entries, arrays = {}, {}
+        for key, output in self.engine.outputs(planned).items():
+            entries[key], arrays[key] = memory.empty(output)
+        return functools.partial(self._run, planned, arrays, {**by_view(entries), **rest})
+
+    def _run(self, planned: PlannedBatch, arrays: dict[str, Array], batch: Batch) -> Batch:
+        self.engine.run(planned, arrays)
+        return batch
+
+    def _run_transformed(
+        self, planned: PlannedBatch, transform: Transform, memory: Memory, rest: Batch
+    ) -> Batch:
+        outputs: dict[str, Any] = self.engine.run(planned)
+        all_keys = make_keys(_TRANSFORM, planned.rows.keys).T.tolist()
+        outputs["points"] = [
+            _apply(transform, clips, keys) for clips, keys in zip(outputs["points"], all_keys)
+        ]
+        return {**{key: memory.adopt(array) for key, array in by_view(outputs).items()}, **rest}
+
+
+def _apply(transform: Transform, clips: Array, keys: list[int]) -> Array:
+    results = [transform(clip, np.random.default_rng(key)) for clip, key in zip(clips, keys)]
+    if any(result is None for result in results):
+        options.refuse("transform", transform, "a function that returns the clip")
+    return np.stack(results).astype(np.float32, copy=False)

@@ -1,0 +1,65 @@
+"""The loader: from an order of clips to batches, read and made ahead of time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import TypeVar
+
+from ntukit._core.arrays import Array
+from ntukit._core.machine import available_memory, cores_per_rank
+from ntukit._core.text import size_text
+from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
+from ntukit._loading.prefetch import prefetch
+from ntukit._loading.window import Window
+from ntukit._store.catalog import Catalog
+
+_MAX_DEFAULT_THREADS = 4
+_Item = TypeVar("_Item")
+
+
+def default_threads(local_ranks: int | None = None) -> int:
+    return min(cores_per_rank(local_ranks), _MAX_DEFAULT_THREADS)
+
+
+def larger_than_ram(catalog: Catalog, videos: Array) -> str | None:
+    """The two sizes in words, if these videos cannot stay in the file cache."""
+    size, ram = catalog.estimate_stored_bytes(videos), available_memory()
+    return f"{size_text(size)}, and {size_text(ram)} of RAM is available" if size > ram else None
+
+
+def cut(maker: BatchMaker, whole: Request, batch_size: int, windowed: bool) -> Generator[Request]:
+    """A pass as batches. If `windowed`, each video is read once, and kept until its last clip."""
+    firsts = range(0, len(whole.indices), batch_size)
+    requests = (whole.rows(slice(first, first + batch_size)) for first in firsts)
+    if not windowed or maker.has_preloaded(videos := maker.engine.videos_of(whole.indices)):
+        yield from requests
+        return
+    with contextlib.closing(Window(maker.engine.catalog, videos, batch_size)) as window:
+        for request in requests:
+            yield request._replace(held=window.take(len(request.indices)))
+
+
+def load(
+    maker: BatchMaker,
+    requests: Generator[Request],
+    memory: Memory,
+    threads: int,
+    ahead: int = 2,
+    timeout_s: float | None = None,
+) -> Generator[Batch]:
+    """The batches in order, with `ahead` of them under way on each thread."""
+    with contextlib.closing(requests):
+        tasks = (maker.task(request, memory) for request in requests)
+        yield from prefetch(tasks, threads, ahead, timeout_s)
+
+
+def wound_up_early(items: Generator[_Item], count: int) -> Iterator[_Item]:
+    """All `count` items, with their source ended before the last. Lightning never asks past it."""
+    if not count:
+        return
+    with contextlib.closing(items):
+        for _ in range(count - 1):
+            yield next(items)
+        (last,) = items
+    yield last

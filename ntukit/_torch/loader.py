@@ -1,0 +1,220 @@
+"""`ntukit.DataLoader`: torch's DataLoader on ntukit's threads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory as pin_anything
+from torch.utils.data.dataloader import default_collate
+
+from ntukit._core import options
+from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError, warn
+from ntukit._core.machine import cores_per_rank
+from ntukit._core.random import make_keys
+from ntukit._loading.batches import Request
+from ntukit._loading.loader import cut, default_threads, larger_than_ram, load
+from ntukit._loading.preload import Preloaded
+from ntukit._loading.window import DEFAULT_WINDOW, most_open
+from ntukit._torch.clips import DatasetClips, find_clips
+from ntukit._torch.memory import should_pin, tensors
+from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
+from ntukit._torch.ranks import group_ranks
+
+
+class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
+    """Takes the place of torch's DataLoader, with the same arguments and the same batches.
+
+    It makes the batches of a drop-in class, a `ClipDataset` or a `Subset` of one on threads.
+    Any other dataset, and a subclass with its own `__getitem__`, runs in torch's own way.
+
+    >>> loader = ntukit.DataLoader(dataset, batch_size=16, shuffle=True, window_videos=256)
+
+    Args:
+        dataset: A map-style dataset. The arguments up to `generator` are torch's.
+        num_workers: The most threads, or processes, to use. It is cut to this rank's share of
+            the cores. With 0, the loader chooses its number of threads.
+        window_videos: Shuffle within a window of so many videos, and read each video once an
+            epoch. Use it for a slow disk and data larger than RAM.
+        preload: Bring the compressed videos into RAM, once per machine.
+        **torch_options: Others that your torch knows, such as `prefetch_factor`.
+    """
+
+    window_videos: int | None
+    preload: bool
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        window_videos: int | None = None,
+        preload: bool = False,
+        **torch_options: Any,
+    ) -> None:
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=min(options.integer("num_workers", num_workers, 0), cores_per_rank()),
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            **torch_options,
+        )
+        if window_videos is not None:
+            window_videos = options.integer("window_videos", window_videos)
+        # Lightning reads both when it builds the loader again.
+        vars(self).update(window_videos=window_videos, preload=options.flag("preload", preload))
+        clips = find_clips(dataset)
+        for option in ("window_videos", "preload"):
+            if clips is None and (value := getattr(self, option)):
+                rule = "left out, unless the dataset is ntukit's own or a Subset of one"
+                options.refuse(option, value, rule)
+        if clips is not None:
+            self._set_up(clips)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("window_videos", "preload"):
+            raise OptionError(f"{name} cannot be changed. Make a new DataLoader.")
+        super().__setattr__(name, value)
+
+    def _set_up(self, clips: DatasetClips) -> None:
+        maker = clips.base._maker
+        if self.window_videos:
+            self._set_up_window(clips, self.window_videos)
+        if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
+            maker.preloaded.append(Preloaded(maker.engine.catalog, videos))
+        if not (self.window_videos or maker.preloaded or is_sequential(self.batch_sampler)):
+            self._warn_if_larger_than_ram(clips)
+        if clips.plain and (option := self._option_for_processes()):
+            warn(f"{option} needs torch's own loader, which is slower. Leave it out for threads.")
+
+    def _set_up_window(self, clips: DatasetClips, window: int) -> None:
+        batches: Any = self.batch_sampler
+        if clips.subset is None and len(clips.base) != clips.base._count():
+            cause = "the dataset's own __len__ hides which video each item comes from"
+        elif is_shuffle(batches):
+            vars(self)["batch_sampler"] = WindowedBatches(
+                batches.sampler, batches.batch_size, batches.drop_last, clips, window
+            )
+            return
+        elif not is_sequential(batches):
+            cause = "a window changes the order, and this sampler or batch_sampler fixes its own"
+        elif (needed := most_open(clips.videos(list(batches.sampler)))) > window:
+            cause = f"this fixed order needs {needed:,} videos at once"
+        else:
+            return
+        raise OptionError(
+            f"window_videos={window} cannot be honoured: {cause}. Use shuffle=True or a "
+            "DistributedSampler with it, or use preload=True."
+        )
+
+    def _warn_if_larger_than_ram(self, clips: DatasetClips) -> None:
+        if clips.base._warned_of_size or group_ranks().rank:
+            return
+        if sizes := larger_than_ram(clips.base._maker.engine.catalog, clips.all_videos()):
+            clips.base._warned_of_size = True
+            warn(
+                f"The dataset takes {sizes}. If the disk is slow, give the DataLoader "
+                f"window_videos={DEFAULT_WINDOW}. `ntukit bench` tells."
+            )
+
+    def _option_for_processes(self) -> str | None:
+        """An option that only torch's own machinery can honour."""
+        init = getattr(self.worker_init_fn, "func", self.worker_init_fn)
+        seeds_only = getattr(init, "__name__", "") == "pl_worker_init_function"  # Lightning's
+        needs = {
+            "worker_init_fn": self.num_workers and init and not seeds_only,
+            "multiprocessing_context": self.multiprocessing_context,
+            "pin_memory_device": getattr(self, "pin_memory_device", ""),
+            "batch_size=None": self.batch_sampler is None,
+        }
+        return next((option for option, needed in needs.items() if needed), None)
+
+    def __iter__(self) -> Any:
+        clips = find_clips(self.dataset)
+        if clips is None or not clips.plain or self._option_for_processes():
+            return super().__iter__()
+        # torch draws this too, at this point, so a seed gives the order that it gives there.
+        drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
+        return _Pass(self._batches(clips, int(drawn)), self.__len__)
+
+    def _batches(self, clips: DatasetClips, seed: int) -> Generator[Any]:
+        base, pin, collate = clips.base, should_pin(bool(self.pin_memory)), self.collate_fn
+        batches = load(
+            base._maker,
+            self._requests(clips, seed),
+            tensors(pin and collate is default_collate),
+            threads=self.num_workers or default_threads(),
+            ahead=self.prefetch_factor or 2,
+            timeout_s=self.timeout,
+        )
+        with contextlib.closing(batches):
+            for batch in batches:
+                own = collate is not default_collate
+                result = collate(base._items(batch)) if own else base._collated(batch)
+                yield pin_anything(result) if pin else result
+
+    def _requests(self, clips: DatasetClips, seed: int) -> Generator[Request]:
+        base, batches = clips.base, self.batch_sampler
+
+        def request(items: Any, first: int) -> Request:
+            return base._request(clips.in_base(items), functools.partial(_nonces, seed, first))
+
+        if isinstance(batches, WindowedBatches):
+            yield from cut(base._maker, request(batches.order(), 0), batches.batch_size, True)
+        elif is_sequential(batches):
+            items = [item for batch in batches for item in batch]  # type: ignore[union-attr]
+            windowed = most_open(clips.videos(items)) <= (self.window_videos or DEFAULT_WINDOW)
+            yield from cut(base._maker, request(items, 0), batches.batch_size, windowed)  # type: ignore[union-attr]
+        else:
+            first = 0
+            for items in map(list, batches):  # type: ignore[arg-type]
+                yield request(items, first)
+                first += len(items)
+
+
+def _nonces(seed: int, first: int, count: int) -> Array:
+    """Stand-ins for the epoch that follow a clip's place in its pass, whatever the threads do."""
+    return make_keys(seed, np.arange(first, first + count))
+
+
+class _Pass:
+    """An iterator with the `len` and the `next` method that scripts for older torch use."""
+
+    def __init__(self, batches: Generator[Any], length: Callable[[], int]) -> None:
+        self._batches, self._length = batches, length
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    next = __next__
+
+    def __len__(self) -> int:
+        return self._length()
