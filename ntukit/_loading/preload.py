@@ -7,13 +7,9 @@ crash. Elsewhere the videos are read through once, which leaves them in the syst
 
 from __future__ import annotations
 
-import contextlib
-import glob
 import hashlib
-import mmap
 import os
 import socket
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -25,10 +21,11 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
 from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
+from ntukit._loading import memory_file
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import HeldVideo, plan_reads, span_of
 
-CAN_SHARE = sys.platform == "linux" and hasattr(os, "memfd_create")
+CAN_SHARE = memory_file.AVAILABLE
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
 
 
@@ -70,8 +67,9 @@ class Preloaded:
         if needed > USABLE_SHARE * available:
             raise NtukitError(
                 f"preload=True needs {size_text(needed)} of RAM, but {size_text(available)} is "
-                f"available, of which it takes {USABLE_SHARE:.0%} at most. Use shuffle='windowed' "
-                "instead, or build a smaller store with --depth-step-mm and --max-points."
+                f"available, of which it takes {USABLE_SHARE:.0%} at most. Use a window instead "
+                "(shuffle='windowed' on the DataModule, window_videos=256 on a DataLoader), or "
+                "build a smaller store with --depth-step-mm and --max-points."
             )
 
     def _fill(self) -> None:
@@ -90,24 +88,13 @@ class Preloaded:
         return f"ntukit-{digest.hexdigest()}"
 
     def _share(self) -> None:
-        import fcntl
-
         name, size = self._name(), int(self._starts[-1])
         lock = Path(tempfile.gettempdir(), f"ntukit-{socket.gethostname()}-{os.getuid()}.lock")
-        with contextlib.ExitStack() as stack:  # A mapping keeps a descriptor of its own.
-            stack.enter_context(filelock.FileLock(lock))
-            for link in glob.iglob("/proc/[0-9]*/fd/*"):
-                with contextlib.suppress(OSError):  # Processes come and go.
-                    if os.readlink(link).startswith(f"/memfd:{name} "):
-                        descriptor = stack.enter_context(open(link, "rb")).fileno()
-                        if fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
-                            memory = mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
-                            self._block = np.frombuffer(memory, np.uint8)
-                            return
+        with filelock.FileLock(lock):
+            if (found := memory_file.find(name, size)) is not None:
+                self._block = np.frombuffer(found, np.uint8)
+                return
             self._check_room()
-            descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            stack.callback(os.close, descriptor)
-            os.ftruncate(descriptor, size)
-            self._block = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
-            self._fill()
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)  # Marks it complete.
+            with memory_file.create(name, size) as memory:
+                self._block = np.frombuffer(memory, np.uint8)
+                self._fill()
