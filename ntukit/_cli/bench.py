@@ -1,119 +1,19 @@
-"""`ntukit bench`: what this machine and this disk deliver, and the settings that follow."""
+"""`ntukit bench`."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import functools
-import itertools
-import os
-import time
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
 
 from ntukit._cli.parser import config_changes
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
-from ntukit._loading.prefetch import prefetch
-from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._store.held import HeldVideo, plan_reads, span_of
 from ntukit._store.native import is_native
 from ntukit._store.store import open_catalog
-
-_BATCH_SIZE = 16
-_VIDEOS_IN_RAM = 64
-_CAN_EVICT = hasattr(os, "posix_fadvise")
-
-
-class Rates(NamedTuple):
-    """Clips a second."""
-
-    by_threads: dict[int, float]  # from RAM
-    full: float  # what the disk allows with one read per clip
-    windowed: float  # and with one read per video
-
-
-def _load(engine: Engine, video: int) -> HeldVideo:
-    offset, size = span_of(engine.catalog, video)
-    piece = HeldVideo(offset, np.empty(size, np.uint8))
-    plan_reads(engine.catalog, [video], [piece])()
-    return piece
-
-
-def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
-    held = {video: _load(engine, video) for video in engine.videos.tolist()}
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(engine.plan), size=_BATCH_SIZE) for _ in itertools.count())
-    tasks = (functools.partial(engine.run, engine.prepare(d, 0, None, held)) for d in draws)
-    with contextlib.closing(prefetch(tasks, threads)) as batches:
-        next(batches)  # Compiles the kernels, or loads them.
-        started, clips = time.perf_counter(), 0
-        for _ in itertools.islice(batches, 2 * threads + 1):  # Made before the clock started.
-            started = time.perf_counter()
-        while not clips or time.perf_counter() < started + seconds:
-            clips += next(batches)["points"].shape[1]
-        return clips / (time.perf_counter() - started)
-
-
-def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[tuple[int, float]]:
-    """For each video, the clips that a read serves, and its seconds with the cache emptied."""
-    catalog, config = engine.catalog, engine.config
-    for position in positions:
-        video = int(engine.videos[position])
-        offset, size = span_of(catalog, video)
-        if _CAN_EVICT:  # With a margin, since the system keeps large pages that a range only cuts.
-            margin = 2**21
-            region = max(offset - margin, 0), size + 2 * margin
-            os.posix_fadvise(catalog.file(video).descriptor, *region, os.POSIX_FADV_DONTNEED)
-        if not whole:
-            share = 1.5 * config.frames_per_clip / int(engine.lengths[position])  # heads to tails
-            size = min(size, int(size * share))
-        read = plan_reads(catalog, [video], [HeldVideo(offset, np.empty(size, np.uint8))])
-        started = time.perf_counter()
-        read()
-        yield int(engine.plan.counts[position]) if whole else 1, time.perf_counter() - started
-
-
-def _rate_from_disk(engine: Engine, positions: list[int], whole: bool, seconds: float) -> float:
-    clips, spent = 0, 0.0
-    for served, took in _cold_reads(engine, positions, whole):
-        clips, spent = clips + served, spent + took
-        if spent > seconds:
-            break
-    return clips / spent
-
-
-def _measure(engine: Engine, seconds: float) -> Rates:
-    positions = np.random.default_rng().permutation(np.flatnonzero(engine.plan.counts)).tolist()
-    few = [engine.names[position] for position in positions[:_VIDEOS_IN_RAM]]
-    small = Engine(engine.catalog, engine.config, few, train=True, seed=0, cache_mb=0)
-    counts = [n for n in (1, 2, 4, 8, 16) if n <= usable_cores()]
-    by_threads = {n: _rate_from_ram(small, n, seconds) for n in counts}
-    # Apart from each other and from the videos above, in case the cache cannot be emptied.
-    return Rates(
-        by_threads,
-        _rate_from_disk(engine, positions[::-2], False, seconds),
-        _rate_from_disk(engine, positions[-2::-2] or positions, True, seconds),
-    )
-
-
-def advise(rates: Rates, size: int, ram: int) -> str:
-    best = max(rates.by_threads.values())
-    threads = min(n for n, rate in rates.by_threads.items() if rate >= 0.85 * best)
-    if rates.full >= best:
-        choice, why = "shuffle='full'", "The disk keeps up with the cores."
-    elif size <= USABLE_SHARE * ram:
-        choice, why = "shuffle='full', preload=True", "The store fits in RAM."
-    else:
-        choice = "shuffle='windowed'"
-        why = "The store is larger than RAM, and the disk is the limit."
-    return f"Use num_threads={threads}, {choice}. {why} Ranks share the cores and the disk."
+from ntukit._tools.bench import CAN_EVICT, advise, measure
 
 
 def run(args: argparse.Namespace) -> int:
@@ -125,13 +25,13 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError(f"No video of {catalog.path} gives a clip. Lower --frames-per-clip.")
     size, ram = catalog.estimate_stored_bytes(engine.videos), available_memory()
     print(f"Store {size_text(size)}, RAM available {size_text(ram)}, {usable_cores()} cores.")
-    rates = _measure(engine, seconds)
+    rates = measure(engine, seconds)
     rows = {f"sampling from RAM, num_threads={n}": rate for n, rate in rates.by_threads.items()}
     rows["disk, one read per clip (shuffle='full')"] = rates.full
     rows["disk, one read per video (shuffle='windowed')"] = rates.windowed
     for label, rate in rows.items():
         print(f"  {label:<48}{rate:>9,.0f} clips/s")
-    if not _CAN_EVICT:
+    if not CAN_EVICT:
         print("This system's file cache cannot be emptied, so the disk may be slower than shown.")
     if not is_native():
         print("Reading or zstd goes through Python here, so threads may wait for the GIL.")

@@ -9,7 +9,8 @@ import warnings
 from pathlib import Path
 
 from ntukit._cli.main import main
-from ntukit._core.errors import NtukitWarning
+from ntukit._core.errors import MissingExtraError, NtukitWarning
+from ntukit._core.extras import require_lightning
 from ntukit._core.text import size_text
 from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
@@ -19,14 +20,26 @@ def _step(text: str) -> None:
 
 
 def _pull_batches(store: Path) -> None:
-    from ntukit import NTUDataModule
+    from ntukit._sampling.sampler import ClipSampler
+    from ntukit._torch.dataset import ClipDataset
+    from ntukit._torch.loader import DataLoader
 
-    loader = NTUDataModule(store).train_dataloader()
+    loader = DataLoader(ClipDataset(ClipSampler(store, train=True)), batch_size=16, shuffle=True)
     first = next(iter(loader))
     started = time.perf_counter()
     clips = sum(len(batch["label"]) for _ in range(3) for batch in loader)
     rate = clips / (time.perf_counter() - started)
     print(f"points {tuple(first['points'].shape)}: {clips:,} clips at {rate:,.0f} clips/s")
+
+
+def _train(store: Path) -> str:
+    try:
+        require_lightning()
+    except MissingExtraError as error:
+        return f"Left out: {error}"
+    from ntukit._tools.demo.training import train_briefly
+
+    return train_briefly(store)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,13 +56,11 @@ def run(args: argparse.Namespace) -> int:
     if status := main(["preprocess", str(source.absolute()), f"--out={store}"]):
         return status
 
-    _step("Batches from NTUDataModule (the first run compiles the kernels)")
+    _step("Batches from ntukit.DataLoader (the first run compiles the kernels)")
     _pull_batches(store)
 
     _step("A few training steps")
-    from ntukit._tools.demo.training import train_briefly
-
-    print(train_briefly(store))
+    print(_train(store))
 
     picture = folder / "clip.gif"
     _step(f"ntukit show {store} {DEMO_NAMES[1]} --out {picture}")

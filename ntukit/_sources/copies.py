@@ -99,7 +99,7 @@ def stamp(files: list[File]) -> str:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
 
 
-class Shelf:
+class SourceFiles:
     """Opens the files of copies, and keeps the last few zips open."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame, Frame, frame_of
 from ntukit._sources import limits
 from ntukit._sources.clouds import read_clouds
-from ntukit._sources.copies import CLOUDS, Copy, File, Shelf, blaming, display, frame_file
+from ntukit._sources.copies import CLOUDS, Copy, File, SourceFiles, blaming, display, frame_file
 from ntukit._sources.grid import recover_depth
 from ntukit._sources.png import decode_png
 from ntukit._store.spec import Geometry, Spec
@@ -22,7 +22,7 @@ class SourceVideo(NamedTuple):
 
 
 def read_video(
-    shelf: Shelf,
+    sources: SourceFiles,
     copy: Copy,
     files: list[File],
     spec: Spec,
@@ -35,11 +35,11 @@ def read_video(
     if copy.kind != CLOUDS:
         with blaming(copy):
             ordered = _in_order(files)
-        frames, geometry = _read_pngs(shelf, copy, ordered[:most_pngs])
+        frames, geometry = _read_pngs(sources, copy, ordered[:most_pngs])
         if spec.xyz:
             return SourceVideo([geometry.legacy_cloud(frame) for frame in frames], None)
         return SourceVideo([*frames], geometry)
-    with blaming(copy), shelf.open(copy, files[0]) as file:
+    with blaming(copy), sources.open(copy, files[0]) as file:
         limits.CLOUD_BYTES.check(files[0].size)
         # Seeking backwards in a zip's member would inflate it again each time.
         source = io.BytesIO(file.read(files[0].size)) if copy.archive else file
@@ -70,12 +70,14 @@ def _in_order(files: list[File]) -> list[File]:
     return [numbered[number] for number in numbers]
 
 
-def _read_pngs(shelf: Shelf, copy: Copy, files: list[File]) -> tuple[list[DepthFrame], Geometry]:
+def _read_pngs(
+    sources: SourceFiles, copy: Copy, files: list[File]
+) -> tuple[list[DepthFrame], Geometry]:
     frames, shape, points = [], None, 0
     for file in files:
         with blaming(display(copy.archive, file.path)):
             limits.PNG_BYTES.check(file.size)
-            with shelf.open(copy, file) as stream:
+            with sources.open(copy, file) as stream:
                 image = decode_png(stream.read(file.size))
             shape = shape or image.shape
             if image.shape != shape:

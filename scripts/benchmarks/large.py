@@ -35,14 +35,14 @@ def _write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> 
     """A real store from frames that are already encoded."""
     shutil.rmtree(path, ignore_errors=True)
     manifest, videos = Manifest(Spec(geometry=Geometry()), []), iter(videos)
-    with claim(path) as site:
+    with claim(path) as locked:
         while some := list(itertools.islice(videos, _PART_VIDEOS)):
-            writer = PartWriter(site.scratch / "part", manifest.spec)
+            writer = PartWriter(locked.scratch / "part", manifest.spec)
             for name, records in some:
                 writer.add(name, records, 0, [])
             manifest.parts.append(writer.finish())
-            site.publish_part(site.scratch / "part", manifest.parts[-1])
-        site.finish(manifest)
+            locked.publish_part(locked.scratch / "part", manifest.parts[-1])
+        locked.finish(manifest)
     return path
 
 

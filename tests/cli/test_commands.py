@@ -2,12 +2,13 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 import ntukit
-from ntukit._cli.bench import Rates, advise
 from ntukit._cli.main import main
+from ntukit._tools.bench import Rates, advise
 
 from helpers import NTUKIT, ROOT, assert_holds, cli, size
 
@@ -94,5 +95,6 @@ def test_the_advice_follows_the_figures(full, stored, advice):
 
 def test_the_demo_runs_from_zips_to_a_picture(tmp_path):
     output = subprocess.check_output([*NTUKIT, "demo", tmp_path], text=True)
-    assert all(text in output for text in ("Wrote 24 videos", "clips/s", "test videos right"))
+    trained = "test videos right" if find_spec("pytorch_lightning") else '".[lightning]"'
+    assert all(text in output for text in ("Wrote 24 videos", "clips/s", trained))
     assert (tmp_path / "clip.gif").read_bytes().startswith(b"GIF89a")

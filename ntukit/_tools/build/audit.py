@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core.errors import SourceError, StoreError
-from ntukit._sources.copies import Copy, Failure, Shelf, stamp
+from ntukit._sources.copies import Copy, Failure, SourceFiles, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
@@ -38,12 +38,12 @@ class Findings:
 
 
 def _compare(
-    task: Audit, part: Part, slot: int, shelf: Shelf, copy: Copy, known: list[str]
+    task: Audit, part: Part, slot: int, sources: SourceFiles, copy: Copy, known: list[str]
 ) -> None:
-    files = shelf.files(copy)
+    files = sources.files(copy)
     if task.trust_stamps and stamp(files) in known:
         return
-    frames = read_for_store(shelf, copy, files, task.spec, new=False)
+    frames = read_for_store(sources, copy, files, task.spec, new=False)
     expected = (apply_loss(f, copy.name, t, task.spec.settings) for t, f in enumerate(frames))
     if difference := first_difference(expected, part.frames(slot)):
         raise SourceError(
@@ -65,14 +65,14 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
     except StoreError as error:
         findings.damaged = {names[slot]: str(error) for slot in task.slots}
         return findings
-    with contextlib.closing(Shelf()) as shelf:
+    with contextlib.closing(SourceFiles()) as sources:
         for slot, copies in task.slots.items():
             name = names[slot]
             try:
                 part.records(slot)
                 for copy in copies:
                     try:
-                        _compare(task, part, slot, shelf, copy, stamps.get(name, []))
+                        _compare(task, part, slot, sources, copy, stamps.get(name, []))
                     except SourceError as error:
                         findings.failures.append(Failure(name, str(error)))
             except StoreError as error:

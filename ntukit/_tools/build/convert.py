@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
-from ntukit._sources.copies import CLOUDS, Copy, Failure, File, Shelf, stamp
+from ntukit._sources.copies import CLOUDS, Copy, Failure, File, SourceFiles, stamp
 from ntukit._sources.read import read_video
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
@@ -52,14 +52,14 @@ class Converted(NamedTuple):
 
 
 def read_for_store(
-    shelf: Shelf, copy: Copy, files: list[File], spec: Spec, *, new: bool
+    sources: SourceFiles, copy: Copy, files: list[File], spec: Spec, *, new: bool
 ) -> list[Frame]:
     """A copy's frames before any loss, if they belong in a store of this geometry.
 
     PNGs stand for the default camera in a `new` video. Against a stored one, any camera will do.
     """
     geometry = spec.geometry
-    frames, found = read_video(shelf, copy, files, spec)
+    frames, found = read_video(sources, copy, files, spec)
     same_depth = (
         found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
     )
@@ -90,15 +90,15 @@ def encode_video(frames: list[Frame], name: str, settings: Settings) -> list[Rec
 
 
 def _add_video(
-    writer: PartWriter, shelf: Shelf, copies: list[Copy], task: Conversion
+    writer: PartWriter, sources: SourceFiles, copies: list[Copy], task: Conversion
 ) -> list[Failure]:
     """Add a video if all of its copies can be read and agree: a bad one may be the right one."""
     name, failures, stamps = copies[0].name, [], []
     chosen: tuple[Copy, list[Frame], int] | None = None
     for copy in copies:
         try:
-            files = shelf.files(copy)
-            frames = read_for_store(shelf, copy, files, task.spec, new=name not in task.checksums)
+            files = sources.files(copy)
+            frames = read_for_store(sources, copy, files, task.spec, new=name not in task.checksums)
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
@@ -130,7 +130,7 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
     failures = []
     try:
         writer = PartWriter(folder, task.spec)
-        with contextlib.closing(writer), contextlib.closing(Shelf()) as shelf:
+        with contextlib.closing(writer), contextlib.closing(SourceFiles()) as sources:
             if task.carried:
                 old_folder, entry, slots = task.carried
                 part = Part(old_folder, entry, task.spec)
@@ -138,7 +138,7 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
                     writer.add(entry.videos[slot], part.records(slot), entry.source_bytes[slot], [])
                     ticker.tick()
             for copies in task.videos:
-                failures += _add_video(writer, shelf, copies, task)
+                failures += _add_video(writer, sources, copies, task)
                 ticker.tick()
             return Converted(folder, writer.finish(), failures)
     except BaseException:

@@ -62,7 +62,7 @@ def _check_ours(root: Path) -> None:
     )
 
 
-class Site:
+class LockedStore:
     """A locked store. `manifest` has every finished part, whether published or not."""
 
     def __init__(self, root: Path) -> None:
@@ -136,7 +136,7 @@ class Site:
 
 
 @contextlib.contextmanager
-def claim(root: Path) -> Iterator[Site]:
+def claim(root: Path) -> Iterator[LockedStore]:
     """Lock a store, or a place for one. The system frees the lock however the process ends."""
     _check_ours(root)
     created, build = not root.exists(), root / BUILD_FOLDER
@@ -149,11 +149,11 @@ def claim(root: Path) -> Iterator[Site]:
             f"Another build is running on {root}. Wait for it to end, or give another --out."
         ) from None
     try:
-        site = Site(root)
+        locked = LockedStore(root)
         try:
-            yield site
+            yield locked
         finally:
-            shutil.rmtree(site.scratch, ignore_errors=True)
+            shutil.rmtree(locked.scratch, ignore_errors=True)
     finally:
         if not (build / PENDING).exists():  # While the lock holds, so that no build slips in.
             shutil.rmtree(build, ignore_errors=True)

@@ -18,7 +18,7 @@ from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._tools.build.audit import audit_parts
 from ntukit._tools.build.convert import Carried, Conversion, convert, disagreement
 from ntukit._tools.build.executors import Workers
-from ntukit._tools.build.locked import Site, claim
+from ntukit._tools.build.locked import LockedStore, claim
 from ntukit._tools.build.progress import run_tasks
 from ntukit._tools.build.survey import Survey, survey
 
@@ -47,10 +47,10 @@ def preprocess(
 ) -> Outcome:
     """Make the store at `out` hold every video found. Bad videos are returned, not raised."""
     outcome = Outcome(failures=list(found.failures))
-    with claim(out) as site:
-        for note in site.notes:
+    with claim(out) as locked:
+        for note in locked.notes:
             say(note)
-        manifest = site.manifest or Manifest(Spec(settings), [])
+        manifest = locked.manifest or Manifest(Spec(settings), [])
         if manifest.spec.settings != settings:
             raise StoreError(
                 f"{out} was built with `{manifest.spec.settings}`, and cannot take videos with "
@@ -61,45 +61,45 @@ def preprocess(
         outcome.already_stored = len(found.videos) - len(new)
         if new:
             seen = survey(new, manifest.spec)
-            _refuse_other_geometry(site, manifest, new, seen)
+            _refuse_other_geometry(locked, manifest, new, seen)
             _settle_geometry(manifest, new, seen, outcome, say)
             _check_space(out, seen.needed_bytes, len(new), say, refuse=check_space)
 
-        tasks, damaged = _plan_repairs(site, stored, found, workers, outcome)
+        tasks, damaged = _plan_repairs(locked, stored, found, workers, outcome)
         size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
         for first in range(0, len(new), size):
             videos = new[first : first + size]
-            tasks.append(Conversion(site.scratch, manifest.spec, videos))
+            tasks.append(Conversion(locked.scratch, manifest.spec, videos))
         if tasks:
-            site.begin(copies[0].name for copies in new)
+            locked.begin(copies[0].name for copies in new)
         sizes = [task.size for task in tasks]
         for _, result in run_tasks(
-            workers.executor, convert, tasks, sizes, "converting", site.scratch
+            workers.executor, convert, tasks, sizes, "converting", locked.scratch
         ):
             outcome.failures += result.failures
             if result.entry.videos:
-                site.publish_part(result.folder, result.entry)
+                locked.publish_part(result.folder, result.entry)
                 outcome.written.append(result.entry)
 
         outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
         manifest.parts += outcome.written
-        earlier = {} if forget_missing else _missing_before(manifest, site, found)
+        earlier = {} if forget_missing else _missing_before(manifest, locked, found)
         lost = {failure.subject: failure.message for failure in outcome.failures if failure.lost}
         held = {name for entry in manifest.parts for name in entry.videos}
         manifest.missing = {k: v for k, v in sorted(({**earlier, **lost}).items()) if k not in held}
-        site.finish(manifest)
+        locked.finish(manifest)
     return outcome
 
 
-def _missing_before(manifest: Manifest, site: Site, found: Found) -> dict[str, str]:
+def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> dict[str, str]:
     """What earlier runs left out, less the zips and folders that can now be read."""
     cause = "its build was interrupted, and then finished without its source"
-    missing = {**dict.fromkeys(site.pending(), cause), **manifest.missing}
+    missing = {**dict.fromkeys(locked.pending(), cause), **manifest.missing}
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 
 def _refuse_other_geometry(
-    site: Site, manifest: Manifest, new: Sequence[list[Copy]], seen: Survey
+    locked: LockedStore, manifest: Manifest, new: Sequence[list[Copy]], seen: Survey
 ) -> None:
     """Stop an append that belongs elsewhere, or the store would record all of it as missing.
 
@@ -110,11 +110,11 @@ def _refuse_other_geometry(
         or manifest.spec.geometry in seen.geometries
     ):
         return
-    if {*manifest.missing, *site.pending()}.isdisjoint(copies[0].name for copies in new):
+    if {*manifest.missing, *locked.pending()}.isdisjoint(copies[0].name for copies in new):
         geometry, copy = next(iter(seen.geometries.items()))
         raise SourceError(
             f"{disagreement(copy, geometry, manifest.spec.geometry)} None of the new videos tried "
-            f"agrees, so {site.root} is left as it was."
+            f"agrees, so {locked.root} is left as it was."
         )
 
 
@@ -155,11 +155,13 @@ def _check_space(
 
 
 def _plan_repairs(
-    site: Site, stored: Catalog, found: Found, workers: Workers, outcome: Outcome
+    locked: LockedStore, stored: Catalog, found: Found, workers: Workers, outcome: Outcome
 ) -> tuple[list[Conversion], set[str]]:
     """Check the stored videos that the sources hold too. Return tasks for the damaged ones."""
     tasks, damaged = [], set()
-    for part, findings in audit_parts(stored, found.videos, workers, site.scratch, thorough=False):
+    for part, findings in audit_parts(
+        stored, found.videos, workers, locked.scratch, thorough=False
+    ):
         outcome.failures += findings.failures
         repairable = [name for name in findings.damaged if name in found.videos]
         for name in sorted(findings.damaged.keys() - repairable):
@@ -173,5 +175,5 @@ def _plan_repairs(
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
             checksums = dict(zip(part.entry.videos, part.entry.checksums))
-            tasks.append(Conversion(site.scratch, part.spec, videos, carried, checksums))
+            tasks.append(Conversion(locked.scratch, part.spec, videos, carried, checksums))
     return tasks, damaged

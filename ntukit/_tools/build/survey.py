@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.errors import SourceError
-from ntukit._sources.copies import CLOUDS, Copy, Shelf
+from ntukit._sources.copies import CLOUDS, Copy, SourceFiles
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order
 from ntukit._store.spec import Geometry, Spec
@@ -34,11 +34,11 @@ def survey(videos: Sequence[list[Copy]], spec: Spec) -> Survey:
     votes: defaultdict[Geometry, list[Copy]] = defaultdict(list)
     samples = defaultdict(list)  # bytes stored per unit of weight, for each kind of copy
     errors, read = [], 0
-    with contextlib.closing(Shelf()) as shelf:
+    with contextlib.closing(SourceFiles()) as sources:
         for copy in (copy for i in spread for copy in videos[i]):
             try:
-                files = shelf.files(copy)
-                video = read_video(shelf, copy, files, spec, _PNGS_PER_VIDEO)
+                files = sources.files(copy)
+                video = read_video(sources, copy, files, spec, _PNGS_PER_VIDEO)
             except SourceError as error:
                 errors.append(str(error))
                 continue
