@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PINS := torch==2.13.0
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
+OLDEST := .venv-oldest
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-oldest test-full lint
 
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
 
 test: .venv/dev-installed
-	$(PYTEST)
+	$(BIN)/python $(PYTEST)
+
+# What needs no Lightning or zarr, on Python 3.8 with torch 1.7.1 and NumPy 1.21.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -c 'import numpy, torch; assert (numpy.__version__[:4], torch.__version__[:5]) == ("1.21", "1.7.1")'
+	$(OLDEST)/bin/python $(PYTEST)
 
 # Also what needs a browser, another Python or a fresh install.
-test-full: test
+test-full: test test-oldest
 	$(BIN)/python -m pytest -m full
 
 lint: .venv/dev-installed
@@ -21,9 +27,22 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ntukit needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The development tools need Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 .venv/%-installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet $(PINS) --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PINS)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(OLDEST)/bin/pip:
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --yes --quiet --prefix "$(CURDIR)/$(OLDEST)" --channel conda-forge \
+	    python=3.8 "pytorch=1.7.1=cpu*" numpy=1.21 pip; \
+	else \
+	  python3.8 -m venv $(OLDEST) && $(OLDEST)/bin/pip install --quiet --upgrade pip torch==1.7.1 numpy==1.21.6; \
+	fi
+
+$(OLDEST)/installed: pyproject.toml | $(OLDEST)/bin/pip
+	$(OLDEST)/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# The oldest stack has no Lightning, and so no example trainer.
+if importlib.util.find_spec("pytorch_lightning") is None:
+    collect_ignore = ["lightning_side"]
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        for module in mark.args:
+            if importlib.util.find_spec(module) is None:
+                pytest.skip(f"needs {module}")
 
 
 @pytest.fixture(scope="session")

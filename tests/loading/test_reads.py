@@ -15,7 +15,7 @@ from ntukit._store import fetch, held, native
 from helpers import digest
 
 NO_READS_FOR_A_CLIP = ctypes.CFUNCTYPE(ctypes.c_ssize_t)(lambda: -1)
-linux_only = pytest.mark.skipif(not preload.CAN_SHARE, reason="memory files are Linux's")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory files are Linux's")
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def reads(monkeypatch):
 
 
 @pytest.mark.parametrize(("side", "count"), [("train", 8), ("test", 4)])
+@pytest.mark.needs("pytorch_lightning")
 def test_windowed_training_and_evaluation_read_each_video_once(
     store, config, reads, monkeypatch, side, count
 ):
@@ -59,6 +60,7 @@ def test_the_window_reads_ahead_and_lets_go(store, reads):
 
 @linux_only
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "multiprocessing_context": "fork"}])
+@pytest.mark.needs("pytorch_lightning")
 def test_a_preloaded_split_is_read_once_and_needs_no_disk(own_store, config, reads, workers):
     plain = ntukit.NTUDataModule(own_store.path, config)
     expected = digest(plain.train_dataloader()), digest(plain.test_dataloader())
@@ -87,6 +89,7 @@ print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, numpy.arange(5)
     assert b"not callable" in subprocess.run(command, capture_output=True).stderr
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
     monkeypatch.setattr(preload, "CAN_SHARE", False)
     expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())
@@ -97,6 +100,7 @@ def test_without_memory_files_the_videos_are_read_through_once(store, config, re
     assert len(reads) == 8
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
     monkeypatch.setattr(preload, "available_memory", lambda: 1500)
     with pytest.raises(ntukit.NtukitError, match=r"needs [\d.]+ kB .* 1.5 kB .*shuffle='windowed'"):
@@ -104,6 +108,7 @@ def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
     assert reads == []
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, config, monkeypatch):
     monkeypatch.setattr("ntukit._loading.loader.available_memory", lambda: 1500)
     with pytest.warns(ntukit.NtukitWarning, match=r"1.5 kB of RAM .*shuffle='windowed'"):

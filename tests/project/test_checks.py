@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from helpers import ROOT
 
 
@@ -14,6 +16,7 @@ def test_pytest_enters_every_folder_of_tests(pytestconfig):
     assert [folder for pattern in patterns for folder in fnmatch.filter(folders, pattern)] == []
 
 
+@pytest.mark.needs("ruff")
 def test_ruff_sees_every_python_file():
     command = [sys.executable, "-m", "ruff", "check", "--show-files", "."]
     seen = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout

@@ -11,6 +11,7 @@ import pytest
 from helpers import NTU, ROOT, build, cli, members, name, store_of, video, write_zip
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS = {"pytorch_lightning": "NTUDataModule", "zarr": r"import zarr|as_zarr"}
 
 
 def blocks(page, language):
@@ -38,6 +39,9 @@ def prepared(tmp_path_factory):
     "page", [p for p in PAGES if commands(p) or blocks(p, "python")], ids=lambda p: p.name
 )
 def test_samples_run(page, prepared, tmp_path, monkeypatch):
+    for module, sign in NEEDS.items():
+        if re.search(sign, "\n".join(blocks(page, "python"))):
+            pytest.importorskip(module)
     monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "here"))
     for words in commands(page):
         result = cli(*(match for word in words for match in glob.glob(word) or [word]))
@@ -46,6 +50,7 @@ def test_samples_run(page, prepared, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("step", [1, 7])
+@pytest.mark.needs("zarr")
 def test_stock_zarr_rebuilds_any_frame_by_the_documented_recipe(
     prepared, tmp_path, monkeypatch, step
 ):

@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import inspect
 
+import pytest
+
 import ntukit
 from ntukit import compat
 from ntukit._cli.parser import make_parser
@@ -62,12 +64,14 @@ def surface():
     return {*python_surface(), *command_surface(make_parser())}
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_the_public_surface_is_the_pinned_one():
     pinned = set((ROOT / "tests" / "data" / "public-surface.txt").read_text().splitlines())
     assert not pinned - surface(), "a released name, argument or flag has changed"
     assert not surface() - pinned, "add the new public lines to public-surface.txt"
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_attributes_that_only_instances_have(store, config):
     sampler, data = ntukit.ClipSampler(store, config), ntukit.NTUDataModule(store.path, config)
     for thing, names in [

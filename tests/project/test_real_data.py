@@ -5,7 +5,6 @@ import zipfile
 
 import numpy as np
 import pytest
-import pytorch_lightning as pl
 from PIL import Image
 
 import ntukit
@@ -89,13 +88,24 @@ def test_unmasked_frames(real_data, tmp_path):
     assert_holds(build(tmp_path, real_data / "full_depth"), {name(1, 58): expected})
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_one_epoch_of_fit_and_test(sample):
+    import pytorch_lightning as pl
+
     model, data = make_recorder(), ntukit.NTUDataModule(sample.path)
     trainer = pl.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET)
     trainer.fit(model, data)
     trainer.test(model, data, verbose=False)
     assert sum(len(clips) for _, clips, _ in model.steps) == 385
     assert sum(len(clips) for clips, _ in model.tested) == 302
+
+
+@pytest.mark.parametrize(("train", "clips"), [(True, 385), (False, 302)])
+@pytest.mark.parametrize("options", [{}, {"window_videos": 4}, {"preload": True}])
+def test_one_epoch_of_a_drop_in_class(sample, train, clips, options):
+    dataset = ntukit.compat.p4transformer.NTU60Subject(sample.path, None, train=train)
+    loader = ntukit.DataLoader(dataset, 16, shuffle=train, num_workers=10, **options)
+    assert sum(len(points) for points, _, _ in loader) == clips
 
 
 @pytest.mark.parametrize(

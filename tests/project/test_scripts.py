@@ -8,7 +8,6 @@ import pytest
 
 import ntukit
 
-import train
 from benchmarks import baselines, legacy
 from helpers import NTU, ROOT, cloud, members, name, store_of, video, write_tree, write_zip
 
@@ -22,7 +21,10 @@ def every_side(tmp_path_factory):
 @pytest.mark.parametrize(
     "config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
 )
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
 def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch):
+    import train
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train.py"])
     flags = [f"--config={config}", f"--data.path={every_side.path}", "--trainer.devices=1"]

@@ -109,8 +109,8 @@ def test_the_windowed_order_on_one_rank_and_on_three():
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.needs("pytorch_lightning")
 def test_two_epochs_and_the_state_after_the_third_batch(path, shuffle):
-    pytest.importorskip("pytorch_lightning")
     expected, loader = pinned("loaders.json")[shuffle], datamodule(path, shuffle).train_dataloader()
     found = [(summary(batch), loader.state_dict()) for _ in range(2) for batch in loader]
     assert_same_batches([batch for batch, _ in found], expected["batches"])
@@ -120,8 +120,8 @@ def test_two_epochs_and_the_state_after_the_third_batch(path, shuffle):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.needs("pytorch_lightning")
 def test_a_loader_resumes_from_the_releases_state(path, shuffle):
-    pytest.importorskip("pytorch_lightning")
     expected, loader = pinned("loaders.json")[shuffle], datamodule(path, shuffle).train_dataloader()
     loader.load_state_dict(expected["state"])
     found = [summary(batch) for _ in range(2) for batch in loader]
@@ -138,8 +138,8 @@ def fit_and_summarise(data, **options):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.needs("pytorch_lightning")
 def test_a_trainer_resumes_from_the_releases_checkpoint(path, shuffle):
-    pytest.importorskip("pytorch_lightning")
     checkpoint = PINS / f"{shuffle}.ckpt"
     data = ntukit.NTUDataModule.load_from_checkpoint(checkpoint, path=path)
     assert data.config == CONFIG
@@ -173,8 +173,8 @@ def test_torchs_allow_list_knows_the_classes_by_their_pickled_names():
         assert torch.load(PINS / "objects.pt", weights_only=True) == objects()
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_a_pickled_metric_and_monitor_load():
-    pytest.importorskip("pytorch_lightning")
     metric, monitor = torch.load(PINS / "metric-and-monitor.pt", weights_only=False)
     metric.update(torch.eye(3)[:1], torch.tensor([1]))
     assert (metric.compute()["top1"], monitor.share) == (0.5, 0)

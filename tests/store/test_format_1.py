@@ -58,6 +58,9 @@ def test_golden_samples():
     depths = ntukit.ClipSampler(STORES / "depth.zarr", raw, seed=7).sample(5)[..., 2]
     assert depths.tolist() == [[995, 968, 1091, 971], [968, 1094, 1319, 21076]]
 
+
+@pytest.mark.needs("pytorch_lightning")
+def test_golden_batches():
     config = ntukit.ClipConfig(frames_per_clip=2, num_points=4)
     data = ntukit.NTUDataModule(STORES / "depth.zarr", config, batch_size=4, seed=7)
     loader = data.train_dataloader()

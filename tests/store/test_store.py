@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import zarr
 
 import ntukit
 from ntukit._store import catalog
@@ -76,7 +75,9 @@ def test_what_is_no_store_is_refused(tmp_path, store):
         ntukit.open_store(tmp_path / "nothing")
     with pytest.raises(ntukit.StoreError, match="is one part of a store"):
         ntukit.open_store(store.path / "parts" / "000000")
-    zarr.create_group(tmp_path)
+    (tmp_path / "zarr.json").write_text(
+        '{"zarr_format": 3, "node_type": "group", "attributes": {}}'
+    )
     with pytest.raises(ntukit.StoreError, match="no ntukit manifest"):
         ntukit.open_store(tmp_path)
 
@@ -130,9 +131,12 @@ def test_few_files_stay_open(store, config, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.needs("zarr", "tensorstore")
 def test_zarr_python_and_tensorstore_read_every_array_alike(store):
-    members = zarr.open_group(store.path, mode="r").members(max_depth=None)
-    sums = {key: int(node[:].sum()) for key, node in members if isinstance(node, zarr.Array)}
+    import zarr
+
+    nodes = zarr.open_group(store.path, mode="r").members(max_depth=None)
+    sums = {key: int(node[:].sum()) for key, node in nodes if isinstance(node, zarr.Array)}
     assert len(sums) == 2 * len(store._catalog.manifest.parts)
     # In a subprocess, because tensorstore aborts any child forked after it.
     code = """

@@ -4,7 +4,7 @@ import pytest
 
 import ntukit
 from ntukit._tools.build import audit
-from ntukit._tools.build.locked import Site
+from ntukit._tools.build.locked import LockedStore
 
 from helpers import (
     assert_holds,
@@ -27,13 +27,13 @@ MORE = {name(45, action, setup=18): video(action) for action in (61, 62, 120)}
 def test_an_append_leaves_the_store_readable_throughout(
     own_store, videos, source, tmp_path, monkeypatch
 ):
-    before, publish, checks = snapshot(own_store.path / "parts"), Site.publish_part, []
+    before, publish, checks = snapshot(own_store.path / "parts"), LockedStore.publish_part, []
 
     def publish_and_read(*args):
         publish(*args)
         checks.append(assert_holds(own_store.path, videos))
 
-    monkeypatch.setattr(Site, "publish_part", publish_and_read)
+    monkeypatch.setattr(LockedStore, "publish_part", publish_and_read)
     result = preprocess(own_store.path, source, write_zip(tmp_path / "more.zip", members(MORE)))
     assert (result.status, len(checks)) == (0, 3)
     assert "Wrote 3 videos, 12 frames" in result.out

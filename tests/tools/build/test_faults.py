@@ -183,10 +183,10 @@ def test_space_is_estimated_first(tmp_path, source, store, monkeypatch):
 
 
 def test_a_second_build_is_refused(tmp_path, source):
-    with claim(tmp_path) as site:
+    with claim(tmp_path) as locked:
         command = [*NTUKIT, "preprocess", source, "--out", tmp_path]
         second = subprocess.run(command, capture_output=True, text=True)
-        assert site.scratch.exists()
+        assert locked.scratch.exists()
     assert (second.returncode, "Another build is running" in second.stderr) == (1, True)
 
 
@@ -209,6 +209,7 @@ def test_files_are_synced_before_they_are_published(tmp_path, source, monkeypatc
     assert all(path.stat().st_ino in synced for path in [tmp_path, *tmp_path.rglob("*")])
 
 
+@pytest.mark.needs("distributed")
 def test_dask_builds_the_same_store_while_a_worker_is_killed(tmp_path, long):
     from distributed import LocalCluster
 
