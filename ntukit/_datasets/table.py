@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -31,3 +31,8 @@ class VideoTable:
         chosen = np.asarray(rows, np.int64)
         names = [self.names[row] for row in chosen.tolist()]
         return VideoTable(names, {key: values[chosen] for key, values in self.columns.items()})
+
+    def only(self, names: Iterable[str]) -> VideoTable:
+        """The rows that have one of these names."""
+        wanted = set(names)
+        return self.take([row for row, name in enumerate(self.names) if name in wanted])

@@ -104,6 +104,10 @@ class Engine:
         videos: Array = self.videos[self.plan.counts > 0]
         return videos
 
+    @property
+    def dropped(self) -> list[str]:
+        return [self.names[i] for i in np.flatnonzero(self.plan.counts == 0)]
+
     def clips(self, indices: Array, epoch: int | Array) -> Clips:
         return self.plan.clips(indices, self.seed, epoch if self.train else None)
 

@@ -105,7 +105,7 @@ class ClipSampler:
     @property
     def dropped(self) -> list[str]:
         """The videos that give no clip."""
-        return [self._engine.names[i] for i in np.flatnonzero(self._engine.plan.counts == 0)]
+        return self._engine.dropped
 
     def __len__(self) -> int:
         return len(self._engine.plan)

@@ -2,86 +2,101 @@
 
 from __future__ import annotations
 
+import abc
 import os
-from typing import Any, Sequence, Tuple, Union
+from collections.abc import Sequence
+from typing import Any, ClassVar, Tuple, Union
 
-import numpy as np
 from torch.utils.data.dataloader import default_collate
 
 from ntukit._core import options
-from ntukit._core.errors import warn
-from ntukit._datasets.ntu import by_subjects_of_ntu60
+from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError, warn
+from ntukit._datasets.splits import PROTOCOLS, split_table
+from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Batch, BatchMaker
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
-from ntukit._store.lists import select_videos
-from ntukit._store.store import catalog_of
+from ntukit._store.catalog import Catalog
 from ntukit._torch.dataset import BatchedDataset
+from ntukit.compat._index_map import IndexMap, find_clips
 
 StrPath = Union[str, "os.PathLike[str]"]
 
 
-class IndexMap(Sequence[Tuple[int, int]]):
-    """The legacy list of (video index, start) pairs, worked out on demand."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-
-    def __len__(self) -> int:
-        return len(self._engine.plan)
-
-    def __getitem__(self, index: Any) -> Any:
-        many = isinstance(index, slice)
-        indices = check_indices(range(len(self))[index] if many else [index], len(self))
-        clips = self._engine.clips(indices, 0)
-        pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist()))
-        return pairs if many else pairs[0]
-
-    def __iter__(self) -> Any:
-        return (pair for at in range(0, len(self), 4096) for pair in self[at : at + 4096])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-
 class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
-    """One side of the cross-subject split. It takes the legacy arguments of MaST-Pre's classes."""
+    """One side of a split. A setting that is assigned later takes effect, as in the legacy classes.
 
-    _normalize = "unit_ball"
+    As there, `train` then turns the augmentation on or off, and leaves the videos as they are.
+    """
+
+    frames_per_clip: int
+    num_points: int
+    train: bool
+    protocol: str | None
+    videos: list[str]
+    labels: list[int]
+    index_map: Sequence[tuple[int, int]]
+
+    _steps: ClassVar[tuple[str, ...]]  # the names of its other settings
     _with_label = True
+    _chosen: Array | None = None  # the clips of an `index_map` that was assigned
 
-    def __init__(
-        self,
-        root: StrPath,
-        meta: StrPath | None,
-        frames_per_clip: int = 23,
-        step_between_clips: int = 2,
-        num_points: int = 2048,
-        step_between_frames: int = 2,
-        train: bool = True,
-    ) -> None:
-        self.frames_per_clip, self.num_points = frames_per_clip, num_points
-        self.step_between_clips = options.integer("step_between_clips", step_between_clips)
-        self.step_between_frames = options.integer("step_between_frames", step_between_frames)
-        self.train = bool(train)
-        config = ClipConfig(
-            frames_per_clip=frames_per_clip,
-            frame_step=step_between_frames,
-            clip_stride=step_between_clips,
-            num_points=num_points,
-            normalize=self._normalize,
-        )
-        catalog = catalog_of(root)
-        listed = catalog.table_of(select_videos(meta, catalog))
-        side = listed.take(np.flatnonzero(by_subjects_of_ntu60(listed) == self.train))
-        self.videos, self.labels = side.names, side["label"].tolist()
-        self.num_classes = 120 if (listed["label"] >= 60).any() else 60
-        self._maker = BatchMaker(Engine(catalog, config, self.videos, self.train, seed=0))
-        self.index_map = IndexMap(self._maker.engine)
-        for report in check_dropped(self._maker.engine, advise=False):
-            warn(report)
+    @abc.abstractmethod
+    def _config(self) -> ClipConfig:
+        """The clips that the attributes now ask for."""
+
+    def _begin(self, catalog: Catalog, side: VideoTable) -> None:
+        vars(self).update(videos=side.names, labels=side["label"].tolist())
+        self._plan(catalog)
         self._maker.engine.compile()
+
+    def _side(self, listed: VideoTable, protocol: str) -> VideoTable:
+        sides = split_table(listed, options.choice("protocol", protocol, PROTOCOLS))
+        return listed.only(sides.train if self.train else sides.test)
+
+    def _plan(self, catalog: Catalog) -> None:
+        engine = Engine(catalog, self._config(), self.videos, bool(self.train), seed=0)
+        maker, before = BatchMaker(engine), vars(self).get("_maker")
+        if before is None or isinstance(self.index_map, IndexMap):
+            vars(self).update(index_map=IndexMap(engine), _chosen=None)
+        else:
+            pairs = tuple(self.index_map)  # A list could be edited without our knowing.
+            vars(self).update(index_map=pairs, _chosen=find_clips(engine, pairs))
+        if before is None or before.engine.dropped != engine.dropped:
+            for report in check_dropped(engine, advise=False):
+                warn(report)
+        maker.preloaded = before.preloaded if before else []
+        self._maker = maker
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        planned = ("frames_per_clip", "num_points", "train", "videos", "index_map", *self._steps)
+        if "_maker" not in vars(self) or name not in (*planned, "protocol"):
+            super().__setattr__(name, value)
+            return
+        if name == "protocol":
+            raise OptionError("protocol cannot be changed. Make a new dataset.")
+        before, catalog = dict(vars(self)), self._maker.engine.catalog
+        try:
+            self._assign(name, value, catalog)
+            self._plan(catalog)
+        except Exception:
+            vars(self).update(before)
+            raise
+
+    def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
+        vars(self)[name] = value
+        if name == "videos":
+            labels = catalog.table_of(value)["label"].tolist()
+            vars(self).update(labels=labels, index_map=IndexMap(self._maker.engine))
+
+    def _count(self) -> int:
+        return super()._count() if self._chosen is None else len(self._chosen)
+
+    def _clips(self, indices: Sequence[int] | Array) -> Array:
+        clips = check_indices(indices, self._count())
+        return clips if self._chosen is None else self._chosen[clips]
 
     def _items(self, batch: Batch) -> list[tuple[Any, ...]]:
         pairs = zip(batch["points"].numpy(), batch["video"].tolist())
@@ -94,19 +109,3 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             return [batch["points"], batch["video"]]
         labels = default_collate([self.labels[video] for video in batch["video"].tolist()])
         return [batch["points"], labels, batch["video"]]
-
-
-class OneStepDataset(LegacyDataset):
-    """The arguments of PSTNet and P4Transformer, where one step is between clips and frames."""
-
-    def __init__(
-        self,
-        root: StrPath,
-        meta: StrPath | None,
-        frames_per_clip: int = 23,
-        step_between_clips: int = 2,
-        num_points: int = 2048,
-        train: bool = True,
-    ) -> None:
-        step = step_between_clips
-        super().__init__(root, meta, frames_per_clip, step, num_points, step, train)

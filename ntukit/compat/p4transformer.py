@@ -1,6 +1,6 @@
 """The dataset class of P4Transformer and PST-Transformer."""
 
-from ntukit.compat._dataset import OneStepDataset
+from ntukit.compat._ntu import OneStepDataset
 
 __all__ = ["NTU60Subject"]
 

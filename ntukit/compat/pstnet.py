@@ -1,6 +1,6 @@
 """PSTNet's dataset class."""
 
-from ntukit.compat._dataset import OneStepDataset
+from ntukit.compat._ntu import OneStepDataset
 
 __all__ = ["NTU60Subject"]
 

@@ -1,14 +1,15 @@
 import inspect
+import warnings
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from ntukit import ClipConfig, compat
+from ntukit import ClipConfig, NtukitWarning, compat
 
 from benchmarks.legacy import LegacyLoader
-from helpers import cloud, name, write_npz
+from helpers import cloud, name, store_of, video, write_npz
 
 LISTED = [name(2, 1), name(3, 2), name(2, 2), name(1, 3), name(2, 1)]
 TRAIN = [key for key in LISTED if key != name(3, 2)]
@@ -32,7 +33,7 @@ def test_the_legacy_arguments(cls):
     expected.update({"step_between_frames": 2} if cls in CLASSES[2:] else {})
     found = [(key, p.default) for key, p in inspect.signature(cls).parameters.items()]
     assert [key for key, _ in found[:2]] == ["root", "meta"]
-    assert found[2:] == [*expected.items(), ("train", True)]
+    assert found[2:] == [*expected.items(), ("train", True), ("protocol", None)]
 
 
 @pytest.mark.parametrize("cls", CLASSES)
@@ -81,3 +82,81 @@ def test_a_subclass_is_not_bypassed_in_a_dataloader(store, meta):
             return super().__getitem__(index)[0][:1]
 
     assert next(iter(DataLoader(Mine(store.path, meta, 4, 2, 16), 3))).shape == (3, 1, 16, 3)
+
+
+@pytest.fixture(scope="module")
+def both_releases(tmp_path_factory):
+    names = [name(1, 1), name(3, 2, camera=2), name(45, 61, setup=18), name(44, 62, setup=19)]
+    return store_of(tmp_path_factory.mktemp("ntu120"), {key: video(0) for key in names}), names
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize(
+    ("protocol", "train", "test", "classes"),
+    [
+        ("ntu60-xsub", [0], [1], 60),
+        ("ntu60-xview", [1], [0], 60),
+        ("ntu120-xsub", [0, 2], [1, 3], 120),
+        ("ntu120-xset", [2], [0, 1, 3], 120),
+    ],
+)
+def test_a_protocol_chooses_the_sides(both_releases, cls, protocol, train, test, classes):
+    store, names = both_releases
+    for side, expected in ((True, train), (False, test)):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", NtukitWarning)
+            dataset = cls(store.path, None, 2, train=side, protocol=protocol)
+        assert (dataset.videos, dataset.num_classes) == ([names[i] for i in expected], classes)
+
+
+def test_without_a_protocol_ntu120_is_split_as_the_legacy_classes_do_with_a_warning(both_releases):
+    store, names = both_releases
+    with pytest.warns(NtukitWarning, match="1 videos of NTU120's training.*protocol='ntu120-xsub'"):
+        dataset = CLASSES[0](store.path, None, 2, train=False)
+    assert (dataset.videos, dataset.num_classes) == (names[1:], 120)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize(
+    ("setting", "value"), [("num_points", 9), ("frames_per_clip", 2), ("step_between_clips", 3)]
+)
+def test_assigning_a_setting_gives_what_the_argument_gives(store, cls, setting, value):
+    arguments = {"frames_per_clip": 4, "num_points": 16, "train": False}
+    changed = cls(store.path, None, **arguments)
+    setattr(changed, setting, value)
+    made = cls(store.path, None, **{**arguments, setting: value})
+    assert (len(changed), changed.index_map) == (len(made), made.index_map)
+    np.testing.assert_array_equal(changed[-1][0], made[-1][0])
+
+
+def test_assigning_train_videos_labels_and_index_map(store, meta):
+    dataset = CLASSES[0](store.path, meta, 4, 2, 16)
+    dataset.train = False
+    assert (dataset.videos, dataset[3][0].tobytes()) == (TRAIN, dataset[3][0].tobytes())
+    expected = dataset[3][0]
+    dataset.index_map, dataset.labels = dataset.index_map[3::5], [7, 8, 9, 10]
+    assert (len(dataset), dataset[0][1:], dataset[-1][1:]) == (4, (7, 0), (10, 3))
+    np.testing.assert_array_equal(dataset[0][0], expected)
+    dataset.videos = [name(1, 3)]
+    assert (dataset.index_map, dataset.labels) == ([(0, 0), (0, 2)], [2])
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("num_points", 0),
+        ("step_between_clips", 1.5),
+        ("protocol", "ntu60-xview"),
+        ("index_map", [(0, 1)]),
+        ("index_map", [(0, 20)]),
+        ("index_map", [(4, 0)]),
+    ],
+)
+def test_an_assignment_that_cannot_take_effect_is_refused_and_changes_nothing(
+    store, meta, setting, value
+):
+    dataset = CLASSES[0](store.path, meta, 4, 2, 16)
+    before = dict(vars(dataset))
+    with pytest.raises(ValueError, match=setting):
+        setattr(dataset, setting, value)
+    assert all(vars(dataset)[key] is before[key] for key in before)

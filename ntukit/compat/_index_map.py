@@ -1,0 +1,49 @@
+"""The legacy `index_map`: a (video index, start) pair for each clip."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence, Tuple
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._core.arrays import Array
+from ntukit._sampling.engine import Engine
+from ntukit._sampling.sampler import check_indices
+
+
+class IndexMap(Sequence[Tuple[int, int]]):
+    """The pairs of all an engine's clips, worked out on demand."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __len__(self) -> int:
+        return len(self._engine.plan)
+
+    def __getitem__(self, index: Any) -> Any:
+        many = isinstance(index, slice)
+        indices = check_indices(range(len(self))[index] if many else [index], len(self))
+        clips = self._engine.clips(indices, 0)
+        pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist()))
+        return pairs if many else pairs[0]
+
+    def __iter__(self) -> Any:
+        return (pair for at in range(0, len(self), 4096) for pair in self[at : at + 4096])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def find_clips(engine: Engine, pairs: Sequence[tuple[int, int]]) -> Array:
+    """The engine's numbers for some pairs."""
+    table, counts = np.asarray(pairs).reshape(-1, 2), engine.plan.counts
+    if table.size and table.dtype.kind not in "iu":
+        options.refuse("index_map[0]", pairs[0], "a pair of integers")
+    videos, starts = table.astype(np.int64).T
+    places, between = np.divmod(starts, engine.config.clip_stride)
+    known = (videos >= 0) & (videos < len(counts))
+    known[known] = places[known] < counts[videos[known]]
+    for row in np.flatnonzero(~known | (places < 0) | (between > 0))[:1]:
+        options.refuse(f"index_map[{row}]", pairs[row], "the video index and the start of a clip")
+    return np.asarray((counts.cumsum() - counts)[videos] + places)

@@ -1,0 +1,95 @@
+"""The arguments of the legacy classes for NTU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._core.errors import warn
+from ntukit._datasets.ntu import by_subjects_of_ntu60, by_subjects_of_ntu120
+from ntukit._datasets.splits import PROTOCOLS
+from ntukit._datasets.table import VideoTable
+from ntukit._sampling.config import ClipConfig
+from ntukit._store.catalog import Catalog
+from ntukit._store.lists import select_videos
+from ntukit._store.store import catalog_of
+from ntukit.compat._dataset import LegacyDataset, StrPath
+
+
+class TwoStepDataset(LegacyDataset):
+    """The arguments of MaST-Pre's classes."""
+
+    _steps = ("step_between_clips", "step_between_frames")
+    _normalize = "unit_ball"
+
+    def __init__(
+        self,
+        root: StrPath,
+        meta: StrPath | None,
+        frames_per_clip: int = 23,
+        step_between_clips: int = 2,
+        num_points: int = 2048,
+        step_between_frames: int = 2,
+        train: bool = True,
+        *,
+        protocol: str | None = None,
+    ) -> None:
+        self.frames_per_clip, self.num_points = frames_per_clip, num_points
+        self.step_between_clips, self.step_between_frames = step_between_clips, step_between_frames
+        self.train, self.protocol = bool(train), protocol
+        self._config()  # Refuses a bad setting before the store is opened.
+        catalog = catalog_of(root)
+        listed = catalog.table_of(select_videos(meta, catalog))
+        if protocol is None:
+            side = self._legacy_side(listed)
+            self.num_classes = 120 if (listed["label"] >= 60).any() else 60
+        else:
+            side = self._side(listed, protocol)
+            self.num_classes = PROTOCOLS[protocol].num_classes
+        self._begin(catalog, side)
+
+    def _legacy_side(self, listed: VideoTable) -> VideoTable:
+        trains = by_subjects_of_ntu60(listed)
+        if misplaced := (by_subjects_of_ntu120(listed) & ~trains).sum():
+            warn(
+                f"{misplaced:,} videos of NTU120's training subjects are on the test side, because "
+                "the legacy classes know only NTU60's subjects. Give protocol='ntu120-xsub' for "
+                "the standard split of NTU120, or protocol='ntu60-xsub' to leave its videos out."
+            )
+        return listed.take(np.flatnonzero(trains == self.train))
+
+    def _config(self) -> ClipConfig:
+        return ClipConfig(
+            frames_per_clip=self.frames_per_clip,
+            clip_stride=options.integer("step_between_clips", self.step_between_clips),
+            frame_step=options.integer("step_between_frames", self.step_between_frames),
+            num_points=self.num_points,
+            normalize=self._normalize,
+        )
+
+
+class OneStepDataset(TwoStepDataset):
+    """The arguments of PSTNet and P4Transformer, where one step is between clips and frames."""
+
+    def __init__(
+        self,
+        root: StrPath,
+        meta: StrPath | None,
+        frames_per_clip: int = 23,
+        step_between_clips: int = 2,
+        num_points: int = 2048,
+        train: bool = True,
+        *,
+        protocol: str | None = None,
+    ) -> None:
+        step = step_between_clips
+        super().__init__(
+            root, meta, frames_per_clip, step, num_points, step, train, protocol=protocol
+        )
+
+    def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
+        super()._assign(name, value, catalog)
+        if name == "step_between_clips":
+            vars(self)["step_between_frames"] = value
