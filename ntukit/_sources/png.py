@@ -117,6 +117,7 @@ def decode_png(data: bytes) -> Array:
         lines = np.frombuffer(deflate.zlib_decompress(compressed, sum(sizes)), np.uint8)
     except deflate.DeflateError as error:
         raise _broken("damaged: its image does not inflate") from error
+    lines = np.require(lines, requirements="W")  # Before deflate 0.8 it is read-only.
     for grid, size in zip(grids, sizes):
         if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), grid):
             raise _broken("damaged: its image is incomplete")

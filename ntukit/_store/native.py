@@ -23,7 +23,7 @@ _WORD = ctypes.c_ssize_t
 
 
 def _memory(address: int, size: int) -> Array:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.asarray((ctypes.c_uint8 * size).from_address(address))
 
 
 @ctypes.CFUNCTYPE(_WORD, *[_WORD] * 4)

@@ -103,7 +103,7 @@ class Video:
         points of the legacy loader.
         """
         lens, frame = lens_for(self._catalog, camera), self._frame(t)
-        if lens is None:
+        if lens is None or not isinstance(frame, DepthFrame):
             return (np.asarray(frame, np.float64) * LEGACY_LOADER_SCALE).astype(np.float32)
         axes = np.empty((3, len(frame.pixels)), np.float32)
         axes[0], axes[2] = frame

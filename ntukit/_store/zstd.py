@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import zstandard
 
 from ntukit._core.arrays import Array
@@ -67,7 +68,8 @@ def inflate(frame: bytes, out: Array) -> bool:
     if not frame.startswith(_HEADER):
         return False
     try:
-        out.data[:] = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+        chunk = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError:
         return False
+    out[:] = np.frombuffer(chunk, np.uint8)
     return True
