@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import io
 import json
+import os
 import struct
+import subprocess
 import sys
 import zipfile
 import zlib
@@ -189,3 +191,26 @@ def edit_manifest(path, edit):
     text = json.dumps(body, sort_keys=True, separators=(",", ":"))
     metadata["attributes"]["crc32"] = zlib.crc32(text.encode())
     (path / "zarr.json").write_text(json.dumps(metadata))
+
+
+def run_ranks(size, log_path, program, *arguments):
+    """Start the ranks of a program in `tests` as torchrun would, and wait for them."""
+    shared = {
+        **os.environ,
+        "WORLD_SIZE": str(size),
+        "LOCAL_WORLD_SIZE": str(size),
+        "GROUP_RANK": "0",
+        "TORCHELASTIC_RUN_ID": "test",
+        "MASTER_ADDR": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    command = [sys.executable, ROOT / "tests" / program, *arguments]
+    with log_path.open("w") as log:
+        envs = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(size)]
+        ranks = [subprocess.Popen(command, env=env, stdout=log, stderr=log) for env in envs]
+        try:
+            assert all(rank.wait(300) == 0 for rank in ranks), log_path.read_text()[-5000:]
+        finally:
+            for rank in ranks:
+                rank.kill()

@@ -61,22 +61,8 @@ class WindowedBatches(BatchSampler):
     ) -> None:
         super().__init__(sampler, batch_size, drop_last)
         self._clips, self._window = clips, window_videos
-        self._items, self._videos, self._length = np.empty(0), np.empty(0), 0
-        if clips is None:
-            return
-        if isinstance(sampler, DistributedSampler):
-            self._items = np.arange(len(sampler.dataset))  # type: ignore[arg-type]
-        else:
-            self._items = np.asarray(getattr(sampler, "indices", range(len(sampler))), np.int64)
-        self._videos = clips.videos(self._items)
-        self._length = windowed_length(self._videos, self._ranks.world_size)
-        if len(self._items) and not self._length:
-            raise OptionError(
-                f"window_videos={window_videos}: each rank gets whole videos, and there are fewer "
-                f"videos than the {self._ranks.world_size} ranks. Leave window_videos out."
-            )
-        if drop_last:
-            self._length -= self._length % batch_size
+        self._planned: tuple[Any, Array, Array, int] | None = None
+        len(self)  # Refuses at once if a rank would get nothing.
 
     @property
     def _ranks(self) -> Ranks:
@@ -84,17 +70,38 @@ class WindowedBatches(BatchSampler):
             return Ranks(self.sampler.rank, self.sampler.num_replicas)
         return Ranks()
 
+    def _plan(self) -> tuple[Array, Array, int]:
+        """The items, their videos, and how many a rank gets. A dataset's settings may change."""
+        assert self._clips is not None
+        maker, world_size = self._clips.base._maker, self._ranks.world_size
+        if self._planned is None or self._planned[0] is not maker:
+            sampler: Any = self.sampler
+            count = len(getattr(sampler, "dataset", sampler))
+            items = np.asarray(getattr(sampler, "indices", np.arange(count)), np.int64)
+            videos = self._clips.videos(items)
+            length = windowed_length(videos, world_size) if count else 0
+            if count and not length:
+                raise OptionError(
+                    f"window_videos={self._window}: each rank gets whole videos, and there are "
+                    f"fewer videos than the {world_size} ranks. Leave window_videos out."
+                )
+            spare = length % self.batch_size if self.drop_last else 0
+            self._planned = maker, items, videos, length - spare
+        return self._planned[1:]
+
     def order(self) -> Array:
         """This rank's items for a new pass."""
+        items, videos, length = self._plan()
         if isinstance(self.sampler, DistributedSampler):
             seed, epoch = self.sampler.seed % 2**64, self.sampler.epoch
         else:  # Its own first draws follow whatever generator it was given.
             seed, epoch = text_key(str([int(i) for i in itertools.islice(self.sampler, 64)])), 0
-        order = windowed_order(self._videos, seed, epoch, self._ranks, self._window)
-        return self._items[order[: self._length]]
+        if not length:
+            return items[:0]
+        return items[windowed_order(videos, seed, epoch, self._ranks, self._window)[:length]]
 
     def __len__(self) -> int:
-        return super().__len__() if self._clips is None else -(-self._length // self.batch_size)
+        return super().__len__() if self._clips is None else -(-self._plan()[2] // self.batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
         """For torch's own loader. The window reads ahead of it, into the system's file cache."""

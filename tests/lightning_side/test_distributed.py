@@ -1,8 +1,6 @@
 """Lightning DDP on real gloo processes, with no Trainer flag beyond the strategy."""
 
 import json
-import os
-import subprocess
 import sys
 
 import pytest
@@ -10,7 +8,7 @@ import pytest
 import ntukit
 
 import ddp_rank
-from helpers import ROOT
+from helpers import run_ranks
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface"),
@@ -20,25 +18,7 @@ TRAIN_CLIPS, TEST_CLIPS = 34, 15
 
 
 def launch(store, folder, size, other):
-    shared = {
-        **os.environ,
-        "WORLD_SIZE": str(size),
-        "LOCAL_WORLD_SIZE": str(size),
-        "GROUP_RANK": "0",
-        "TORCHELASTIC_RUN_ID": "test",
-        "MASTER_ADDR": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "OMP_NUM_THREADS": "1",
-    }
-    command = [sys.executable, ROOT / "tests" / "ddp_rank.py", store.path, folder, other]
-    with (folder / "log").open("w") as log:
-        envs = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(size)]
-        ranks = [subprocess.Popen(command, env=env, stdout=log, stderr=log) for env in envs]
-        try:
-            assert all(rank.wait(300) == 0 for rank in ranks), (folder / "log").read_text()[-5000:]
-        finally:
-            for rank in ranks:
-                rank.kill()
+    run_ranks(size, folder / "log", "ddp_rank.py", store.path, folder, other)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
 
 
