@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import multiprocessing
 import shutil
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -23,6 +25,7 @@ from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._store.store import catalog_of
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build.locked import claim
+from ntukit.compat.p4transformer import NTU60Subject
 
 from benchmarks.measure import count_reads, spread, table
 from benchmarks.workspace import Workspace, new_names
@@ -50,6 +53,10 @@ def _modelled_rate(clips: int, reads: int, size: int) -> float:
     return clips / (reads * _SEEK_S + size / _BYTES_PER_S)
 
 
+def _count_videos(batch: Any) -> int:
+    return len(set((batch["video"] if isinstance(batch, dict) else batch[-1]).tolist()))
+
+
 def disk(work: Workspace) -> None:
     catalog = catalog_of(work.store)
     records = [part.records(slot) for part, slot in map(catalog.locate, range(len(work.store)))]
@@ -66,12 +73,19 @@ def disk(work: Workspace) -> None:
     # The legacy loader is charged one seek a clip, as if each file were read in one piece.
     epochs = {"legacy loader": (clips, int(counts @ sizes), int(sizes.sum()), "")}
     next(iter(ntukit.NTUDataModule(work.store.path).train_dataloader()))  # Loads the kernels.
-    for shuffle in ("full", "windowed"):
-        data = ntukit.NTUDataModule(path, shuffle=shuffle, window_videos=_WINDOW)
+    dataset = NTU60Subject(path, None)
+    loaders: dict[str, Any] = {
+        f"shuffle='{shuffle}'": ntukit.NTUDataModule(path, shuffle=shuffle).train_dataloader()
+        for shuffle in ("full", "windowed")
+    }
+    loaders["ntukit.DataLoader, window_videos=256"] = ntukit.DataLoader(
+        dataset, 16, shuffle=True, window_videos=_WINDOW
+    )
+    for label, loader in loaders.items():
         distinct: list[int] = []
-        per_batch = (len(batch["video"].unique()) for batch in data.train_dataloader())
-        reads, size = count_reads(lambda: distinct.extend(per_batch))  # noqa: B023
-        epochs[f"shuffle='{shuffle}'"] = reads, size, stored, f"{np.mean(distinct):.1f}"
+        per_batch = map(_count_videos, loader)
+        reads, size = count_reads(functools.partial(distinct.extend, per_batch))
+        epochs[label] = reads, size, stored, f"{np.mean(distinct):.1f}"
     base = _modelled_rate(clips, *epochs["legacy loader"][:2])
     rows = []
     for name, (reads, size, on_disk, variety) in epochs.items():

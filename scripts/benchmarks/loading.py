@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import ntukit
 from ntukit._core.machine import usable_cores
+from ntukit.compat.p4transformer import NTU60Subject
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.sampling import BATCH_SIZE
@@ -71,3 +72,20 @@ def loading(work: Workspace) -> None:
     rates = take_turns(runs, work.rounds)
     rows = [[n, spread(v), spread(ratios(v, rates["1"]), 2)] for n, v in rates.items()]
     table("Threads", ["num_threads", "clips a second", "times one thread"], rows)
+
+
+def scripts(work: Workspace) -> None:
+    """An existing script's loader over a drop-in class, beside the DataModule's."""
+    dataset = NTU60Subject(work.store.path, None)
+    ours, module, theirs = "ntukit.DataLoader", "train_dataloader()", "torch's, two workers"
+    with on_cores(2):
+        loaders: dict[str, Iterable[Any]] = {
+            ours: ntukit.DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=10),
+            module: ntukit.NTUDataModule(work.store.path).train_dataloader(),
+            theirs: DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=2),
+        }
+        runs = {k: functools.partial(_rate, v, len(dataset), _EPOCHS) for k, v in loaders.items()}
+        take_turns(runs, 1)
+        rates = take_turns(runs, work.rounds)
+    rows = [[name, spread(v), spread(ratios(rates[ours], v), 2)] for name, v in rates.items()]
+    table("A drop-in class on two cores", ["", "clips a second", f"{ours} over it"], rows)
