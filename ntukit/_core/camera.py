@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
+from ntukit._core.arrays import Array, as_array
+from ntukit._core.errors import OptionError, warn
+from ntukit._core.frames import DepthFrame, as_depth_map, frame_of
 from ntukit._core.jit import kernel
 from ntukit._core.versions import dataclass
 
@@ -35,18 +38,25 @@ class Camera:
             check = options.number if name in ("cx", "cy") else options.positive
             object.__setattr__(self, name, check(name, value))
 
+    def unproject(self, depth: ArrayLike) -> Array:
+        """A (height, width) map of whole millimetres as (P, 3) float32 points, in raster order.
+
+        Pixels of 0 give no point. The result is what `Video.points` gives for a stored frame.
+        """
+        try:
+            image = as_depth_map(as_array(depth))
+        except ValueError as error:
+            raise OptionError(f"depth: {error}") from None
+        return points_of(frame_of(image), lens_of(self, image.shape[1]))
+
 
 CAMERAS = {
     "pstnet": Camera(fx=280, fy=280, cx=256, cy=212, units_per_mm=100 / 65535),
     "kinect": Camera(fx=365.481, fy=365.481, cx=257.346, cy=210.347),
+    "msr": Camera(fx=280, fy=280, cx=160, cy=120, units_per_mm=1 / 300),
 }
-NTU_FRAME_SHAPE = (424, 512)
-
-# The units of z found in legacy files, as units per millimetre. The first is PSTNet's.
-UNITS = {"mm/65535": 1 / 65535, "mm*100/65535": 100 / 65535, "m": 0.001, "mm": 1.0}
-
-# The legacy loader multiplies whatever is in a file by this.
-LEGACY_LOADER_SCALE = 100
+NTU_FRAME_SHAPE, MSR_FRAME_SHAPE = (424, 512), (240, 320)
+FRAME_SHAPES = {"pstnet": NTU_FRAME_SHAPE, "kinect": NTU_FRAME_SHAPE, "msr": MSR_FRAME_SHAPE}
 
 
 def check_camera(value: Any) -> str | Camera | None:
@@ -58,7 +68,17 @@ def check_camera(value: Any) -> str | Camera | None:
             return Camera(**value)
         except TypeError:
             options.refuse("camera", value, "a mapping of fx, fy, cx, cy and maybe units_per_mm")
-    options.refuse("camera", value, "None, 'pstnet', 'kinect' or an ntukit.Camera")
+    options.refuse("camera", value, "None, 'pstnet', 'kinect', 'msr' or an ntukit.Camera")
+
+
+def warn_of_other_size(name: str, shape: tuple[int, ...]) -> None:
+    """A named camera belongs to one size of frame."""
+    if (expected := FRAME_SHAPES.get(name, shape)) != shape:
+        warn(
+            f"These frames have {shape[1]} x {shape[0]} pixels, but they get the camera {name!r}, "
+            f"which is for {expected[1]} x {expected[0]}. Their points will be skewed. Give an "
+            "ntukit.Camera with their own intrinsics as the camera."
+        )
 
 
 class Lens(NamedTuple):
@@ -69,18 +89,20 @@ class Lens(NamedTuple):
     cy: np.float32
     per_fx: np.float32
     per_fy: np.float32
-    per_mm: np.float32
+    per_value: np.float32
 
 
-def lens_of(camera: Camera, width: int) -> Lens:
-    values = width, camera.cx, camera.cy, 1 / camera.fx, 1 / camera.fy, camera.units_per_mm
+def lens_of(camera: Camera, width: int, unit_mm: float = 1.0) -> Lens:
+    """`unit_mm` is what one step of the frames' values stands for."""
+    per_value = camera.units_per_mm * unit_mm
+    values = width, camera.cx, camera.cy, 1 / camera.fx, 1 / camera.fy, per_value
     return Lens(*map(np.float32, values))
 
 
 @kernel
 def unproject(lens: Lens, x: Array, y: Array, z: Array) -> None:
     """Turn raster positions in `x` and millimetres in `z` into coordinates, in place."""
-    width, cx, cy, per_fx, per_fy, per_mm = lens
+    width, cx, cy, per_fx, per_fy, per_value = lens
     per_width, one = np.float32(1) / width, np.float32(1)
     for i in range(len(x)):
         # Integer division does not vectorise. Positions stay below 2**24, where float32 is
@@ -91,7 +113,14 @@ def unproject(lens: Lens, x: Array, y: Array, z: Array) -> None:
             row, column = row - one, column + width
         if column >= width:
             row, column = row + one, column - width
-        depth = z[i] * per_mm
+        depth = z[i] * per_value
         x[i] = (column - cx) * per_fx * depth
         y[i] = (row - cy) * per_fy * depth
         z[i] = depth
+
+
+def points_of(frame: DepthFrame, lens: Lens) -> Array:
+    axes = np.empty((3, len(frame.pixels)), np.float32)
+    axes[0], axes[2] = frame
+    unproject(lens, *axes)
+    return np.ascontiguousarray(axes.T)

@@ -9,6 +9,10 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.jit import kernel
 
+MAX_DEPTH = 65535
+MAX_SIDE = 4096  # `unproject` relies on this.
+LARGEST_COORDINATE = 1e12  # Squared distances must fit a float32.
+
 
 class DepthFrame(NamedTuple):
     """The pixels of a depth map that hold a point."""
@@ -57,3 +61,42 @@ def _nonzero(flat: Array) -> tuple[Array, Array]:
 
 def frame_of(image: Array) -> DepthFrame:
     return DepthFrame(*_nonzero(image.reshape(-1)))
+
+
+def as_depth_map(values: Array, scale: float = 1.0) -> Array:
+    """An array times `scale` as a uint16 map. A ValueError says what 16 bits cannot hold."""
+    if values.ndim != 2 or values.dtype.kind not in "uif" or not values.size:
+        raise ValueError(f"it has shape {values.shape} and type {values.dtype}: must be (H, W)")
+    if max(values.shape) > MAX_SIDE:
+        raise ValueError(f"it has shape {values.shape}, and the limit is {MAX_SIDE:,} a side")
+    if values.dtype == np.uint16 and scale == 1:
+        return np.require(values, requirements=["C", "W"])
+    whole = values
+    if values.dtype.kind == "f" or scale != 1:
+        if not np.isfinite(values).all():
+            raise ValueError("it holds NaN or infinity. Write 0 for a pixel without a point")
+        scaled = values.astype(np.float64) * scale
+        whole = np.rint(scaled)
+        # Millimetres that were divided by 1,000 in float32 are whole to its precision.
+        if (off := np.abs(scaled - whole) > 2.0**-22 * np.abs(whole)).any():
+            raise ValueError(
+                f"it holds fractions, such as {values[off][0]:.7g}, that 16 bits cannot hold. "
+                "Give the unit of its values (1000 for metres) with --depth-unit-mm or "
+                "depth_unit_mm, and round it to whole millimetres"
+            )
+    if whole.min() < 0 or whole.max() > MAX_DEPTH:
+        raise ValueError(
+            f"it holds values from {values.min():g} to {values.max():g}, and 16 bits hold 0 to "
+            f"{MAX_DEPTH / scale:g}"
+        )
+    return np.array(whole, np.uint16, order="C")
+
+
+def stored_unit_mm(unit_mm: float) -> float:
+    """Whole metres would be of no use, so depth in so coarse a unit is kept in millimetres."""
+    return 1.0 if unit_mm >= 100 else unit_mm
+
+
+def check_coordinates(cloud: Array) -> None:
+    if cloud.size and not max(float(cloud.max()), -float(cloud.min())) <= LARGEST_COORDINATE:
+        raise ValueError(f"holds NaN, infinity or values past {LARGEST_COORDINATE:g}")

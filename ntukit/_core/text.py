@@ -1,7 +1,8 @@
-"""Sizes, lists and progress bars as people read them."""
+"""Text as people read it and save it."""
 
 from __future__ import annotations
 
+import codecs
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,8 @@ def size_text(num_bytes: float) -> str:
     return f"{num_bytes:.0f} B"
 
 
-def count_text(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def count_text(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def first_few(items: Sequence[str], limit: int = 3) -> str:
@@ -37,3 +38,30 @@ def progress_bar(description: str, total: int, unit: str = "video") -> tqdm[Any]
         disable=None,
         smoothing=0.05,
     )
+
+
+def some_lines(lines: Sequence[str], limit: int = 10) -> str:
+    """An indented list to end a message with."""
+    rest = [f"and {len(lines) - limit:,} more"] if len(lines) > limit else []
+    return "".join(f"\n  {line}" for line in [*lines[:limit], *rest])
+
+
+def decode_text(data: bytes) -> str:
+    """A file as people save it: UTF-8, UTF-16, or GBK as Excel writes it in China.
+
+    Any other encoding raises ValueError. Detectors guess wrongly on files of a few words.
+    """
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16")
+    elif b"\0" in data[:200]:
+        text = data.decode("utf-16-le" if data.index(b"\0") % 2 else "utf-16-be")
+    else:
+        try:
+            text = data.decode("utf-8")
+        except UnicodeDecodeError:
+            text = data.decode("gb18030")
+            # Western accents often decode too, but as characters outside the common ones.
+            rare = text.encode("gb2312", "replace").count(b"?") - text.count("?")
+            if 2 * rare >= sum(not character.isascii() for character in text):
+                raise
+    return text.replace("\ufeff", "")  # Files joined by `cat` have these on inner lines too.

@@ -18,18 +18,25 @@ class Protocol(NamedTuple):
     """A rule that puts each video on a side."""
 
     sides: Callable[[VideoTable], Array]  # each row's side, or "" for none
-    num_classes: int
+    num_classes: int | None  # None: those of the store
     published: dict[str, int]  # videos on each side of the whole dataset
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    key: str  # as a manifest calls it
     title: str
     pattern: re.Pattern[str]  # of a name, with a named group of digits for each column
     spell: Callable[[str], str]  # gives a name its usual letter case
     example: str
     class_names: list[str]
     protocols: dict[str, Protocol]
+    preset: str  # the config that suits it
+    cameras: tuple[str, ...]  # those found in its legacy files; depth maps get the first
+    units: dict[str, float]  # of z in those files, per step of depth; likewise
+    loader_scale: float  # Its legacy loader multiplies whatever is in a file by this.
+    array_keys: tuple[str, ...]  # of the video in such a file
+    file_suffix: str = ""  # between the name and the ending of such a file
 
     def find_name(self, text: str) -> str | None:
         """The video name inside a file or folder name."""

@@ -33,6 +33,13 @@ def by_subjects_of_ntu120(table: VideoTable) -> Array:
     return np.isin(table["subject"], _SUBJECTS_120)
 
 
+def absent_setups(table: VideoTable) -> list[int]:
+    """Those of NTU60 that have no video here, and of NTU120 if any of its own has one."""
+    held = set(table["setup"].tolist())
+    last = _LAST_SETUP[120 if max(held) > _LAST_SETUP[60] else 60]
+    return [setup for setup in range(1, last + 1) if setup not in held]
+
+
 def _is_exemplar(table: VideoTable) -> Array:
     setup = np.where(table["action"] <= 60, 1, 18)
     fixed = {"setup": setup, "camera": 3, "subject": 8, "replication": 1}
@@ -52,6 +59,7 @@ def _protocol(classes: int, trains: Callable[[VideoTable], Array], **published: 
 
 
 NTU = Dataset(
+    key="ntu",
     title="NTU",
     pattern=re.compile(_NAME, re.IGNORECASE | re.ASCII),
     spell=str.upper,
@@ -66,4 +74,9 @@ NTU = Dataset(
             120, lambda t: t["action"] % 6 != 1, train=95_400, test=19_060, exemplars=20
         ),
     },
+    preset="default",
+    cameras=("pstnet", "kinect"),
+    units={"mm/65535": 1 / 65535, "mm*100/65535": 100 / 65535, "m": 0.001, "mm": 1.0},
+    loader_scale=100.0,
+    array_keys=("data",),
 )

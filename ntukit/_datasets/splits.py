@@ -10,11 +10,11 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError
 from ntukit._core.random import text_key
-from ntukit._datasets.ntu import NTU
+from ntukit._datasets.known import PROTOCOLS, dataset_named, dataset_of, protocol_for
+from ntukit._datasets.own import OWN, LabelledNames
 from ntukit._datasets.table import VideoTable
-
-PROTOCOLS = NTU.protocols
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +30,17 @@ class Split:
     exemplars: list[str]
 
 
-def check_subjects(subjects: Iterable[int] | None) -> list[int]:
-    if subjects is not None and not isinstance(subjects, Iterable):
-        options.refuse("val_subjects", subjects, "a list of subject numbers")
-    given = [] if subjects is None else subjects
-    return sorted({options.integer("val_subjects", subject, 1, 999) for subject in given})
+SIDES = tuple(field.name for field in dataclasses.fields(Split))
+
+
+def check_subjects(subjects: Iterable[int | str] | None) -> list[int | str]:
+    if isinstance(subjects, str) or not isinstance(subjects, (Iterable, type(None))):
+        options.refuse("val_subjects", subjects, "a list of subject numbers, or of a table's names")
+    plain = {
+        str(subject) if isinstance(subject, str) else options.integer("val_subjects", subject, 0)
+        for subject in ([] if subjects is None else subjects)
+    }
+    return sorted(plain, key=lambda subject: (isinstance(subject, str), subject))
 
 
 def check_fraction(fraction: float) -> float:
@@ -47,7 +53,7 @@ def split(
     names: Iterable[str],
     protocol: str = "ntu60-xsub",
     *,
-    val_subjects: Iterable[int] | None = None,
+    val_subjects: Iterable[int | str] | None = None,
     labelled_fraction: float = 1.0,
     seed: int = 0,
 ) -> Split:
@@ -58,37 +64,47 @@ def split(
 
     Args:
         names: Those outside the protocol, such as NTU120's under `ntu60-*`, are on no side.
-        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset" or "ntu120-oneshot".
+        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
+            "msr-xsub" or "msr-odd". For "table", give the store itself as `names`.
         val_subjects: Subjects whose training videos move to `val`.
         labelled_fraction: The share of each class's training videos that stays in `train`, at
             least one. The rest moves to `unlabelled`.
         seed: Chooses the labelled videos. Under one seed, a smaller share is part of a larger.
     """
-    options.choice("protocol", protocol, PROTOCOLS)
+    dataset = dataset_of(protocol)
     if isinstance(names, str):
         options.refuse("names", names, "a list of names")
-    return split_table(NTU.tabulate(names), protocol, val_subjects, labelled_fraction, seed)
+    if (catalog := getattr(names, "_catalog", None)) is not None:  # A Store.
+        protocol_for(catalog.dataset, protocol)
+        return split_table(catalog.table, protocol, val_subjects, labelled_fraction, seed)
+    if dataset is OWN:
+        raise OptionError("protocol='table' needs the store, not its names: split(store, 'table')")
+    names = list(names)
+    protocol_for(dataset_named(names[0] if names else "") or dataset, protocol)
+    return split_table(dataset.tabulate(names), protocol, val_subjects, labelled_fraction, seed)
 
 
 def split_table(
     table: VideoTable,
     protocol: str,
-    val_subjects: Iterable[int] | None = None,
+    val_subjects: Iterable[int | str] | None = None,
     labelled_fraction: float = 1.0,
     seed: int = 0,
 ) -> Split:
     held_out, fraction = check_subjects(val_subjects), check_fraction(labelled_fraction)
     seed = options.counter("seed", seed)
     sides = PROTOCOLS[protocol].sides(table).astype(object)
-    sides[(sides == "train") & np.isin(table["subject"], held_out)] = "val"
-    if absent := sorted(set(held_out) - set(table["subject"][sides == "val"].tolist())):
+    is_held_out = np.array([each in held_out for each in table["subject"].tolist()], bool)
+    moved = (sides == "train") & is_held_out
+    sides[moved], found = "val", set(table["subject"][moved].tolist())
+    if absent := [subject for subject in held_out if subject not in found]:
         rule = f"subjects with videos on the training side of {protocol}, unlike {absent}"
         options.refuse("val_subjects", held_out, rule)
     if fraction < 1:
         training = np.flatnonzero(sides == "train")
         sides[training[~_is_labelled(table.take(training), fraction, seed)]] = "unlabelled"
-    fields = (field.name for field in dataclasses.fields(Split))
-    return Split(*(table.take(np.flatnonzero(sides == side)).names for side in fields))
+    tables = [table.take(np.flatnonzero(sides == side)) for side in SIDES]
+    return Split(*(LabelledNames(each) if protocol == "table" else each.names for each in tables))
 
 
 def _is_labelled(table: VideoTable, fraction: float, seed: int) -> Array:

@@ -56,7 +56,7 @@ class Catalog:
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest, self.spec = path, manifest, manifest.spec
-        entries = manifest.parts
+        self.dataset, entries = manifest.spec.dataset, manifest.parts
         listed = [name for entry in entries for name in entry.videos]
         latest = {name: row for row, name in enumerate(listed)}
         self.names = sorted(latest)
@@ -90,7 +90,19 @@ class Catalog:
     @functools.cached_property
     def table(self) -> VideoTable:
         """The videos' labels, subjects and so on, by number."""
-        return NTU.tabulate(self.names)
+        return (self.manifest.rows or self.dataset).tabulate(self.names)
+
+    @property
+    def class_names(self) -> list[str]:
+        """By label. An NTU store without NTU120's actions has 60."""
+        if self.manifest.rows:
+            return self.manifest.rows.class_names()
+        few = self.dataset is NTU and self.table["label"].max() < 60
+        return self.dataset.class_names[: 60 if few else None]
+
+    def find_name(self, text: str) -> str:
+        """The name that a user means, who may type it in any case or with a file's suffix."""
+        return text if text in self else self.dataset.find_name(text) or text
 
     def table_of(self, names: Iterable[str]) -> VideoTable:
         return self.table.take([self.number(name) for name in names])

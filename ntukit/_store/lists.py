@@ -1,21 +1,25 @@
-"""`.list` files: one `name frames` line per video."""
+"""Lists of videos: a name on each line, maybe with its frame count and its label."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from ntukit._core import options
-from ntukit._core.errors import OptionError
-from ntukit._core.text import count_text
-from ntukit._datasets.ntu import NTU
+from ntukit._core.errors import OptionError, warn
+from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._store.catalog import Catalog
 
-_LINES_SHOWN = 10
-_LINE = re.compile(r"(?P<file>\S+?)(?:[\s,;]+(?P<frames>\d+)(?:\.0*)?)?[\s,;]*", re.ASCII)
+_NUMBER_AT_END = re.compile(r"[\s,;]+(\d{1,18})(?:\.0*)?$", re.ASCII)
+
+
+class _Line(NamedTuple):
+    number: int
+    name: str
+    values: list[int]
 
 
 def select_videos(
@@ -31,44 +35,81 @@ def select_videos(
     return [catalog.names[catalog.number(name)] for name in videos]
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, catalog: Catalog) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        hint = " To select one video, put its name in a list." if NTU.find_name(path.name) else ""
+        is_name = str(path) in catalog or catalog.dataset.find_name(path.name)
+        hint = " To select one video, put its name in a list." if is_name else ""
         raise OptionError(f"Cannot read the list {path}: {error.strerror}.{hint}") from error
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8", "replace")
+    try:
+        return decode_text(data)
+    except ValueError:  # A name that this spoils is not in the store, and is reported as such.
+        return data.decode("utf-8", "replace")
+
+
+def _parse(line: str, catalog: Catalog) -> tuple[str | None, list[int]]:
+    """A line's name, and up to two numbers after it. A user's own name may end in a number."""
+    text = line.strip('",; ')
+    values: list[int] = []
+    while text not in catalog and len(values) < 2 and (match := _NUMBER_AT_END.search(text)):
+        text, values = text[: match.start()].strip('" '), [int(match[1]), *values]
+    if text in catalog:
+        return text, values
+    path = text.replace("\\", "/").rstrip("/")
+    if catalog.manifest.rows:
+        stem = os.path.splitext(path)[0]
+        return stem if stem in catalog else path, values
+    folders, _, file = path.rpartition("/")
+    name = catalog.dataset.find_name(file)
+    beside = {catalog.dataset.find_name(word) for word in re.split(r"[\s,;/]", folders)}
+    is_one_name = name and re.fullmatch(r"([_.-][\w.+-]*)?", file[len(name) :])
+    return name if is_one_name and beside <= {name, None} else None, values
+
+
+def _check_column(lines: list[_Line], column: int, catalog: Catalog) -> tuple[str, dict[int, str]]:
+    """What a column of numbers is, judged by all its lines, and the lines that disagree."""
+    videos = [catalog.number(line.name) for line in lines]
+    labels = catalog.table["label"][videos]
+    readings = [("frames", catalog.frames[videos]), ("label", labels), ("label", labels + 1)]
+    found = [line.values[column] for line in lines]
+    kind, expected = max(readings, key=lambda reading: (reading[1] == found).sum())
+    said = "{} frames" if kind == "frames" else "the label {}"
+    return kind, {
+        line.number: f"{line.name} has {said.format(value)} here and {right} in the store"
+        for line, value, right in zip(lines, found, expected.tolist())
+        if value != right
+    }
 
 
 def _read_list(path: Path, catalog: Catalog) -> list[str]:
-    names, faults = [], []
-    for number, line in enumerate(_read_text(path).splitlines(), 1):
-        # Lists joined by `cat` have a byte-order mark on inner lines too.
-        line = " ".join(line.replace("\ufeff", "").replace('"', "").partition("#")[0].split())
-        if not line.strip(",; "):
-            continue
-        match = _LINE.fullmatch(line)
-        file = re.split(r"[/\\]", match["file"].rstrip("/\\"))[-1] if match else ""
-        name = NTU.find_name(file)
-        if not match or not name or not re.fullmatch(r"(\.\w+)?", file[len(name) :]):
-            faults.append(f"line {number}: {line[:60]!r} is not `name` or `name frames`")
+    lines, faults, labels_alone = [], {}, False
+    for number, text in enumerate(_read_text(path, catalog).splitlines(), 1):
+        name, values = _parse(text.strip(), catalog)
+        if name not in catalog:
+            text = " ".join(text.replace('"', "").partition("#")[0].split())
+            if not text.strip(",; "):
+                continue
+            name, values = _parse(text, catalog)
+        if name is None:
+            faults[number] = f"{text[:60]!r} is not `name`, `name frames` or `name frames label`"
         elif name not in catalog:
-            faults.append(f"line {number}: the store has no video {name}")
-        elif match["frames"] and int(match["frames"]) != catalog.frames[catalog.number(name)]:
-            faults.append(
-                f"line {number}: {name} has {match['frames']} frames here "
-                f"and {catalog.frames[catalog.number(name)]} in the store"
-            )
+            faults[number] = f"the store has no video {name}"
         else:
-            names.append(name)
+            lines.append(_Line(number, name, values))
+    for width, column in ((1, 0), (2, 1), (2, 0)):
+        if alike := [line for line in lines if len(line.values) == width]:
+            kind, wrong = _check_column(alike, column, catalog)
+            faults.update(wrong)
+            labels_alone |= kind == "label" and width == 1
     if faults:
-        rest = len(faults) - _LINES_SHOWN
-        shown = faults[:_LINES_SHOWN] + ([f"and {rest:,} more"] if rest > 0 else [])
         raise OptionError(
             f"{path} has {count_text(len(faults), 'bad line')} for the store {catalog.path}. "
-            "Correct the list, or add the videos with `ntukit preprocess`.\n  " + "\n  ".join(shown)
+            "Correct the list, or add the videos with `ntukit preprocess`."
+            + some_lines([f"line {number}: {faults[number]}" for number in sorted(faults)])
         )
-    if not names:
+    if not lines:
         raise OptionError(f"{path} lists no video")
-    return names
+    if labels_alone:
+        warn(f"{path}: its numbers are the videos' labels, so it cannot check their frame counts.")
+    return [line.name for line in lines]

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from ntukit._core.errors import StoreError
+from ntukit._datasets.own import Rows
 from ntukit._store.damage import damaged
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
 PARTS = "parts"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
@@ -49,7 +50,8 @@ class Manifest:
     parts: list[PartEntry]  # A video that stands in several parts is read from the last.
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # video or file: cause
     stamps: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in a part: see Copy
-    version: int = 1
+    rows: Rows | None = None  # of a table's videos; a part has those of its own
+    keys: dict[str, str] = dataclasses.field(default_factory=dict)  # video: its --key
     # Entries of a later release. They change nothing that this one reads, or the version would
     # be higher, and an append keeps them.
     unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -69,8 +71,8 @@ def group_metadata(**attributes: Any) -> bytes:
 
 def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
     spec = manifest.spec
-    body = {
-        "format_version": manifest.version,
+    body: dict[str, Any] = {
+        "format_version": spec.format_version,
         "settings": spec.settings._asdict(),
         "geometry": spec.geometry._asdict() if spec.geometry else None,
         "parts": [
@@ -81,6 +83,15 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
         "stamps": manifest.stamps,
         **manifest.unknown,
     }
+    if manifest.keys:
+        body["keys"] = manifest.keys
+    if spec.format_version > 1:
+        body.update(
+            dataset=spec.dataset_key,
+            intrinsics=spec.intrinsics,
+            depth_unit_mm=spec.depth_unit_mm,
+            table=manifest.rows and vars(manifest.rows),
+        )
     publish_bytes(group_metadata(ntukit=body, crc32=_checksum(body)), group / METADATA, scratch)
 
 
@@ -112,15 +123,25 @@ def read_manifest(group: Path) -> Manifest:
 
 def _parse(body: dict[str, Any]) -> Manifest:
     """Take out the entries that this release knows, and keep what is left."""
-    geometry = body.pop("geometry")
+    geometry, rows = body.pop("geometry"), None
+    spec = Spec(Settings(**body.pop("settings")), geometry and Geometry(**geometry))
+    if body.pop("format_version") > 1:
+        intrinsics, table = body.pop("intrinsics"), body.pop("table")
+        spec = spec._replace(
+            dataset_key=body.pop("dataset"),
+            intrinsics=intrinsics and tuple(intrinsics),
+            depth_unit_mm=body.pop("depth_unit_mm"),
+        )
+        rows = table and Rows(**table)
     return Manifest(
-        spec=Spec(Settings(**body.pop("settings")), geometry and Geometry(**geometry)),
+        spec=spec,
+        rows=rows,
+        keys=body.pop("keys", {}),
         parts=[
             PartEntry(**{key: part.pop(key) for key in _PART_KEYS}, unknown=part)
             for part in body.pop("parts")
         ],
         missing=body.pop("missing"),
         stamps=body.pop("stamps"),
-        version=body.pop("format_version"),
         unknown=body,
     )

@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.frames import DepthFrame, Frame
+from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
 from ntukit._core.intrinsics import LANES, count_bits, running_sum_block
 from ntukit._core.jit import kernel
 from ntukit._store.spec import Settings
 
-MAX_DEPTH = 65535
 HEAD, TAIL = 0, 1
 _GAP_UNIT = 1024  # An empty run counts its gap in these.
 _MAX_JUMP, _MAX_RUN = 31, 255

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import CAMERAS, LEGACY_LOADER_SCALE, NTU_FRAME_SHAPE, UNITS, Camera
-from ntukit._core.frames import DepthFrame
+from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE, Camera
+from ntukit._core.frames import DepthFrame, stored_unit_mm
+from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.known import DATASETS
 
 
 class Geometry(NamedTuple):
@@ -17,8 +19,8 @@ class Geometry(NamedTuple):
 
     height: int = NTU_FRAME_SHAPE[0]
     width: int = NTU_FRAME_SHAPE[1]
-    camera: str = "pstnet"
-    unit: str = "mm/65535"
+    camera: str = "pstnet"  # one of its dataset's
+    unit: str = "mm/65535"  # likewise
 
     def __str__(self) -> str:
         return f"{self.width} x {self.height} pixels, camera {self.camera}, z in {self.unit}"
@@ -26,18 +28,6 @@ class Geometry(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return self.height, self.width
-
-    def source_camera(self) -> Camera:
-        """The camera that gives the points which the legacy loader makes of such a source."""
-        per_mm = UNITS[self.unit] * LEGACY_LOADER_SCALE
-        return dataclasses.replace(CAMERAS[self.camera], units_per_mm=per_mm)
-
-    def legacy_cloud(self, frame: DepthFrame) -> Array:
-        """A frame as a legacy file holds it: (P, 3) float64, in its converter's arithmetic."""
-        lens, mm = CAMERAS[self.camera], frame.depths
-        rows, columns = np.divmod(frame.pixels.astype(np.int64), self.width)
-        z = (mm / 65535).astype(np.float32) if self.unit == "mm/65535" else mm * UNITS[self.unit]
-        return np.stack([(columns - lens.cx) / lens.fx * z, (rows - lens.cy) / lens.fy * z, z], 1)
 
 
 class Settings(NamedTuple):
@@ -67,6 +57,18 @@ class Spec(NamedTuple):
 
     settings: Settings = Settings()
     geometry: Geometry | None = None  # An xyz store has none, nor has a store not yet begun.
+    dataset_key: str = "ntu"
+    intrinsics: tuple[float, ...] | None = None  # fx, fy, cx and cy of the camera "own"
+    depth_unit_mm: float = 1.0  # of the values in the source's depth maps
+
+    @property
+    def dataset(self) -> Dataset:
+        return DATASETS[self.dataset_key]
+
+    @property
+    def format_version(self) -> int:
+        """The lowest that no release misreads."""
+        return 1 if self.dataset_key == "ntu" else 2
 
     @property
     def xyz(self) -> bool:
@@ -83,3 +85,35 @@ class Spec(NamedTuple):
     def area(self) -> int:
         """The pixels in a frame."""
         return 0 if self.xyz else self.grid.height * self.grid.width
+
+    @property
+    def unit_mm(self) -> float:
+        """What one step of the stored depth stands for."""
+        return stored_unit_mm(self.depth_unit_mm)
+
+    def depth_map_geometry(self, shape: tuple[int, ...]) -> Geometry:
+        """What depth maps stand for, which bring no camera or unit of their own."""
+        return Geometry(shape[0], shape[1], self.dataset.cameras[0], next(iter(self.dataset.units)))
+
+    def file_camera(self, geometry: Geometry) -> Camera:
+        """The camera that gives the coordinates which a file of clouds holds."""
+        per_mm = self.dataset.units[geometry.unit]
+        if self.intrinsics is None:
+            return dataclasses.replace(CAMERAS[geometry.camera], units_per_mm=per_mm)
+        fx, fy, cx, cy = self.intrinsics
+        return Camera(fx=fx, fy=fy, cx=cx, cy=cy, units_per_mm=per_mm)
+
+    def source_camera(self) -> Camera:
+        """The camera that gives the points which the legacy loader makes of such a file."""
+        camera = self.file_camera(self.grid)
+        per_mm = camera.units_per_mm * self.dataset.loader_scale
+        return dataclasses.replace(camera, units_per_mm=per_mm)
+
+    def file_cloud(self, frame: DepthFrame, geometry: Geometry) -> Array:
+        """A frame as a file of clouds holds it: (P, 3) float64, in its converter's arithmetic."""
+        lens = self.file_camera(geometry)
+        rows, columns = np.divmod(frame.pixels.astype(np.int64), geometry.width)
+        z = frame.depths.astype(np.float64) * (lens.units_per_mm * self.unit_mm)
+        if geometry.unit == "mm/65535":
+            z = (frame.depths.astype(np.float64) / 65535).astype(np.float32)
+        return np.stack([(columns - lens.cx) / lens.fx * z, (rows - lens.cy) / lens.fy * z, z], 1)

@@ -12,16 +12,17 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.camera import (
     CAMERAS,
-    LEGACY_LOADER_SCALE,
     Camera,
     Lens,
     check_camera,
     lens_of,
-    unproject,
+    points_of,
+    warn_of_other_size,
 )
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.text import first_few
+from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
@@ -62,9 +63,10 @@ def lens_for(catalog: Catalog, camera: str | Camera | None) -> Lens | None:
         if camera is not None:
             options.refuse("camera", camera, f"None: {catalog.path} is an xyz store, without depth")
         return None
-    if isinstance(camera, str):
-        camera = CAMERAS[camera]
-    return lens_of(camera or spec.grid.source_camera(), spec.grid.width)
+    if not isinstance(camera, Camera):
+        warn_of_other_size(camera or spec.grid.camera, spec.grid.shape)
+        camera = CAMERAS[camera] if camera else spec.source_camera()
+    return lens_of(camera, spec.grid.width, spec.unit_mm)
 
 
 class Video:
@@ -80,7 +82,7 @@ class Video:
 
     @property
     def label(self) -> int:
-        """The action's number less one."""
+        """The class: the action's number less one, or what a table gave."""
         return int(self._catalog.table["label"][self._number])
 
     def _frame(self, t: int) -> Frame:
@@ -90,7 +92,10 @@ class Video:
         return part.frame(slot, t)
 
     def depth(self, t: int) -> Array:
-        """Frame `t` as a (height, width) uint16 map of millimetres, with 0 for no point."""
+        """Frame `t` as a (height, width) uint16 map, with 0 for no point.
+
+        Its values are those of the source: for NTU, millimetres.
+        """
         frame = self._frame(t)
         if not isinstance(frame, DepthFrame):
             raise StoreError(f"{self._catalog.path} is an xyz store: it has points, but no depth")
@@ -99,16 +104,14 @@ class Video:
     def points(self, t: int, camera: str | Camera | None = None) -> Array:
         """Frame `t` as (P, 3) float32 points in raster order.
 
-        `camera` is "pstnet", "kinect" or a `Camera`. None is the source's own, which gives the
-        points of the legacy loader.
+        `camera` is "pstnet", "kinect", "msr" or a `Camera`. None is the source's own, which gives
+        the points of the legacy loader.
         """
         lens, frame = lens_for(self._catalog, camera), self._frame(t)
         if lens is None or not isinstance(frame, DepthFrame):
-            return (np.asarray(frame, np.float64) * LEGACY_LOADER_SCALE).astype(np.float32)
-        axes = np.empty((3, len(frame.pixels)), np.float32)
-        axes[0], axes[2] = frame
-        unproject(lens, *axes)
-        return np.ascontiguousarray(axes.T)
+            scale = self._catalog.dataset.loader_scale
+            return (np.asarray(frame, np.float64) * scale).astype(np.float32)
+        return points_of(frame, lens)
 
 
 class Store:
@@ -124,7 +127,8 @@ class Store:
     @property
     def names(self) -> list[str]:
         """The videos' names, sorted."""
-        return list(self._catalog.names)
+        catalog = self._catalog
+        return LabelledNames(catalog.table) if catalog.manifest.rows else list(catalog.names)
 
     @property
     def missing(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ import google_crc32c
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._datasets.own import Rows
 from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, STREAM, Layout
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
@@ -70,9 +71,9 @@ def checksum_of(records: Sequence[Record]) -> int:
 class PartWriter:
     """Writes one part into an empty folder, which a rename can then publish."""
 
-    def __init__(self, folder: Path, spec: Spec) -> None:
+    def __init__(self, folder: Path, spec: Spec, rows: Rows | None = None) -> None:
         self._folder, self._entry = folder, PartEntry()
-        self._manifest = Manifest(spec, [self._entry])
+        self._manifest = Manifest(spec, [self._entry], rows=rows)
         self._stream, self._frames = _ShardWriter(folder, STREAM), _ShardWriter(folder, FRAMES)
 
     def add(
@@ -93,6 +94,8 @@ class PartWriter:
         self._frames.finish()
         self._entry.stream_bytes = self._stream.num_bytes
         self._entry.stored_bytes = tree_size(self._folder)
+        if self._manifest.rows:
+            self._manifest.rows = self._manifest.rows.only(self._entry.videos)
         write_manifest(self._manifest, self._folder, self._folder)
         sync_tree(self._folder)
         return self._entry

@@ -3,12 +3,15 @@
 Never write these files again. A later format adds its own beside them.
 """
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
 import ntukit
 
-from helpers import ROOT, assert_holds, cli, name
+from helpers import ROOT, assert_holds, build, cli, members, name, write_zip
 
 STORES = ROOT / "tests" / "data" / "format-1"
 NAMES = [name(1, 7), name(3, 120, setup=18)]
@@ -77,3 +80,12 @@ def test_golden_batches():
         ],
         atol=2e-5,
     )
+
+
+def test_an_append_keeps_the_format(tmp_path):
+    path, more = shutil.copytree(STORES / "depth.zarr", tmp_path / "store"), {name(5): frames(2)}
+    before = json.loads((path / "zarr.json").read_text())["attributes"]["ntukit"]
+    store = build(path, write_zip(tmp_path / "more.zip", members(more)))
+    assert_holds(store, {**more, **{key: frames(i) for i, key in enumerate(NAMES)}})
+    after = json.loads((path / "zarr.json").read_text())["attributes"]["ntukit"]
+    assert {**after, "parts": after["parts"][:2]} == before

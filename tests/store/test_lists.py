@@ -23,8 +23,25 @@ def select(store, config, path, data):
         f'"{A}",26\n{B};14;\n,\n{A},26.0\n',
         f"data/{A}.npz 26\nC:\\ntu\\{B} 14\n{A}/\n",
         f"{A} 26\n{B} 14\n{A} 26\n".encode("utf-16"),
+        f"{A}_rgb 26 0\n{B}_rgb 14 1\n{A}_rgb 26 0\n",
+        f"{A} 1 26\n{B} 2 14\n{A} 1 26\n",
+        f"drink water/{A}_rgb.avi\nD:\\my data\\{B}.skeleton.npy 14\n{A}/{A}_rgb.mp4\n",
+        f"# 列表\n{A}\n{B}\n{A}\n".encode("gbk"),
     ],
-    ids=["clean", "Windows", "spaces", "extensions", "names", "CSV", "paths", "UTF-16"],
+    ids=[
+        "clean",
+        "Windows",
+        "spaces",
+        "extensions",
+        "names",
+        "CSV",
+        "paths",
+        "UTF-16",
+        "labels",
+        "actions",
+        "folders",
+        "GBK",
+    ],
 )
 def test_a_list_selects_in_order_with_repeats(store, config, tmp_path, data):
     assert select(store, config, tmp_path / "a.list", data) == [A, B, A]
@@ -39,7 +56,7 @@ def test_every_bad_line_is_reported_with_its_number(store, config, tmp_path):
         "hello",
         f"{A} {B}",
         f"{A},{B}",
-        f"{A} 26 1",
+        f"{A} 26 9",
     ]
     with pytest.raises(ValueError, match=r"a\.list has 6 bad lines") as caught:
         select(store, config, tmp_path / "a.list", "\n".join(lines))
@@ -51,3 +68,21 @@ def test_every_bad_line_is_reported_with_its_number(store, config, tmp_path):
 def test_an_empty_list_is_refused(store, config, tmp_path):
     with pytest.raises(ValueError, match="lists no video"):
         select(store, config, tmp_path / "a.list", "\n")
+
+
+def test_a_column_of_labels_is_taken_with_a_word(store, config, tmp_path):
+    with pytest.warns(ntukit.NtukitWarning, match="its numbers are the videos' labels"):
+        assert select(store, config, tmp_path / "a.list", f"{A} 0\n{B} 1\n") == [A, B]
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        (f"{A} 26\n{B} 1\n{A} 26", f"line 2: {B} has 1 frames here and 14 in the store"),
+        (f"{A} 0\n{B} 14\n{A} 0", f"line 2: {B} has the label 14 here and 1 in the store"),
+        (f"{A} 25 0\n{B} 14 1", f"line 1: {A} has 25 frames here"),
+    ],
+)
+def test_a_label_and_a_frame_count_never_pass_for_each_other(store, config, tmp_path, text, fault):
+    with pytest.raises(ValueError, match=fault):
+        select(store, config, tmp_path / "a.list", text)

@@ -1,0 +1,91 @@
+"""A user's own recordings, whose labels, subjects and sides come from a table."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ntukit._datasets.dataset import Dataset, Protocol
+from ntukit._datasets.table import VideoTable
+
+OWN = Dataset(
+    key="table",
+    title="a table's recordings",
+    pattern=re.compile("(?!)"),  # Their names are free, and say nothing.
+    spell=str,
+    example="",
+    class_names=[],
+    protocols={"table": Protocol(lambda table: table["split"], None, {})},
+    preset="default",
+    cameras=("own",),
+    units={"m": 0.001},
+    loader_scale=1.0,
+    array_keys=(),
+)
+
+
+@dataclasses.dataclass
+class Rows:
+    """What tables have said of each video: its `path` and `label`, and maybe `subject` and `split`.
+
+    Labels are all whole numbers, or all class names. A name's number is its place in `classes`.
+    """
+
+    videos: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    classes: list[str] = dataclasses.field(default_factory=list)
+
+    def updated(self, new: Mapping[str, Mapping[str, Any]]) -> Rows:
+        """With a table's rows added or corrected. A class keeps its number, also when renamed."""
+        videos = {**self.videos}
+        for name, row in new.items():
+            videos[name] = {**videos.get(name, {}), **row}
+        labels = {row["label"] for row in videos.values()}
+        if len({type(label) for label in labels}) > 1:
+            raise ValueError("the store would have both whole numbers and class names as labels")
+        if not any(isinstance(label, str) for label in labels):
+            return Rows(videos, [])
+        became = defaultdict(set)
+        for name, row in self.videos.items():
+            became[row["label"]].add(videos[name]["label"])
+        classes = list(self.classes)
+        for number, old in enumerate(self.classes):
+            if old not in labels and len(became[old]) == 1 and became[old].isdisjoint(classes):
+                (classes[number],) = became[old]
+        return Rows(videos, classes + sorted(labels - set(classes)))
+
+    def only(self, names: Iterable[str]) -> Rows:
+        return Rows({name: self.videos[name] for name in names}, self.classes)
+
+    def class_names(self) -> list[str]:
+        if self.classes:
+            return list(self.classes)
+        return [str(n) for n in range(max(row["label"] for row in self.videos.values()) + 1)]
+
+    def tabulate(self, names: list[str]) -> VideoTable:
+        rows, numbers = [self.videos[name] for name in names], _places(self.classes)
+        columns = {
+            "label": np.array([numbers.get(row["label"], row["label"]) for row in rows], np.int64),
+            "subject": np.array([row.get("subject", "") for row in rows], object),
+            "split": np.array([row.get("split", "") for row in rows], object),
+        }
+        return VideoTable(names, columns)
+
+
+def _places(items: list[str]) -> dict[str, int]:
+    return {item: place for place, item in enumerate(items)}
+
+
+class LabelledNames(list):  # type: ignore[type-arg]
+    """Names that bring their labels to `VideoAccuracy`. They are pickled as a plain list."""
+
+    def __init__(self, table: VideoTable) -> None:
+        super().__init__(table.names)
+        self.labels = dict(zip(table.names, table["label"].tolist()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
