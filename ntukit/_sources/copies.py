@@ -18,19 +18,31 @@ from ntukit._core.errors import SourceError
 _FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
 _MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
 _BROKEN_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError
-CLOUDS = "clouds"
+ONE_FILE = "file"
 UNMASKED = "depth"
+_NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*\.(?:png|npy|ply))", re.IGNORECASE | re.ASCII)
 
 
 class Copy(NamedTuple):
     name: str
-    kind: str  # CLOUDS, or how its PNGs are called: "mdepth" or "depth"
+    kind: str  # ONE_FILE, or the series of its frames' files: see `frame_file` and `numbered_file`
     archive: str | None
-    path: str  # of a cloud file or a folder of PNGs; inside the archive, if there is one
-    weight: int  # bytes of clouds, or a count of PNGs
+    path: str  # of its file or its folder; inside the archive, if there is one
+    weight: int  # the bytes of its file, or the count of its frames
+    key: str | None = None  # of the array to read
+    row: str = ""  # where a table names it
 
     def __str__(self) -> str:
-        return display(self.archive, self.path)
+        return self.place(self.path)
+
+    def place(self, path: str) -> str:
+        """One of its files, for a message."""
+        return display(self.archive, path) + (f" ({self.row})" if self.row else "")
+
+    def frame_number(self, path: str) -> int | None:
+        """None for a file that is not one of its frames."""
+        series = (numbered_file if self.row else frame_file)(os.path.basename(path))
+        return series[1] if series and series[0] == self.kind else None
 
 
 class File(NamedTuple):
@@ -56,6 +68,12 @@ def frame_file(name: str) -> tuple[str, int] | None:
     """The kind and the number of a frame's file, such as ("mdepth", 1)."""
     match = _FRAME_FILE.fullmatch(name)
     return (match[1].lower(), int(match[2])) if match else None
+
+
+def numbered_file(name: str) -> tuple[str, int] | None:
+    """The same for a user's own frames, such as ("left_#.png", 1)."""
+    match = _NUMBERED.fullmatch(name)
+    return (f"{match[1]}#{match[3].lower()}", int(match[2])) if match else None
 
 
 @contextlib.contextmanager
@@ -93,10 +111,10 @@ def _on_disk(path: str) -> File:
     return File(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
 
 
-def stamp(files: list[File]) -> str:
+def stamp(copy: Copy, files: list[File]) -> str:
     """A mark that is the same only if the files have not changed, found without reading them."""
     facts = sorted((os.path.basename(file.path), file.size, file.version) for file in files)
-    return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b((ascii(facts) + (copy.key or "")).encode(), digest_size=8).hexdigest()
 
 
 class SourceFiles:
@@ -114,18 +132,18 @@ class SourceFiles:
         return self._zips[path]
 
     def files(self, copy: Copy) -> list[File]:
-        """A copy's one cloud file, or its PNGs in no particular order."""
+        """A copy's one file, or its frames' files in no particular order."""
 
         def wanted(path: str) -> bool:
-            if copy.kind == CLOUDS:
+            if copy.kind == ONE_FILE:
                 return path == copy.path
-            return (frame_file(os.path.basename(path)) or ("",))[0] == copy.kind
+            return copy.frame_number(path) is not None
 
         with blaming(copy):
             if copy.archive:
-                folder = copy.path.rpartition("/")[0] if copy.kind == CLOUDS else copy.path
+                folder = copy.path.rpartition("/")[0] if copy.kind == ONE_FILE else copy.path
                 files = [f for f in self._zip(copy.archive)[1].get(folder, []) if wanted(f.path)]
-            elif copy.kind == CLOUDS:
+            elif copy.kind == ONE_FILE:
                 files = [_on_disk(copy.path)]
             else:
                 paths = (os.path.join(copy.path, name) for name in os.listdir(copy.path))

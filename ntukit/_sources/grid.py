@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import CAMERAS, UNITS
+from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.jit import kernel
-from ntukit._store.spec import Geometry
+from ntukit._store.spec import Geometry, Spec
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no
 # more: at 5 m it is 0.002 mm, where pixels lie 14 mm apart.
@@ -39,11 +39,11 @@ def _recover(
 
 
 def _recover_video(
-    clouds: Sequence[Array], geometry: Geometry
+    clouds: Sequence[Array], geometry: Geometry, spec: Spec
 ) -> tuple[list[DepthFrame], int, str]:
     """The frames, the points that fit, and what stopped the recovery, if anything."""
-    camera = CAMERAS[geometry.camera]
-    lens = camera.fx, camera.fy, camera.cx, camera.cy, UNITS[geometry.unit]
+    camera = spec.file_camera(geometry)
+    lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.units_per_mm * spec.unit_mm
     frames, fitted = [], 0
     for t, cloud in enumerate(clouds):
         pixels, depths = np.empty(len(cloud), np.uint32), np.empty(len(cloud), np.uint16)
@@ -62,12 +62,14 @@ def _recover_video(
     return frames, fitted, ""
 
 
-def recover_depth(clouds: Sequence[Array], likely: Geometry) -> tuple[list[DepthFrame], Geometry]:
+def recover_depth(clouds: Sequence[Array], spec: Spec) -> tuple[list[DepthFrame], Geometry]:
     """The depth frames behind a video's clouds, and the camera and unit that made them."""
-    others = [likely._replace(camera=camera, unit=unit) for camera in CAMERAS for unit in UNITS]
+    cameras, units = spec.dataset.cameras, spec.dataset.units
+    likely = spec.geometry or spec.depth_map_geometry(FRAME_SHAPES[cameras[0]])
+    others = [likely._replace(camera=camera, unit=unit) for camera in cameras for unit in units]
     faults = []
     for geometry in dict.fromkeys([likely, *others]):
-        frames, fitted, fault = _recover_video(clouds, geometry)
+        frames, fitted, fault = _recover_video(clouds, geometry, spec)
         if not fault:
             return frames, geometry
         faults.append((fitted, fault))

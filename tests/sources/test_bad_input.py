@@ -2,8 +2,10 @@
 
 import io
 import os
+import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from helpers import (
     NTUKIT,
     assert_holds,
     build,
+    cli,
     flip,
     members,
     name,
@@ -51,7 +54,7 @@ CASES = {
     "features": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9)))}, f"{BAD}.npy", "no point-cloud"),
     "integers": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9, 3), int))}, f"{BAD}.npy", "int64"),
     "NaN": ({f"{BAD}.npy": saved(np.save, np.full((5, 9, 3), np.nan))}, f"{BAD}.npy", "NaN"),
-    "other key": ({f"{BAD}.npz": saved(np.savez, x=[1])}, f"{BAD}.npz", "not 'data'"),
+    "other key": ({f"{BAD}.npz": saved(np.savez, x=[1], y=[2])}, f"{BAD}.npz", "'x', 'y'"),
     "cut npz": ({f"{BAD}.npz": saved(np.savez, data=[1])[:-30]}, f"{BAD}.npz", "truncated"),
     "empty npz": ({f"{BAD}.npz": b""}, f"{BAD}.npz", "no point-cloud"),
 }
@@ -138,10 +141,10 @@ def test_nothing_usable_leaves_no_store(tmp_path, files):
     assert not (tmp_path / "store").exists()
 
 
-@pytest.mark.parametrize("limit", ["VIDEO_FRAMES", "VIDEO_POINTS", "PNG_BYTES", "CLOUD_BYTES"])
+@pytest.mark.parametrize("limit", ["VIDEO_FRAMES", "VIDEO_POINTS", "PNG_BYTES", "ARRAY_BYTES"])
 def test_limits_are_enforced(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(most=3))
-    files = CASES["NaN"][0] if limit == "CLOUD_BYTES" else FILES
+    files = CASES["NaN"][0] if limit == "ARRAY_BYTES" else FILES
     result = preprocess(tmp_path / "store", write_zip(tmp_path / "in.zip", files))
     assert f"{getattr(limits, limit).what} are past the limit of 3" in result.err
 
@@ -158,3 +161,53 @@ def test_a_flipped_bit_in_a_zip_gives_a_message_and_never_other_depth(tmp_path):
         flip(source, at, bit)
         if preprocess(tmp_path / f"{at}.{bit}", source).status == 0:
             assert_holds(tmp_path / f"{at}.{bit}", {BAD: maps})
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("a b.tar", "tar -xf 'a b.tar'"),
+        ("a.TAR.GZ", "tar -xf a.TAR.GZ"),
+        ("a.rar", "unrar x a.rar"),
+        ("a.7z.001", "7z x a.7z.001"),
+        ("a.zip.001", "cat a.zip.[0-9]* > joined.zip"),
+        ("a.z01", "zip -s 0 a.zip --out joined.zip"),
+    ],
+)
+@pytest.mark.parametrize("beside_videos", [False, True])
+def test_another_archive_is_named_with_its_command(tmp_path, file, command, beside_videos):
+    files = {file: b"1", **(members(GOOD) if beside_videos else {})}
+    result = preprocess(tmp_path / "store", write_tree(tmp_path / "in", files))
+    assert (result.status == 0, result.err.count(command)) == (beside_videos, 1)
+    assert not any(text in result.err for text in ("damaged", "no NTU video"))
+
+
+def test_the_last_piece_of_a_split_zip_is_not_called_damaged(tmp_path):
+    path = write_zip(tmp_path / "a.zip", FILES)
+    flip(path, -18)  # The number of this piece.
+    result = preprocess(tmp_path / "store", path)
+    assert ("zip -s 0" in result.err, "damaged" in result.err) == (True, False)
+
+
+@pytest.mark.parametrize("padding", [0, 60])
+def test_an_extra_field_may_hold_the_signature_of_a_directory(tmp_path, padding):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for path, data in FILES.items():
+            member = zipfile.ZipInfo(path)
+            member.extra = struct.pack("<HH", 0xCAFE, 4 + padding) + b"PK\1\2" + b"\1" * padding
+            archive.writestr(member, data)
+    assert_holds(build(tmp_path / "store", tmp_path / "a.zip"), {BAD: MAPS})
+
+
+@pytest.mark.parametrize("file", [f"{BAD}.pkl", f"{BAD}.h5", f"{BAD}_depth.bin", f"{BAD}/1.png"])
+def test_a_video_in_a_format_that_is_not_read_is_named(tmp_path, file):
+    source = write_tree(tmp_path / "in", {**members(GOOD), file: b"1"})
+    assert file.partition("/")[0] in preprocess(tmp_path / "store", source).err
+
+
+@pytest.mark.parametrize("member", [f"{name(setup=4)}_rgb.avi", f"{name(setup=4)}.skeleton"])
+def test_a_setup_whose_zip_held_no_depth_is_missing_and_info_names_it(tmp_path, member):
+    wrong = write_zip(tmp_path / "nturgbd_depth_masked_s004.zip", {member: b"1"})
+    preprocess(tmp_path / "store", write_zip(tmp_path / "a.zip", members(GOOD)), wrong)
+    assert list(ntukit.open_store(tmp_path / "store").missing) == [wrong.stem]
+    assert "setups S002, S003, S004, S005" in cli("info", tmp_path / "store").out

@@ -12,7 +12,8 @@ from numpy.lib import format as npy
 
 import ntukit
 from ntukit._core.errors import SourceError
-from ntukit._sources.clouds import read_clouds
+from ntukit._sources.contents import Choice
+from ntukit._sources.npy import read_numpy
 
 from helpers import (
     LENSES,
@@ -43,7 +44,7 @@ def npy_of(payload, shape=(3,)):
 
 
 def read(data):
-    return read_clouds(io.BytesIO(data), len(data))
+    return read_numpy(io.BytesIO(data), len(data), Choice()).values
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -1,0 +1,38 @@
+"""What the reader of each file format gives, and how an array is chosen among several."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ntukit._core.arrays import Array
+from ntukit._core.errors import SourceError
+from ntukit._core.text import first_few
+from ntukit._sources import limits
+
+
+class Contents(NamedTuple):
+    values: Array | list[Array]  # one array, or a cloud for each frame
+    left_out: Sequence[str] = ()  # what else the file holds
+    frames_last: bool = False
+
+
+class Choice(NamedTuple):
+    key: str | None = None  # from --key
+    usual: Sequence[str] = ()  # the keys of the dataset's own files
+
+    def among(self, keys: Sequence[str]) -> tuple[str, list[str]]:
+        """The key to read, and the others."""
+        wanted = [self.key.strip("/")] if self.key else [*self.usual, *keys[: len(keys) == 1]]
+        for key in wanted:
+            if key in keys:
+                return key, [f"the array {other!r}" for other in keys if other != key]
+        held = first_few([repr(key) for key in keys], 8) or "none"
+        problem = f"it has no array {self.key!r}" if self.key else "it has not exactly one array"
+        raise SourceError(f"{problem}. Its arrays are {held}. Choose one with --key.")
+
+
+def check_size(shape: Sequence[int], item_bytes: int) -> None:
+    """Before memory is set aside for an array that a file declares."""
+    limits.ARRAY_BYTES.check(math.prod(max(int(side), 1) for side in shape) * item_bytes)

@@ -1,0 +1,44 @@
+"""What some sources hold, and which of their files are of no account."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ntukit._core.errors import SourceError
+from ntukit._sources.copies import Copy, Failure
+
+_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", ".spotlight-v100", ".trashes"}
+_SYSTEM_FOLDERS = {"lost+found", "$recycle.bin", "system volume information"}
+
+
+@dataclasses.dataclass
+class Found:
+    """It keeps a few words per video, and nothing per frame."""
+
+    videos: dict[str, list[Copy]] = dataclasses.field(default_factory=dict)
+    datasets: dict[str, Copy | None] = dataclasses.field(default_factory=dict)  # with a first video
+    failures: list[Failure] = dataclasses.field(default_factory=list)
+    opened: set[str] = dataclasses.field(default_factory=set)  # zips and folders that were read
+    other_files: list[str] = dataclasses.field(default_factory=list)  # all that are in no video
+    unread: list[str] = dataclasses.field(default_factory=list)  # those that may hold depth
+    notes: list[str] = dataclasses.field(default_factory=list)
+    rows: dict[str, dict[str, Any]] | None = None  # of a table
+    absent: dict[str, str] = dataclasses.field(default_factory=dict)  # its videos with no file
+
+
+def is_litter(name: str) -> bool:
+    """Whether a system, and not a person, left a file or a folder of this name."""
+    lower = name.lower()
+    return lower in _LITTER or lower in _SYSTEM_FOLDERS or lower.startswith(("._", ".trash-"))
+
+
+def existing(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
+    paths = [os.path.abspath(Path(source).expanduser()) for source in sources]
+    for path in paths:
+        if not os.path.exists(path):
+            raise SourceError(f"{path}: no such file or folder. Check the path.")
+    return paths

@@ -1,0 +1,32 @@
+"""HDF5 files, through h5py."""
+
+from __future__ import annotations
+
+from typing import IO, Any
+
+from ntukit._core.errors import SourceError
+from ntukit._core.extras import require
+from ntukit._sources.contents import Choice, Contents, check_size
+
+
+def read_hdf5(file: IO[bytes], size: int, choice: Choice) -> Contents:
+    h5py, arrays = require("h5py", "formats", "An HDF5 file"), {}
+
+    def collect(key: str, node: Any) -> None:  # It is not called for links.
+        if isinstance(node, h5py.Dataset):
+            arrays[key] = node
+
+    try:
+        with h5py.File(file, "r") as root:
+            root.visititems(collect)
+            key, others = choice.among(list(arrays))
+            array = arrays[key]
+            if array.is_virtual or array.external:
+                raise SourceError(f"its {key!r} lies in other files. Save it in one.")
+            if array.dtype.kind not in "uif":
+                raise SourceError(f"its {key!r} holds values of type {array.dtype}, not numbers.")
+            for shape in (array.shape, array.chunks or ()):
+                check_size(shape, array.dtype.itemsize)
+            return Contents(array[...], others)
+    except (OSError, ValueError, TypeError, KeyError, RuntimeError, OverflowError) as error:
+        raise SourceError(f"this is no sound HDF5 file ({error}). Save it again.") from error
