@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from ntukit._cli.parser import config_changes
+from ntukit._cli.config import config_for
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
-from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._store.native import is_native
 from ntukit._store.store import open_catalog
@@ -18,8 +17,8 @@ from ntukit._tools.bench import CAN_EVICT, advise, measure
 
 def run(args: argparse.Namespace) -> int:
     seconds = options.positive("--seconds", args.seconds)
-    config = ClipConfig.preset(args.preset, **config_changes(args))
     catalog = open_catalog(args.store)
+    config = config_for(catalog, args)
     engine = Engine(catalog, config, catalog.names, train=True, seed=0)
     if not len(engine.plan):
         raise OptionError(f"No video of {catalog.path} gives a clip. Lower --frames-per-clip.")

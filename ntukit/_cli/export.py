@@ -8,7 +8,6 @@ import os
 from ntukit._cli.main import note
 from ntukit._core import options
 from ntukit._core.text import count_text
-from ntukit._datasets.ntu import NTU
 from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
 from ntukit._tools.export import export
@@ -20,8 +19,9 @@ def run(args: argparse.Namespace) -> int:
         options.refuse("--camera", args.camera, "left out unless the format is ply")
     names = [] if args.videos else catalog.names
     for item in args.videos or ():
-        is_name = NTU.find_name(item) == item.upper() or not (os.path.exists(item) or "." in item)
-        names += select_videos([item.upper()] if is_name else item, catalog)
+        name = catalog.find_name(item)
+        is_list = item not in catalog and (os.path.isfile(item) or "." in item)
+        names += select_videos(item if is_list else [name], catalog)
     export(catalog, names, args.out, args.format, args.camera)
     if loss := catalog.spec.settings.loss:
         note(f"Note: the store is lossy, and so is this export: {loss}.")

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._cli.parser import config_changes
-from ntukit._core.text import size_text
-from ntukit._datasets.splits import PROTOCOLS, split_table
+from ntukit._cli.config import config_for
+from ntukit._core.text import count_text, size_text
+from ntukit._datasets.ntu import NTU, absent_setups
+from ntukit._datasets.splits import split_table
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog
@@ -31,15 +32,18 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
         }
 
     protocols = {}
-    for name, protocol in PROTOCOLS.items():
+    for name, protocol in catalog.dataset.protocols.items():
         sides = split_table(catalog.table, name)
+        totals = protocol.published or dict.fromkeys(("train", "val", "test"))
         protocols[name] = {
             side: {**tally(getattr(sides, side)), "published": total}
-            for side, total in protocol.published.items()
+            for side, total in totals.items()
         }
     return {
         "path": str(catalog.path),
-        "format_version": manifest.version,
+        "format_version": manifest.spec.format_version,
+        "dataset": catalog.dataset.key,
+        "classes": catalog.class_names,
         **tally(catalog.names),
         "frames": int(catalog.frames.sum()),
         "points": int(catalog.points.sum()),
@@ -50,6 +54,9 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
         "lossless": manifest.spec.settings.loss is None,
         "loss": manifest.spec.settings.loss,
         "geometry": manifest.spec.geometry._asdict() if manifest.spec.geometry else None,
+        "intrinsics": manifest.spec.intrinsics,
+        "depth_unit_mm": manifest.spec.depth_unit_mm,
+        "absent_setups": absent_setups(catalog.table) if catalog.dataset is NTU else [],
         "missing": manifest.missing,
         "config": {k: getattr(config, k) for k in ("frames_per_clip", "frame_step", "clip_stride")},
         "protocols": protocols,
@@ -61,6 +68,7 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
     source = size_text(facts["source_bytes"])
     rows = {
         "store": f"{facts['path']} (format {facts['format_version']})",
+        "dataset": f"{catalog.dataset.title}, {count_text(len(facts['classes']), 'class', 'es')}",
         "videos": f"{facts['videos']:,}",
         "frames": f"{facts['frames']:,}",
         "points": f"{facts['points']:,}",
@@ -71,20 +79,26 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
         "config": ", ".join(f"{key}={value}" for key, value in facts["config"].items()),
         "clips": f"{facts['clips']:,}; videos dropped for giving none: {facts['dropped']:,}",
     }
+    if facts["intrinsics"]:
+        numbers = "fx {:g}, fy {:g}, cx {:g}, cy {:g}".format(*facts["intrinsics"])
+        rows["camera"] = f"{numbers}; depth in units of {facts['depth_unit_mm']:g} mm"
+    if facts["absent_setups"]:
+        rows["absent"] = "setups " + ", ".join(f"S{each:03d}" for each in facts["absent_setups"])
     for label, text in rows.items():
         print(f"{label:<10}{text}")
     print(f"\n{'protocol':<16}{'side':<10}{'videos':>8}{'of':>8}{'clips':>11}{'dropped':>9}")
     for name, sides in facts["protocols"].items():
         for side, counts in sides.items():
-            numbers = "{videos:>8,}{published:>8,}{clips:>11,}{dropped:>9,}".format(**counts)
+            of = f"{counts['published']:,}" if counts["published"] else "-"
+            numbers = "{videos:>8,}{0:>8}{clips:>11,}{dropped:>9,}".format(of, **counts)
             print(f"{name:<16}{side:<10}{numbers}")
     for subject, cause in facts["missing"].items():
         print(f"missing: {subject}: {cause}")
 
 
 def run(args: argparse.Namespace) -> int:
-    config = ClipConfig.preset(args.preset, **config_changes(args))
     catalog = open_catalog(args.store)
+    config = config_for(catalog, args)
     facts = _facts(catalog, config)
     if args.json:
         print(json.dumps(facts, indent=2))

@@ -13,6 +13,7 @@ _EXAMPLES = {
     "preprocess": [
         "ntukit preprocess downloads/*.zip --out ntu.zarr",
         "ntukit preprocess npz/ --out small.zarr --depth-step-mm 8 --max-points 4096",
+        "ntukit preprocess takes/ --out own.zarr --table takes.csv --intrinsics 580 580 320 240",
     ],
     "info": ["ntukit info ntu.zarr --preset p4transformer"],
     "verify": ["ntukit verify ntu.zarr --against downloads/*.zip"],
@@ -20,6 +21,10 @@ _EXAMPLES = {
     "show": ["ntukit show ntu.zarr S001C001P001R001A001 --out clip.gif"],
     "bench": ["ntukit bench ntu.zarr"],
 }
+
+
+class Unset(str):
+    """A default that can be told from the same word typed."""
 
 
 def _path(text: str) -> Path:
@@ -45,14 +50,25 @@ def _add_workers(add: Any) -> None:
 
 
 def _add_config(add: Any) -> None:
-    add("--preset", default="default", help="default, pstnet, p4transformer or mast-pre")
+    presets = "default, pstnet, p4transformer, mast-pre or msr (default: the store's dataset's)"
+    add("--preset", default=Unset("default"), help=presets)
     for flag in ("--frames-per-clip", "--frame-step", "--clip-stride", "--num-points"):
         add(flag, type=int, metavar="N", help="in place of the preset's value")
 
 
 def _add_preprocess(add: Any) -> None:
-    add("sources", metavar="SOURCE", nargs="+", type=_path, help="zips, folders or legacy files")
+    add("sources", metavar="SOURCE", nargs="+", type=_path, help="zips, folders or files")
     add("--out", required=True, metavar="STORE", type=_path, help="a new store, or one to add to")
+    add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
+    add(
+        "--intrinsics",
+        nargs=4,
+        type=float,
+        metavar=("FX", "FY", "CX", "CY"),
+        help="of the camera that made the table's depth, in pixels",
+    )
+    add("--depth-unit-mm", type=float, default=1.0, metavar="U", help="of that depth (default: 1)")
+    add("--key", metavar="NAME", help="the array to read from files that have several")
     _add_workers(add)
     add(
         "--encoding",
@@ -117,9 +133,3 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=2.0, help="for each measurement (default: 2)")
     _add_config(add)
     return parser
-
-
-def config_changes(args: argparse.Namespace) -> dict[str, int]:
-    """The flags of `_add_config` that were given, as arguments for `ClipConfig.preset`."""
-    names = ("frames_per_clip", "frame_step", "clip_stride", "num_points")
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}

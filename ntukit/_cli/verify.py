@@ -5,17 +5,16 @@ from __future__ import annotations
 import argparse
 
 from ntukit._core.text import count_text
-from ntukit._sources.discover import discover
 from ntukit._store.store import open_catalog
 from ntukit._tools.build.executors import start_workers
-from ntukit._tools.verify import reason_to_keep, verify
+from ntukit._tools.verify import find_copies, reason_to_keep, verify
 
 _SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && rm -r SOURCE`.
 
 
 def run(args: argparse.Namespace) -> int:
     catalog = open_catalog(args.store)
-    found = discover(args.against) if args.against else None
+    found = find_copies(catalog, args.against) if args.against else None
     with start_workers(args.workers) as workers:
         verdict = verify(catalog, found, workers)
     for name, cause in sorted(verdict.damaged.items()):
@@ -40,7 +39,4 @@ def run(args: argparse.Namespace) -> int:
         print(f"Keep the source: {reason}.")
         return _SOUND_BUT_KEEP if verdict.sound else 1
     print(f"The depth of the source's {count_text(len(found.videos), 'video')}: safe to delete.")
-    if found.other_files:
-        others = count_text(found.other_files, "other file")
-        print(f"That does not cover {others} in it, which the store does not hold.")
     return 0

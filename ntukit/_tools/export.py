@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 import shutil
 import uuid
 import zipfile
@@ -19,10 +20,15 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
-from ntukit._store.spec import Geometry
 from ntukit._store.store import Video
 
 LIST_NAME = "videos.list"
+_SPECIAL = re.compile(r'[\0-\x1f/\\:*?"<>|%]|^\.|[. ]$')
+
+
+def file_name(name: str) -> str:
+    """A user's name as one file's name: what a file system would act on is percent-encoded."""
+    return _SPECIAL.sub(lambda match: f"%{ord(match.group()):02X}", name)
 
 
 class _PortablePickler(pickle.Pickler):
@@ -35,13 +41,13 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
-    geometry = catalog.spec.geometry or Geometry()
+    spec, key = catalog.spec, next(iter(catalog.dataset.array_keys), "data")
     part, slot = catalog.locate(catalog.number(name))
     clouds = np.empty(part.entry.frames[slot], object)
     for t, frame in enumerate(part.frames(slot)):
-        clouds[t] = geometry.legacy_cloud(frame) if isinstance(frame, DepthFrame) else frame
+        clouds[t] = spec.file_cloud(frame, spec.grid) if isinstance(frame, DepthFrame) else frame
     archive = zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED)
-    with archive, archive.open("data.npy", "w", force_zip64=True) as member:
+    with archive, archive.open(f"{key}.npy", "w", force_zip64=True) as member:
         npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(clouds))
         _PortablePickler(member, protocol=3).dump(clouds)
 
@@ -65,7 +71,9 @@ def export(
     catalog: Catalog, names: Sequence[str], out: Path, kind: str, camera: str | None = None
 ) -> None:
     """Write each video under its name, whole or not at all. Nothing is overwritten."""
-    targets = {name: out / (name + ".npz" if kind == "npz" else name) for name in names}
+    suffix = catalog.dataset.file_suffix if kind == "npz" else ""
+    ending = f"{suffix}.npz" if kind == "npz" else ""
+    targets = {name: out / (file_name(name) + ending) for name in names}
     for target in [*targets.values(), *([out / LIST_NAME] if kind == "npz" else [])]:
         if target.exists():
             raise NtukitError(f"{target} exists, and is left alone. Give another --out.")
@@ -78,10 +86,12 @@ def export(
                     _write_npz(catalog, name, scratch / target.name)
                 else:
                     _write_frames(Video(catalog, name), kind, camera, scratch / target.name)
+                if target.exists():  # Two names may be one to a file system that ignores case.
+                    raise NtukitError(f"{target} exists, and is left alone. Export {name} apart.")
                 (scratch / target.name).rename(target)
                 bar.update()
     finally:
         shutil.rmtree(scratch)
     if kind == "npz":
-        lines = (f"{name} {catalog.frames[catalog.number(name)]}\n" for name in names)
+        lines = (f"{name}{suffix} {catalog.frames[catalog.number(name)]}\n" for name in names)
         (out / LIST_NAME).write_bytes("".join(lines).encode())

@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 from ntukit._core.text import count_text, first_few
-from ntukit._sources.discover import Found
+from ntukit._sources.discover import discover
+from ntukit._sources.found import Found
+from ntukit._sources.listed import find_stored
 from ntukit._store.catalog import Catalog
 from ntukit._store.damage import damaged
 from ntukit._store.layout import METADATA
@@ -21,10 +23,22 @@ from ntukit._tools.build.executors import Workers
 class Verdict:
     damaged: dict[str, str] = dataclasses.field(default_factory=dict)  # video: cause
     faults: list[str] = dataclasses.field(default_factory=list)  # all else that is wrong
+    left_out: list[str] = dataclasses.field(default_factory=list)  # what else the copies hold
 
     @property
     def sound(self) -> bool:
         return not self.damaged and not self.faults
+
+
+def find_copies(catalog: Catalog, sources: list[Path]) -> Found:
+    """The videos in some sources, to be read as the store's builds read them."""
+    rows, keys = catalog.manifest.rows, catalog.manifest.keys
+    if rows:
+        return find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, sources)
+    found = discover(sources, next(iter(keys.values()), None))
+    for name, copies in found.videos.items():
+        copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
+    return found
 
 
 def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
@@ -39,6 +53,7 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
     with tempfile.TemporaryDirectory(prefix="ntukit-") as scratch:
         for _, findings in audit_parts(catalog, copies, workers, Path(scratch), thorough=True):
             verdict.damaged.update(findings.damaged)
+            verdict.left_out += findings.left_out
             verdict.faults += findings.other_damage + [f.message for f in findings.failures]
     verdict.faults += [failure.message for failure in found.failures] if found else []
     verdict.faults += [
@@ -60,12 +75,14 @@ def reason_to_keep(
         return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:
         return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
-    if found.unread:
-        return f"it has files that may hold depth and were not read: {first_few(found.unread)}"
     folders = [catalog.path, *(catalog.path / PARTS / entry.name for entry in manifest.parts)]
     for source in sources:
         if any(
             source.resolve() in (folder, *folder.parents) for folder in map(Path.resolve, folders)
         ):
             return f"the store lies inside {source}; move it out first"
+    if found.unread:
+        return f"it has files that may hold depth and were not read: {first_few(found.unread)}"
+    if others := found.other_files + verdict.left_out:
+        return f"it also has what the store does not hold: {first_few(others)}"
     return None

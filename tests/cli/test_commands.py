@@ -1,5 +1,6 @@
 import json
 import os
+import struct
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -52,10 +53,11 @@ def test_the_script_is_the_same_command_and_is_quiet_in_a_log(source, videos, tm
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(source, tmp_path):
+    import fcntl
     import termios
 
     screen, terminal = os.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     command = [*NTUKIT, "preprocess", source, "--out", tmp_path, "--workers=1"]
     subprocess.run(command, stderr=terminal, check=True)
     shown = os.read(screen, 2**16).decode()

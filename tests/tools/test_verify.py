@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from helpers import (
@@ -12,6 +13,7 @@ from helpers import (
     members,
     name,
     preprocess,
+    ragged,
     snapshot,
     stream_file,
     video,
@@ -37,9 +39,23 @@ def test_a_sound_store_with_every_video_frees_its_source(store, source):
     assert snapshot(store.path) == before
 
 
-def test_files_that_the_store_does_not_hold_are_counted(store, videos, tmp_path):
-    tree = write_tree(tmp_path, {**members(videos), "notes.txt": b"", ".DS_Store": b""})
-    assert "does not cover 1 other file" in verify(store.path, tree).out
+@pytest.mark.parametrize("write", [write_tree, write_zip])
+@pytest.mark.parametrize(
+    "file",
+    ["notes.txt", f"{name()}.skeleton", f"rgb/{name()}_rgb.avi", f"{name(9)}.pkl", ".hidden"],
+)
+def test_any_other_file_keeps_the_source_but_litter_does_not(store, videos, tmp_path, file, write):
+    files = {**members(videos), ".DS_Store": b"", "__MACOSX/x": b"", "a/Thumbs.db": b""}
+    assert verify(store.path, write(tmp_path / "a.zip", files)).status == 0
+    result = verify(store.path, write(tmp_path / "b.zip", {**files, file: b"1"}))
+    assert (result.status, file in result.out, "safe to delete" in result.out) == (3, True, False)
+
+
+def test_another_array_in_a_videos_file_keeps_the_source(tmp_path):
+    path = tmp_path / f"{name()}.npz"
+    np.savez(path, data=ragged([cloud(video(0)[0])]), joints=[1])
+    result = verify(build(tmp_path / "store", path).path, path)
+    assert (result.status, "the array 'joints'" in result.out) == (3, True)
 
 
 @pytest.mark.parametrize("case", ["pixel", "frames", "video", "unreadable", "cut zip"])

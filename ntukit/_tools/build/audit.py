@@ -35,21 +35,24 @@ class Findings:
     damaged: dict[str, str] = dataclasses.field(default_factory=dict)  # video: cause
     other_damage: list[str] = dataclasses.field(default_factory=list)  # that touches no video
     failures: list[Failure] = dataclasses.field(default_factory=list)
+    left_out: list[str] = dataclasses.field(default_factory=list)  # what else the copies hold
 
 
 def _compare(
     task: Audit, part: Part, slot: int, sources: SourceFiles, copy: Copy, known: list[str]
-) -> None:
+) -> list[str]:
+    """Raise if a copy differs from the store. Return what else its files hold."""
     files = sources.files(copy)
-    if task.trust_stamps and stamp(files) in known:
-        return
-    frames = read_for_store(sources, copy, files, task.spec, new=False)
+    if task.trust_stamps and stamp(copy, files) in known:
+        return []
+    frames, _, _, left_out = read_for_store(sources, copy, files, task.spec, new=False)
     expected = (apply_loss(f, copy.name, t, task.spec.settings) for t, f in enumerate(frames))
     if difference := first_difference(expected, part.frames(slot)):
         raise SourceError(
             f"{copy} and the store: one name, {copy.name}, with two different contents "
             f"({difference}). The store keeps its own; build a new store if this copy is right."
         )
+    return [f"{what} in {copy}" for what in left_out]
 
 
 def audit(task: Audit, ticker: Ticker) -> Findings:
@@ -72,7 +75,8 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
                 part.records(slot)
                 for copy in copies:
                     try:
-                        _compare(task, part, slot, sources, copy, stamps.get(name, []))
+                        known = stamps.get(name, [])
+                        findings.left_out += _compare(task, part, slot, sources, copy, known)
                     except SourceError as error:
                         findings.failures.append(Failure(name, str(error)))
             except StoreError as error:

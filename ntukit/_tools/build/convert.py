@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
-from ntukit._sources.copies import CLOUDS, Copy, Failure, File, SourceFiles, stamp
-from ntukit._sources.read import read_video
+from ntukit._datasets.own import Rows
+from ntukit._sources.copies import Copy, Failure, File, SourceFiles, stamp
+from ntukit._sources.read import SourceVideo, read_video
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
 from ntukit._store.records import Record, encode
@@ -36,6 +37,7 @@ class Carried(NamedTuple):
 class Conversion:
     scratch: Path
     spec: Spec
+    rows: Rows | None
     videos: list[list[Copy]]
     carried: Carried | None = None
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # of videos to repair
@@ -53,19 +55,17 @@ class Converted(NamedTuple):
 
 def read_for_store(
     sources: SourceFiles, copy: Copy, files: list[File], spec: Spec, *, new: bool
-) -> list[Frame]:
-    """A copy's frames before any loss, if they belong in a store of this geometry.
+) -> SourceVideo:
+    """A copy before any loss, if it belongs in a store of this spec.
 
-    PNGs stand for the default camera in a `new` video. Against a stored one, any camera will do.
+    Depth maps stand for the default camera in a `new` video. Against a stored one, any will do.
     """
-    geometry = spec.geometry
-    frames, found = read_video(sources, copy, files, spec)
-    same_depth = (
-        found and geometry and not new and copy.kind != CLOUDS and found.shape == geometry.shape
-    )
-    if found not in (None, geometry) and not same_depth:
+    video = read_video(sources, copy, files, spec)
+    found, geometry = video.geometry, spec.geometry
+    same_size = found and geometry and found.shape == geometry.shape
+    if found not in (None, geometry) and not (same_size and video.from_depth_maps and not new):
         raise SourceError(disagreement(copy, found, geometry))
-    return frames
+    return video
 
 
 def disagreement(copy: Copy, found: Geometry | None, geometry: Geometry | None) -> str:
@@ -98,7 +98,8 @@ def _add_video(
     for copy in copies:
         try:
             files = sources.files(copy)
-            frames = read_for_store(sources, copy, files, task.spec, new=name not in task.checksums)
+            new = name not in task.checksums
+            frames = read_for_store(sources, copy, files, task.spec, new=new).frames
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
@@ -108,7 +109,7 @@ def _add_video(
             cause = f"one name, {name}, with two different contents ({difference})"
             message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
             return [*failures, Failure(name, message)]
-        stamps.append(stamp(files))
+        stamps.append(stamp(copy, files))
     if failures or chosen is None:
         return failures
     copy, frames, source_bytes = chosen
@@ -129,7 +130,7 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
     folder.mkdir()
     failures = []
     try:
-        writer = PartWriter(folder, task.spec)
+        writer = PartWriter(folder, task.spec, task.rows)
         with contextlib.closing(writer), contextlib.closing(SourceFiles()) as sources:
             if task.carried:
                 old_folder, entry, slots = task.carried

@@ -6,7 +6,9 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+import types
 from collections.abc import Iterator
 from concurrent.futures import (
     BrokenExecutor,
@@ -63,10 +65,20 @@ def _ctrl_c_held() -> Iterator[None]:
             signal.raise_signal(signal.SIGINT)
 
 
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A new process would run the user's script again, which no task needs."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 class _ProcessPool(Stoppable, ProcessPoolExecutor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A worker that Ctrl-C meets while it starts or imports would end with a traceback."""
-        with _ctrl_c_held():
+        with _ctrl_c_held(), _main_module_hidden():
             return super().submit(function, *args, **kwargs)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import filelock
 
 from ntukit._core.errors import StoreError
+from ntukit._datasets.own import Rows
 from ntukit._store.files import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
@@ -42,6 +43,13 @@ def _try_manifest(group: Path) -> Manifest | None:
         raise
     except StoreError:
         return None
+
+
+def _merged(known: Rows | None, part: Rows | None) -> Rows | None:
+    """Classes are only ever added, so the longer list is the later one."""
+    if known is None or part is None:
+        return known or part
+    return Rows({**part.videos, **known.videos}, max(known.classes, part.classes, key=len))
 
 
 def _check_ours(root: Path) -> None:
@@ -91,9 +99,10 @@ class LockedStore:
             if folder.name in listed:
                 continue
             own = _try_manifest(folder)
-            manifest = manifest or (own and Manifest(own.spec, [], version=own.version))
+            manifest = manifest or (own and Manifest(own.spec, []))
             if own and manifest and own.spec == manifest.spec:
                 own.parts[0].name = folder.name
+                manifest.rows = _merged(manifest.rows, own.rows)
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:
                 self.notes.append(f"{folder} is damaged or foreign. It is not used, nor removed.")
@@ -119,6 +128,14 @@ class LockedStore:
         folder.rename(self.root / PARTS / entry.name)
         sync_folder(self.root / PARTS)
 
+    def _correct_parts(self, manifest: Manifest) -> None:
+        """Give each part its rows as they are now, or a lost manifest would bring old ones back."""
+        for entry in manifest.parts if manifest.rows else ():
+            folder, rows = self.root / PARTS / entry.name, manifest.rows.only(entry.videos)  # type: ignore[union-attr]
+            if (own := _try_manifest(folder)) and own.rows != rows:
+                own.rows = rows
+                write_manifest(own, folder, self.scratch)
+
     def finish(self, manifest: Manifest) -> None:
         """Publish the manifest, and then remove the parts that a repair has replaced."""
         latest = {name: entry.name for entry in manifest.parts for name in entry.videos}
@@ -126,6 +143,7 @@ class LockedStore:
         replaced = [self.root / PARTS / e.name for e in manifest.parts if e.name not in live]
         manifest.parts = [entry for entry in manifest.parts if entry.name in live]
         if manifest.parts:
+            self._correct_parts(manifest)
             publish_bytes(group_metadata(), self.root / PARTS / METADATA, self.scratch)
             write_manifest(manifest, self.root, self.scratch)
             sync_folder(self.root.parent)

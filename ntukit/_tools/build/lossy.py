@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ntukit._core.frames import DepthFrame, Frame, count_points
+from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame, count_points
 from ntukit._core.random import draw_distinct, make_keys, text_key
-from ntukit._store.records import MAX_DEPTH
 from ntukit._store.spec import Settings
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.errors import SourceError
-from ntukit._sources.copies import CLOUDS, Copy, SourceFiles
+from ntukit._datasets.own import OWN
+from ntukit._sources.copies import ONE_FILE, Copy, SourceFiles
 from ntukit._sources.read import read_video
 from ntukit._store.records import in_stream_order
 from ntukit._store.spec import Geometry, Spec
@@ -19,7 +20,7 @@ from ntukit._tools.build.convert import encode_video
 
 _VIDEOS_TO_READ = 7
 _VIDEOS_TO_TRY = 200
-_PNGS_PER_VIDEO = 4
+_FILES_PER_VIDEO = 4
 
 
 class Survey(NamedTuple):
@@ -34,22 +35,23 @@ def survey(videos: Sequence[list[Copy]], spec: Spec) -> Survey:
     votes: defaultdict[Geometry, list[Copy]] = defaultdict(list)
     samples = defaultdict(list)  # bytes stored per unit of weight, for each kind of copy
     errors, read = [], 0
+    may_have_grid = not spec.xyz and (spec.dataset is not OWN or spec.intrinsics)
     with contextlib.closing(SourceFiles()) as sources:
         for copy in (copy for i in spread for copy in videos[i]):
             try:
                 files = sources.files(copy)
-                video = read_video(sources, copy, files, spec, _PNGS_PER_VIDEO)
+                video = read_video(sources, copy, files, spec, _FILES_PER_VIDEO)
             except SourceError as error:
                 errors.append(str(error))
                 continue
             records = encode_video(video.frames, copy.name, spec.settings)
-            weight = copy.weight if copy.kind == CLOUDS else len(records)
+            weight = copy.weight if copy.kind == ONE_FILE else len(records)
             stream = np.concatenate(in_stream_order(records)).tobytes()
             samples[copy.kind].append(stored_size(stream) / weight)
             if video.geometry:
                 votes[video.geometry].append(copy)
             read += 1
-            if read >= _VIDEOS_TO_READ and (votes or spec.xyz):
+            if read >= _VIDEOS_TO_READ and (votes or not may_have_grid):
                 break
     rates = {kind: sum(values) / len(values) for kind, values in samples.items()}
     known = [rates[c.kind] * c.weight for c, *_ in videos if c.kind in rates]

@@ -9,7 +9,6 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from ntukit._lightning.metric import VideoAccuracy
 from ntukit._loading.batches import Batch
 
 
@@ -67,8 +66,8 @@ class ExampleClassifier(pl.LightningModule):
 
     def setup(self, stage: str) -> None:
         data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        for side, videos in (("val", data.val_videos), ("test", data.split.test)):
-            self.accuracy[side] = VideoAccuracy(videos, self.hparams["num_classes"])
+        for side in ("val", "test"):
+            self.accuracy[side] = data.video_accuracy(side)
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = nn.functional.cross_entropy(self(batch["points"]), batch["label"])

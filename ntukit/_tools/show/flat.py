@@ -49,7 +49,7 @@ def write_strip(scene: Scene, out: Path) -> None:
     panels = _panels(scene)
     times = np.unique(np.linspace(0, len(scene.frames) - 1, _STRIP_FRAMES).round().astype(int))
     figure = Figure((max(2 * len(times), 5), 2 * len(panels) + 0.5), dpi=100, layout="constrained")
-    figure.suptitle(scene.title)
+    figure.suptitle(scene.title, parse_math=False)
     grid = figure.subplots(len(panels), len(times), squeeze=False)
     for row, panel in zip(grid, panels):
         row[0].set_ylabel(panel)
@@ -66,7 +66,7 @@ def write_gif(scene: Scene, out: Path) -> None:
     for t, frame in enumerate(scene.frames):
         figure = Figure((3 * len(panels), 3.6), dpi=100)
         figure.subplots_adjust(left=0.01, right=0.99, bottom=0.02, top=0.84, wspace=0.04)
-        figure.suptitle(f"{scene.title}, frame {frame}", x=0.01, ha="left")
+        figure.suptitle(f"{scene.title}, frame {frame}", x=0.01, ha="left", parse_math=False)
         for axes, panel in zip(figure.subplots(1, len(panels)), panels):
             axes.set_box_aspect(1)
             axes.set_title(panel, fontsize=10)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def _traces(scene: Scene, t: int) -> list[Any]:
                 colorscale=_COLOURS,
                 showscale=False,
                 hoverongaps=False,
-                hovertemplate="%{z:.3f} m<extra></extra>",
+                hovertemplate="%{z:.3f}" + scene.depth_unit + "<extra></extra>",
             )
         )
     return traces
@@ -69,7 +70,7 @@ def write(scene: Scene, out: Path) -> None:
     frames = [go.Frame(data=_traces(scene, t), name=str(t)) for t in range(len(scene.frames))]
     figure = go.Figure(data=frames[0].data, frames=frames)
     figure.update_layout(
-        title=scene.title,
+        title=html.escape(scene.title, quote=False).replace("$", "&#36;"),
         template="plotly_white",
         scene=view,
         xaxis={"domain": [0, 0.38], "visible": False},

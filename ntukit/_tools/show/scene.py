@@ -12,6 +12,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError, OptionError
 from ntukit._core.extras import require
+from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler
@@ -30,30 +31,34 @@ class Scene:
     frames: list[int]
     depth: Array | None  # (T, rows, columns) in metres, NaN for no point; None in an xyz store
     points: Array  # (T, N, 3) as right, away and up, which is how plots count their axes
+    depth_unit: str
 
 
-def _cropped_metres(images: Array) -> Array:
+def _cropped_metres(images: Array, unit_mm: float) -> Array:
     rows, columns = (np.flatnonzero(images.any(axis=(0, other))) for other in (2, 1))
     if rows.size:
         images = images[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    return np.where(images > 0, images / 1000, np.nan)
+    return np.where(images > 0, images * (unit_mm / 1000), np.nan)
 
 
 def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) -> Scene:
     video, catalog = store[name], catalog_of(store)
-    geometry = catalog.spec.geometry
+    spec = catalog.spec
     if not catalog.points[catalog.number(name)]:
         raise NtukitError(f"{name} has no point in any frame, so there is nothing to draw.")
     # The pstnet camera would stretch x and y by 1.3.
-    camera = "kinect" if geometry and geometry.shape == NTU_FRAME_SHAPE else None
+    is_kinect = spec.dataset is NTU and not spec.xyz and spec.grid.shape == NTU_FRAME_SHAPE
+    camera = "kinect" if is_kinect else None
     config = dataclasses.replace(config, camera=camera, short_videos="repeat_last")
     sampler = ClipSampler(store, config, [name])
     index = len(sampler) // 2 if clip is None else clip
     _, frames = sampler.locate(options.integer("--clip", index, 0, len(sampler) - 1))
-    depth = _cropped_metres(np.stack([video.depth(t) for t in frames])) if geometry else None
-    action = dict(enumerate(NTU.class_names)).get(video.label, f"action {video.label + 1}")
+    depth = None
+    if not spec.xyz:
+        depth = _cropped_metres(np.stack([video.depth(t) for t in frames]), spec.unit_mm)
+    action = dict(enumerate(catalog.class_names)).get(video.label, f"action {video.label + 1}")
     upright = sampler.sample(index)[..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
-    return Scene(f"{name}: {action}", frames, depth, upright)
+    return Scene(f"{name}: {action}", frames, depth, upright, "" if spec.dataset is MSR else " m")
 
 
 def draw(store: Store, name: str, config: ClipConfig, clip: int | None, out: Path) -> None:

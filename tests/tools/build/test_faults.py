@@ -117,7 +117,7 @@ def test_ctrl_c_on_another_thread_waits_until_a_worker_has_started(monkeypatch):
         other.submit(int).result()  # The thread starts before the signal is blocked.
         with pytest.raises(KeyboardInterrupt):
             workers.executor.submit(int)
-    assert [process.exitcode for process in started] == [0]
+    assert {process.exitcode for process in started} == {0}  # Python 3.8 starts both at once.
 
 
 def test_a_dead_worker(tmp_path, many, many_zip):

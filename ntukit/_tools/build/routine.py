@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import SourceError, StoreError
-from ntukit._core.text import count_text, size_text
-from ntukit._sources.copies import UNMASKED, Copy, Failure
-from ntukit._sources.discover import Found
+from ntukit._core.text import count_text, size_text, some_lines
+from ntukit._sources.copies import Failure
+from ntukit._sources.found import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
-from ntukit._store.spec import Geometry, Settings, Spec
+from ntukit._store.spec import Spec
+from ntukit._tools.build import agree
 from ntukit._tools.build.audit import audit_parts
-from ntukit._tools.build.convert import Carried, Conversion, convert, disagreement
+from ntukit._tools.build.convert import Carried, Conversion, convert
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.locked import LockedStore, claim
 from ntukit._tools.build.progress import run_tasks
-from ntukit._tools.build.survey import Survey, survey
+from ntukit._tools.build.survey import survey
 
 # NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
 _MAX_PART_VIDEOS = 768
@@ -32,13 +32,14 @@ class Outcome:
     written: list[PartEntry] = dataclasses.field(default_factory=list)
     already_stored: int = 0
     repaired: int = 0
+    corrected: int = 0  # rows of a table
     failures: list[Failure] = dataclasses.field(default_factory=list)
 
 
-def preprocess(
+def build(
     found: Found,
     out: Path,
-    settings: Settings,
+    wanted: Spec,
     workers: Workers,
     *,
     say: Callable[[str], None],
@@ -50,26 +51,29 @@ def preprocess(
     with claim(out) as locked:
         for note in locked.notes:
             say(note)
-        manifest = locked.manifest or Manifest(Spec(settings), [])
-        if manifest.spec.settings != settings:
-            raise StoreError(
-                f"{out} was built with `{manifest.spec.settings}`, and cannot take videos with "
-                f"other settings (`{settings}`). Repeat its settings, or give another --out."
-            )
+        manifest = locked.manifest or Manifest(wanted, [])
         stored = Catalog(out, manifest)
         new = [copies for name, copies in found.videos.items() if name not in stored]
+        agree.refuse_other_spec(out, manifest.spec, wanted, bool(new))
         outcome.already_stored = len(found.videos) - len(new)
+        _take_table(out, manifest, stored, found, outcome, say)
         if new:
             seen = survey(new, manifest.spec)
-            _refuse_other_geometry(locked, manifest, new, seen)
-            _settle_geometry(manifest, new, seen, outcome, say)
+            agree.refuse_other_geometry(locked, manifest, new, seen)
+            if not manifest.parts:
+                agree.refuse_if_none_reads(seen, outcome.failures)
+            manifest.spec = agree.settle(manifest.spec, seen, say)
+            agree.note_unusual_depth(manifest.spec, new, say)
             _check_space(out, seen.needed_bytes, len(new), say, refuse=check_space)
+        elif not manifest.parts:
+            raise SourceError("\n".join(failure.message for failure in outcome.failures))
 
         tasks, damaged = _plan_repairs(locked, stored, found, workers, outcome)
         size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
         for first in range(0, len(new), size):
             videos = new[first : first + size]
-            tasks.append(Conversion(locked.scratch, manifest.spec, videos))
+            rows = manifest.rows and manifest.rows.only(copies[0].name for copies in videos)
+            tasks.append(Conversion(locked.scratch, manifest.spec, rows, videos))
         if tasks:
             locked.begin(copies[0].name for copies in new)
         sizes = [task.size for task in tasks]
@@ -87,8 +91,31 @@ def preprocess(
         lost = {failure.subject: failure.message for failure in outcome.failures if failure.lost}
         held = {name for entry in manifest.parts for name in entry.videos}
         manifest.missing = {k: v for k, v in sorted(({**earlier, **lost}).items()) if k not in held}
+        keys = {name: copies[0].key for name, copies in found.videos.items() if name not in lost}
+        manifest.keys = {k: v for k, v in {**manifest.keys, **keys}.items() if v and k in held}
         locked.finish(manifest)
     return outcome
+
+
+def _take_table(
+    out: Path,
+    manifest: Manifest,
+    stored: Catalog,
+    found: Found,
+    outcome: Outcome,
+    say: Callable[[str], None],
+) -> None:
+    """A stored video's row can be corrected even when its source is gone."""
+    before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
+    if before and manifest.rows:
+        now = manifest.rows.videos
+        outcome.corrected = sum(before.videos[name] != now[name] for name in stored.names)
+    outcome.failures += [Failure(*item) for item in found.absent.items() if item[0] not in stored]
+    if gone := [cause for name, cause in found.absent.items() if name in stored]:
+        say(
+            "Note: these videos are stored already, so only their rows are taken."
+            + some_lines(gone)
+        )
 
 
 def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> dict[str, str]:
@@ -96,46 +123,6 @@ def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> di
     cause = "its build was interrupted, and then finished without its source"
     missing = {**dict.fromkeys(locked.pending(), cause), **manifest.missing}
     return {key: why for key, why in missing.items() if key not in found.opened}
-
-
-def _refuse_other_geometry(
-    locked: LockedStore, manifest: Manifest, new: Sequence[list[Copy]], seen: Survey
-) -> None:
-    """Stop an append that belongs elsewhere, or the store would record all of it as missing.
-
-    Videos that an earlier run set out to add are no append, and must not keep it from finishing.
-    """
-    if (
-        not (manifest.spec.geometry and seen.geometries)
-        or manifest.spec.geometry in seen.geometries
-    ):
-        return
-    if {*manifest.missing, *locked.pending()}.isdisjoint(copies[0].name for copies in new):
-        geometry, copy = next(iter(seen.geometries.items()))
-        raise SourceError(
-            f"{disagreement(copy, geometry, manifest.spec.geometry)} None of the new videos tried "
-            f"agrees, so {locked.root} is left as it was."
-        )
-
-
-def _settle_geometry(
-    manifest: Manifest,
-    new: Sequence[list[Copy]],
-    seen: Survey,
-    outcome: Outcome,
-    say: Callable[[str], None],
-) -> None:
-    """Give a new store the geometry that most videos have."""
-    if seen.errors and not manifest.parts:
-        messages = [failure.message for failure in outcome.failures] + seen.errors
-        heading = f"None of the {count_text(len(seen.errors), 'video')} tried can be converted:"
-        raise SourceError("\n  ".join([heading, *messages]))
-    if not manifest.spec.xyz and manifest.spec.geometry is None:
-        manifest.spec = manifest.spec._replace(geometry=next(iter(seen.geometries), Geometry()))
-    if any(copy.kind == UNMASKED for copies in new for copy in copies):
-        say("Note: this is unmasked depth, with the whole room in it. The papers use masked depth.")
-    if manifest.spec.geometry and manifest.spec.geometry.shape != NTU_FRAME_SHAPE:
-        say("Note: these frames are not NTU's 512 x 424, so sample them with a Camera of your own.")
 
 
 def _check_space(
@@ -175,5 +162,6 @@ def _plan_repairs(
             carried = Carried(part.folder, part.entry, sound) if retire else None
             videos = [found.videos[name] for name in repairable]
             checksums = dict(zip(part.entry.videos, part.entry.checksums))
-            tasks.append(Conversion(locked.scratch, part.spec, videos, carried, checksums))
+            rows = stored.manifest.rows and stored.manifest.rows.only(part.entry.videos)
+            tasks.append(Conversion(locked.scratch, part.spec, rows, videos, carried, checksums))
     return tasks, damaged

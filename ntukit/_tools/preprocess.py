@@ -1,0 +1,164 @@
+"""`ntukit.preprocess`: from the command's flags to a store, and a report of it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ntukit._core import options
+from ntukit._core.errors import SourceError
+from ntukit._core.frames import stored_unit_mm
+from ntukit._core.text import count_text, first_few, size_text, some_lines
+from ntukit._datasets.known import DATASETS
+from ntukit._sources.discover import discover, unpacking_advice
+from ntukit._sources.found import Found
+from ntukit._sources.listed import find_listed
+from ntukit._store.spec import Settings, Spec
+from ntukit._store.store import Store
+from ntukit._tools.build.executors import start_workers
+from ntukit._tools.build.routine import Outcome, build
+
+
+class PartlyBuiltError(SourceError):
+    """The store holds the good videos, and records the others as missing."""
+
+    def __init__(self, out: Path, messages: Sequence[str]) -> None:
+        self.out, self.messages = out, messages
+        super().__init__(out, messages)
+
+    def __str__(self) -> str:
+        failed = count_text(len(self.messages), "input")
+        return f"{failed} failed, and {self.out} holds the rest." + some_lines(self.messages)
+
+
+def _note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _settings(encoding: str, depth_step_mm: int, max_points: int | None) -> Settings:
+    settings = Settings(
+        options.choice("--encoding", encoding, ("depth", "xyz")),
+        options.integer("--depth-step-mm", depth_step_mm, 1, 1000),
+        None if max_points is None else options.integer("--max-points", max_points),
+    )
+    if encoding == "xyz" and depth_step_mm != 1:
+        options.refuse("--depth-step-mm", depth_step_mm, "1 with --encoding xyz: it has no depth")
+    return settings
+
+
+def _with_camera(spec: Spec, intrinsics: Sequence[float] | None, unit_mm: float) -> Spec:
+    unit_mm = options.positive("--depth-unit-mm", unit_mm)
+    if intrinsics is None:
+        if unit_mm != 1:
+            options.refuse("--depth-unit-mm", unit_mm, "left out without --intrinsics")
+        return spec
+    if not isinstance(intrinsics, Iterable) or len(values := list(intrinsics)) != 4:
+        options.refuse("--intrinsics", intrinsics, "four numbers: fx, fy, cx and cy")
+    focal = [options.positive("--intrinsics FX FY", value) for value in values[:2]]
+    centre = [options.number("--intrinsics CX CY", value) for value in values[2:]]
+    if stored_unit_mm(unit_mm) != 1 and spec.settings.depth_step_mm != 1:
+        options.refuse("--depth-step-mm", spec.settings.depth_step_mm, "1 with this depth unit")
+    return spec._replace(intrinsics=(*focal, *centre), depth_unit_mm=unit_mm)
+
+
+def _dataset_of(found: Found) -> str:
+    if not found.datasets:
+        raise SourceError("\n".join(failure.message for failure in found.failures))
+    if len(found.datasets) > 1:
+        both = " and ".join(f"{DATASETS[key].title} ({at})" for key, at in found.datasets.items())
+        raise SourceError(f"The sources hold {both}. Two datasets need two stores.")
+    return next(iter(found.datasets))
+
+
+def _note_unread(found: Found) -> None:
+    if found.unread:
+        said = {failure.message for failure in found.failures}
+        advice = [each for each in map(unpacking_advice, found.unread) if each and each not in said]
+        unread = first_few(found.unread)
+        _note(f"Note: not read, though they may hold depth: {unread}.{some_lines(advice, 3)}")
+
+
+def _summary(outcome: Outcome, seconds: float) -> str:
+    parts = outcome.written
+    videos = count_text(sum(len(part.videos) for part in parts), "video")
+    frames = count_text(sum(sum(part.frames) for part in parts), "frame")
+    read = size_text(sum(sum(part.source_bytes) for part in parts))
+    written = size_text(sum(part.stored_bytes for part in parts))
+    text = f"Wrote {videos}, {frames} in {seconds:.1f} s: {read} in, {written} out."
+    if outcome.already_stored:
+        text += f" Already stored: {count_text(outcome.already_stored, 'video')}"
+        text += f", {outcome.repaired:,} of them now repaired." if outcome.repaired else "."
+    if outcome.corrected:
+        text += f" Corrected {count_text(outcome.corrected, 'row')}."
+    return text
+
+
+def preprocess(
+    sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    table: str | os.PathLike[str] | None = None,
+    intrinsics: Sequence[float] | None = None,
+    depth_unit_mm: float = 1.0,
+    key: str | None = None,
+    encoding: str = "depth",
+    depth_step_mm: int = 1,
+    max_points: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    no_space_check: bool = False,
+    forget_missing: bool = False,
+) -> Store:
+    """Build a store, carry on with one, add to one or repair one, as `ntukit preprocess` does.
+
+    If some videos fail, the others are stored, and then an `NtukitError` lists the failures.
+
+    >>> store = preprocess(["downloads"], "ntu.zarr", workers=4)
+
+    Args:
+        sources: Zips, folders or files, or one of them.
+        out: A new store, or one to add to.
+        table: A CSV file that lists your own recordings, with the columns `path` and `label`.
+        intrinsics: fx, fy, cx and cy of their camera, in pixels.
+        depth_unit_mm: The millimetres that a depth value of 1 stands for.
+        key: The array to read from files that have several.
+        encoding: "depth", or "xyz" for clouds that lie on no pixel grid.
+        depth_step_mm: Lossy: round depth to this step.
+        max_points: Lossy: keep so many random points of a frame.
+        workers: Processes to use. None means all cores.
+        scheduler: The address of a Dask scheduler, to run on its workers.
+        no_space_check: Start even if the disk looks too full.
+        forget_missing: Drop the record of earlier builds' failures.
+    """
+    started, out = time.perf_counter(), Path(out).expanduser().absolute()
+    paths = [sources] if isinstance(sources, (str, os.PathLike)) else list(sources)
+    if not paths:
+        options.refuse("sources", paths, "at least one zip, folder or file")
+    if table is None and intrinsics is not None:
+        rule = "left out without --table: NTU and MSR-Action3D have their own cameras"
+        options.refuse("--intrinsics", intrinsics, rule)
+    spec = Spec(_settings(encoding, depth_step_mm, max_points))
+    spec = _with_camera(spec, intrinsics, depth_unit_mm)
+    with start_workers(workers, scheduler) as pool:
+        found = find_listed(Path(table).expanduser(), paths, key) if table else discover(paths, key)
+        for note in found.notes:
+            _note(note)
+        _note_unread(found)
+        outcome = build(
+            found,
+            out,
+            spec._replace(dataset_key=_dataset_of(found)),
+            pool,
+            say=_note,
+            check_space=not options.flag("no_space_check", no_space_check),
+            forget_missing=options.flag("forget_missing", forget_missing),
+        )
+    print(_summary(outcome, time.perf_counter() - started), flush=True)
+    if spec.settings.loss:
+        _note(f"Note: the store is lossy: {spec.settings.loss}.")
+    if outcome.failures:
+        raise PartlyBuiltError(out, [failure.message for failure in sorted(outcome.failures)])
+    return Store(out)
