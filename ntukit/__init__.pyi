@@ -11,10 +11,12 @@ from ._lightning.metric import VideoAccuracy as VideoAccuracy
 from ._lightning.monitor import DataWaitMonitor as DataWaitMonitor
 from ._sampling.config import ClipConfig as ClipConfig
 from ._sampling.in_memory import sample_clip as sample_clip
+from ._sampling.in_memory import sample_video as sample_video
 from ._sampling.sampler import ClipSampler as ClipSampler
 from ._store.store import Store as Store
 from ._store.store import Video as Video
 from ._store.store import open_store as open_store
+from ._tools.preprocess import preprocess as preprocess
 from ._torch.dataset import ClipDataset as ClipDataset
 from ._torch.loader import DataLoader as DataLoader
 

@@ -8,7 +8,7 @@ import functools
 import multiprocessing
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +17,22 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
 from ntukit._datasets import splits
-from ntukit._datasets.ntu import NTU
+from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._lightning.bases import LightningDataModule
 from ntukit._lightning.counting import TrainerPosition
 from ntukit._lightning.loader import SideLoader, TrainingLoader, count_threads
-from ntukit._lightning.side import SideSampler
+from ntukit._lightning.metric import VideoAccuracy
+from ntukit._lightning.samplers import SideSampler
+from ntukit._lightning.sides import make_split, missing_videos, plain_protocol, plain_videos
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
 from ntukit._loading.epochs import InOrder, Shuffled, Shuffling
 from ntukit._loading.loader import larger_than_ram
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.config import ClipConfig, as_config
+from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog
 
 _STAGE_SIDES = {
@@ -56,7 +57,8 @@ class NTUDataModule(LightningDataModule):
     Args:
         path: The store.
         config: A ClipConfig, a mapping of its fields, or a preset's name.
-        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset" or "ntu120-oneshot".
+        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
+            "msr-xsub", "msr-odd", "table" for the split column of your own table, or a Split.
         batch_size: Clips in a batch, on each rank.
         seed: Decides the order, the samples and the labelled fraction.
         num_threads: Threads that prefetch in this process. None picks a number, and 0 is none.
@@ -78,7 +80,7 @@ class NTUDataModule(LightningDataModule):
         self,
         path: str | Path,
         config: ClipConfig | dict[str, Any] | str | None = None,
-        protocol: str = "ntu60-xsub",
+        protocol: str | splits.Split | dict[str, list[str]] = "ntu60-xsub",
         batch_size: int = 16,
         seed: int = 0,
         num_threads: int | None = None,
@@ -88,7 +90,7 @@ class NTUDataModule(LightningDataModule):
         preload: bool = False,
         *,
         videos: str | Path | Sequence[str] | None = None,
-        val_subjects: Sequence[int] | None = None,
+        val_subjects: Sequence[int | str] | None = None,
         labelled_fraction: float = 1.0,
         drop_last: bool = False,
         multiprocessing_context: str | None = None,
@@ -112,7 +114,7 @@ class NTUDataModule(LightningDataModule):
         settings = {
             "path": os.fspath(path),
             "config": dataclasses.asdict(self.config),
-            "protocol": options.choice("protocol", protocol, splits.PROTOCOLS),
+            "protocol": plain_protocol(protocol),
             "batch_size": options.integer("batch_size", batch_size),
             "seed": options.counter("seed", seed),
             "num_threads": num_threads,
@@ -120,7 +122,7 @@ class NTUDataModule(LightningDataModule):
             "shuffle": options.choice("shuffle", shuffle, ("full", "windowed")),
             "window_videos": options.integer("window_videos", window_videos),
             "preload": options.flag("preload", preload),
-            "videos": _plain_videos(videos),
+            "videos": plain_videos("videos", videos),
             "val_subjects": splits.check_subjects(val_subjects),
             "labelled_fraction": splits.check_fraction(labelled_fraction),
             "drop_last": options.flag("drop_last", drop_last),
@@ -135,14 +137,16 @@ class NTUDataModule(LightningDataModule):
         self._states_to_load: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loaders": None}
+        state = {**vars(self), "_loaders": None}
+        state.pop("split", None)  # A table's names would lose their labels.
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loaders=weakref.WeakSet())
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
-        heading = f"NTUDataModule: {self.hparams['protocol']} from {self.hparams['path']}"
+        heading = f"NTUDataModule: {self._protocol_name} from {self.hparams['path']}"
         try:
             engines = {side: self._maker(side).engine for side in ("train", "val", "test")}
         except NtukitError as error:
@@ -164,34 +168,36 @@ class NTUDataModule(LightningDataModule):
 
     @property
     def num_classes(self) -> int:
-        """The protocol's 60 or 120, also on a partial store."""
-        return splits.PROTOCOLS[self.hparams["protocol"]].num_classes
+        """The protocol's, also on a partial store. For a table or a Split, the store's."""
+        return len(self.class_names)
 
     @property
     def class_names(self) -> list[str]:
-        """The actions' names, by label."""
-        return NTU.class_names[: self.num_classes]
+        """The classes' names, by label."""
+        name = self._protocol_name
+        if name in PROTOCOLS and (count := PROTOCOLS[name].num_classes):
+            return dataset_of(name).class_names[:count]
+        return self._catalog.class_names
 
     @functools.cached_property
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
-        protocol, catalog = self.hparams["protocol"], self._catalog
-        sides = splits.split_table(
-            catalog.table_of(select_videos(self.hparams["videos"], catalog)),
-            protocol,
-            val_subjects=self.hparams["val_subjects"],
-            labelled_fraction=self.hparams["labelled_fraction"],
-            seed=self.hparams["seed"],
-        )
-        held = splits.coverage(catalog.table, protocol)
-        if any(count < total for count, total in held.values()):
-            self._report(f"{catalog.path} holds only part of {protocol}: {splits.describe(held)}.")
+        catalog = self._catalog
+        sides = make_split(catalog, self.hparams)
+        self._report(missing_videos(catalog, self.hparams["protocol"]))
+        self._report(unsuited_preset(self.config, catalog.dataset))
         return sides
 
     @property
     def val_videos(self) -> list[str]:
-        """The videos of `val_dataloader`: the held-out subjects', or else the test side."""
-        return self.split.val if self.hparams["val_subjects"] else self.split.test
+        """The videos of `val_dataloader`: those held out of training, or else the test side."""
+        return self.split.val or self.split.test
+
+    def video_accuracy(self, side: str) -> VideoAccuracy:
+        """A new metric for the batches of "train", "val", "test", "unlabelled" or "exemplars"."""
+        options.choice("side", side, splits.SIDES)
+        videos = self.val_videos if side == "val" else getattr(self.split, side)
+        return VideoAccuracy(videos, self.num_classes)
 
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
@@ -252,12 +258,17 @@ class NTUDataModule(LightningDataModule):
     def _catalog(self) -> Catalog:
         return open_catalog(self.hparams["path"])
 
-    def _report(self, message: str) -> None:
-        if ranks_under(self.trainer).rank == 0:
+    @property
+    def _protocol_name(self) -> str:
+        protocol = self.hparams["protocol"]
+        return protocol if isinstance(protocol, str) else "the given Split"
+
+    def _report(self, message: str | None) -> None:
+        if message and ranks_under(self.trainer).rank == 0:
             warn(message)
 
     def _maker(self, side: str) -> BatchMaker:
-        if side == "val" and not self.hparams["val_subjects"]:
+        if side == "val" and not self.split.val:
             side = "test"
         if side not in self._makers:
             train, names = side in _SHUFFLED_SIDES, getattr(self.split, side)
@@ -286,7 +297,7 @@ class NTUDataModule(LightningDataModule):
         settings, maker = self.hparams, self._maker(side)
         if side in _SHUFFLED_SIDES and not len(maker.engine.plan):
             raise OptionError(
-                f"The {side} side of {settings['protocol']} has no clips: it has "
+                f"The {side} side of {self._protocol_name} has no clips: it has "
                 f"{len(maker.engine.names):,} videos from {self._catalog.path}. "
                 "`ntukit info` shows what the store holds."
             )
@@ -312,11 +323,3 @@ class NTUDataModule(LightningDataModule):
         if isinstance(loader, TrainingLoader) and side in self._states_to_load:
             loader.load_state_dict(self._states_to_load.pop(side))
         return loader
-
-
-def _plain_videos(videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
-    if videos is None or isinstance(videos, (str, os.PathLike)):
-        return None if videos is None else os.fspath(videos)
-    if not isinstance(videos, Iterable):
-        options.refuse("videos", videos, "a list of names or the path of a .list file")
-    return [str(name) for name in videos]

@@ -11,7 +11,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from ntukit._core import options
-from ntukit._lightning.side import SideBatches, SideSampler
+from ntukit._lightning.samplers import SideBatches, SideSampler
 from ntukit._loading.batches import Batch, Request
 from ntukit._loading.loader import cut, default_threads, load, wound_up_early
 from ntukit._torch.loader import DataLoader

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from ntukit._core import options
-from ntukit._datasets.ntu import NTU
+from ntukit._datasets.known import labels_of
 
 # Probabilities are summed as integers, so that neither ranks nor order can change a result.
 # This leaves room for 32,767 clips a video.
@@ -39,7 +39,7 @@ class VideoAccuracy(Metric):
     def __init__(self, videos: Sequence[str], num_classes: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._videos = list(videos)
-        self._labels = NTU.tabulate(self._videos)["label"].tolist()
+        self._labels = labels_of(videos if isinstance(videos, list) else self._videos)
         classes = options.integer("num_classes", num_classes, max(self._labels, default=0) + 1)
         shapes = {"_sums": (len(videos), classes), "_clips": (len(videos),), "_not_finite": ()}
         for name, shape in shapes.items():

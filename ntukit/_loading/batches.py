@@ -12,7 +12,8 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.engine import Engine, Output, PlannedBatch, by_view
+from ntukit._sampling.engine import Engine, PlannedBatch
+from ntukit._sampling.pipeline import Output, by_view
 from ntukit._store.held import HeldVideo
 
 Batch = Dict[str, Any]
@@ -80,7 +81,7 @@ class BatchMaker:
         if self.transform is not None:
             return functools.partial(self._run_transformed, planned, self.transform, memory, rest)
         entries, arrays = {}, {}
-        for key, output in self.engine.outputs(planned).items():
+        for key, output in self.engine.pipeline.outputs(planned.rows).items():
             entries[key], arrays[key] = memory.empty(output)
         return functools.partial(self._run, planned, arrays, {**by_view(entries), **rest})
 

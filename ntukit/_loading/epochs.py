@@ -148,12 +148,14 @@ class Shuffled(InOrder):
 
 def _identity(engine: Engine) -> dict[str, Any]:
     """What a loader's samples depend on. A store counts by its content, so it may move or grow."""
+    spec = engine.catalog.spec
     digest = hashlib.blake2b(" ".join(engine.names).encode(), digest_size=6)
     digest.update(engine.catalog.checksums[engine.videos].astype("<i8").tobytes())
     store = f"{len(engine.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
     identity = {
         "store": store,
-        "source": list(engine.catalog.spec.geometry or ()),
+        "source": list(spec.geometry or ()),
+        "intrinsics": spec.intrinsics and [*spec.intrinsics, spec.unit_mm],
         "seed": engine.seed,
         **dataclasses.asdict(engine.config),
     }

@@ -9,6 +9,7 @@ from typing import Any
 from ntukit._core import options
 from ntukit._core.camera import Camera, check_camera
 from ntukit._core.versions import dataclass
+from ntukit._datasets.dataset import Dataset
 
 _CHOICES = {
     "normalize": ("unit_ball", "height", "none"),
@@ -21,6 +22,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "pstnet": {"normalize": "none"},
     "p4transformer": {"frames_per_clip": 24},
     "mast-pre": {"frames_per_clip": 24, "clip_stride": 8, "num_points": 1024},
+    "msr": {"frames_per_clip": 24, "frame_step": 1, "clip_stride": 1, "normalize": "none"},
 }
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 
@@ -34,7 +36,7 @@ class ClipConfig:
         frame_step: Distance between the frames of a clip.
         clip_stride: Distance between the starts of a video's clips.
         num_points: Points in each frame of a clip, N.
-        camera: "pstnet", "kinect", a Camera, or None for that of the store's source.
+        camera: "pstnet", "kinect", "msr", a Camera, or None for that of the store's source.
         normalize: "unit_ball", "height" or "none".
         scale_range: Bounds of the three scale factors of a training clip, or None.
         short_videos: For a video too short for a clip: "drop", "repeat_last", "loop" or "error".
@@ -90,7 +92,7 @@ class ClipConfig:
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> ClipConfig:
-        """The config of a code base: "pstnet", "p4transformer", "mast-pre" or "default".
+        """The config of a code base: "pstnet", "p4transformer", "mast-pre", "msr" or "default".
 
         >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
         24
@@ -118,3 +120,20 @@ def as_config(value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
     if not isinstance(value, Mapping) or not known.issuperset(value):
         options.refuse("config", value, "a ClipConfig, a mapping of its fields or a preset's name")
     return ClipConfig(**value)
+
+
+def unsuited_preset(config: ClipConfig, dataset: Dataset) -> str | None:
+    """A report, if a config takes its frames as the preset of another dataset does."""
+
+    def frames(each: ClipConfig) -> tuple[object, ...]:
+        return each.frames_per_clip, each.frame_step, each.clip_stride, each.frame_sampling
+
+    of_ntu = [frames(ClipConfig.preset(name)) for name in _PRESETS if name != "msr"]
+    if dataset.key == "msr" and frames(config) in of_ntu:
+        return (
+            "This config is made for NTU, and drops most videos of MSR-Action3D as too short. "
+            "Use the preset 'msr'."
+        )
+    if dataset.key == "ntu" and config == ClipConfig.preset("msr"):
+        return "The preset 'msr' is made for MSR-Action3D. For NTU, use the preset 'default'."
+    return None

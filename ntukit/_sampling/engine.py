@@ -1,4 +1,4 @@
-"""Plans batches for the kernel in `stages.py`, and keeps each thread's working memory."""
+"""Plans batches of a store's clips for the pipeline, and keeps each thread's working memory."""
 
 from __future__ import annotations
 
@@ -10,20 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import LEGACY_LOADER_SCALE
 from ntukit._core.errors import StoreError
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import NOTHING, Depth, make_cache
-from ntukit._sampling.finish import finish_of, jitter_of
-from ntukit._sampling.pick import make_scratch
+from ntukit._sampling.decode import NOTHING, Depth
+from ntukit._sampling.pipeline import Pipeline
 from ntukit._sampling.plan import ClipPlan, Clips
-from ntukit._sampling.stages import Rows, sample_clips
-from ntukit._store.catalog import Catalog, Sizes
+from ntukit._sampling.stages import Rows
+from ntukit._store.catalog import Catalog
 from ntukit._store.damage import damaged
-from ntukit._store.fetch import IN_MEMORY, make_fetcher
+from ntukit._store.fetch import IN_MEMORY
 from ntukit._store.held import HeldVideo
-from ntukit._store.native import Decompressor
 from ntukit._store.store import lens_for
 
 DEFAULT_CACHE_MB = 64
@@ -35,32 +32,6 @@ class PlannedBatch(NamedTuple):
     positions: Array  # of each clip's video in the engine's list
     rows: Rows
     owners: list[Any]  # of the files and the memory that `rows` points to
-
-
-class Output(NamedTuple):
-    """One of the named arrays that the stages fill. Its first axis is the view."""
-
-    shape: tuple[int, ...]
-    dtype: str
-
-
-def by_view(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """One entry for each view of each output. A second view's keys end in 2."""
-    return {
-        key + ("2" if view else ""): values[view]
-        for key, values in outputs.items()
-        for view in range(len(values))
-    }
-
-
-class _Workspace:
-    """One thread's buffers."""
-
-    def __init__(self, sizes: Sizes, config: ClipConfig, xyz: bool, cache_bytes: int) -> None:
-        self.sizes, self._decompressor = sizes, Decompressor()
-        self.fetcher = make_fetcher(sizes, self._decompressor)
-        self.cache = make_cache(cache_bytes, sizes.video_frames, sizes.frame_points, xyz)
-        self.scratch = make_scratch(config.num_points, sizes.frame_points)
 
 
 class Engine:
@@ -81,10 +52,8 @@ class Engine:
         self.lengths = catalog.usable_frames[self.videos]
         self.plan = ClipPlan(self.names, self.lengths, config)
         spec, lens = catalog.spec, lens_for(catalog, config.camera)
-        self._depth = lens and Depth(spec.area, spec.settings.depth_step_mm, lens)
-        self._xyz_scale = float(LEGACY_LOADER_SCALE) if spec.xyz else None
-        self._farthest = config.point_sampling == "farthest" or None
-        self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
+        depth = lens and Depth(spec.area, spec.settings.depth_step_mm, lens)
+        self.pipeline = Pipeline(config, train, depth, spec.dataset.loader_scale)
         self._cache_bytes = cache_mb * 10**6
         self._local = threading.local()
 
@@ -139,33 +108,14 @@ class Engine:
         rows = Rows(videos, descriptor, origin, clips.frames, keys)
         return PlannedBatch(clips.positions, rows, owners)
 
-    def outputs(self, batch: PlannedBatch) -> dict[str, Output]:
-        clips, views = batch.rows.keys.shape
-        points = views, clips, self.config.frames_per_clip, self.config.num_points
-        return {"points": Output((*points, 3), "float32")}
-
     def run(self, batch: PlannedBatch, out: dict[str, Array] | None = None) -> dict[str, Array]:
-        """Fill the batch's `outputs`, or new arrays for them. Any thread may call this."""
+        """Fill the pipeline's outputs, or new arrays for them. Any thread may call this."""
         if out is None:
-            out = {key: np.empty(*output) for key, output in self.outputs(batch).items()}
+            out = self.pipeline.allocate(batch.rows)
         work, sizes = getattr(self._local, "work", None), self.catalog.largest
         if work is None or work.sizes != sizes:
-            work = _Workspace(sizes, self.config, self.catalog.spec.xyz, self._cache_bytes)
-            self._local.work = work
-        points = out["points"]
-        failed = sample_clips(
-            batch.rows,
-            self.catalog.tables,
-            self._depth,
-            self._xyz_scale,
-            self._farthest,
-            self._finish,
-            self._jitter,
-            work.fetcher,
-            work.cache,
-            work.scratch,
-            points.reshape(*points.shape[:3], 3, self.config.num_points),
-        )
+            work = self._local.work = self.pipeline.workspace(sizes, self._cache_bytes)
+        failed = self.pipeline.run(batch.rows, self.catalog.tables, work, out)
         if failed != NOTHING:
             self._explain(int(batch.rows.video[failed]))
         return out

@@ -1,4 +1,4 @@
-"""`sample_clip`: one clip from frames in memory, through the same kernels as a store's."""
+"""Clips of a video in memory, through the same kernel as a store's."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.random import make_keys, word
+from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.decode import nearest_with_points
-from ntukit._sampling.finish import FIRST_FRAME, finish_clip, finish_of, jitter_of
-from ntukit._sampling.pick import make_scratch, pick_from_cloud
-from ntukit._sampling.plan import clip_frames, clip_span, count_starts
+from ntukit._sampling.new_video import NewVideo
+from ntukit._sampling.pipeline import Pipeline, by_view
+from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
+from ntukit._sampling.stages import Rows
+from ntukit._store.catalog import Sizes, Tables
+from ntukit._store.fetch import IN_MEMORY
 
 
 def sample_clip(
@@ -24,46 +27,92 @@ def sample_clip(
     start: int = 0,
     train: bool = False,
     seed: int = 0,
+    *,
+    depth_unit_mm: float = 1.0,
 ) -> Array:
-    """The (T, N, 3) float32 clip that begins at frame `start` of a video of (P, 3) arrays.
-
-    The points are taken in their own unit. `camera`, `clip_stride`, `clips_per_video` and
-    `num_views` have no part in a single clip of given points.
+    """The (T, N, 3) float32 points of the clip that begins at frame `start` of a video in memory.
 
     >>> frames = [np.random.rand(5000, 3) for _ in range(60)]
     >>> sample_clip(frames, ClipConfig(), start=4, train=True, seed=1).shape
     (23, 2048, 3)
+
+    Args:
+        frames: Arrays or tensors. They are (H, W) depth maps, to which the config's camera is
+            applied, or (P, 3) clouds, which are taken in their own unit.
+        config: Its `clip_stride`, `clips_per_video` and `num_views` have no part in one clip.
+        start: The clip's first frame.
+        train: Whether to augment the clip.
+        seed: Decides the draw.
+        depth_unit_mm: The millimetres that a depth value of 1 stands for.
     """
     config, train = as_config(config), options.flag("train", train)
-    lengths, span = np.array([len(frames)]), clip_span(config)
-    if not count_starts(lengths, config)[0]:
-        raise OptionError(
-            f"frames: {len(frames)} are too few for a clip that spans {span}. "
-            "Set short_videos to 'repeat_last' or 'loop' to pad a short video."
-        )
-    last_start = max(len(frames) - span, 0) if config.frame_sampling == "step" else 0
+    lengths = _check_length(frames, config)
+    last_start = max(len(frames) - clip_span(config), 0) if config.frame_sampling == "step" else 0
     starts = np.array([options.integer("start", start, 0, last_start)])
     keys = make_keys(options.counter("seed", seed), train, starts)
-    counts = np.array([np.size(frame) for frame in frames])
-    if not counts.any():
-        raise OptionError("frames: none of them has a point")
-
-    farthest = config.point_sampling == "farthest" or None
-    clip = np.empty((config.frames_per_clip, 3, config.num_points), np.float32)
-    scratch = make_scratch(config.num_points, counts.max())
-    for t, wanted in enumerate(clip_frames(starts, lengths, keys if train else None, config)[0]):
-        number = nearest_with_points(counts, wanted)
-        key = np.uint64(word(keys[0], FIRST_FRAME + t))
-        pick_from_cloud(key, farthest, _axes(frames[number], number), scratch, clip[t])
-    finish_clip(keys[0], finish_of(config, train), jitter_of(config, train), clip)
-    return clip.reshape(config.frames_per_clip, config.num_points, 3)
+    numbers = clip_frames(starts, lengths, keys if train else None, config)
+    video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
+    clip: Array = _run(video, config, train, numbers, keys[:, None])["points"][0, 0]
+    return clip
 
 
-def _axes(frame: ArrayLike, number: int) -> Array:
-    points = np.asarray(frame)
-    if points.ndim != 2 or points.shape[1] != 3:
-        raise OptionError(f"frames[{number}] has shape {points.shape}: must be (P, 3)")
-    axes = np.array(points.T, np.float32, order="C")
-    if not np.isfinite(axes).all():
-        raise OptionError(f"frames[{number}] holds NaN or infinity: must be finite")
-    return axes
+def sample_video(
+    frames: Sequence[ArrayLike] | Array,
+    config: ClipConfig | None = None,
+    *,
+    name: str = "",
+    seed: int = 0,
+    depth_unit_mm: float = 1.0,
+) -> dict[str, Array]:
+    """Every evaluation clip of a video in memory, as one batch with the loaders' keys but `label`.
+
+    >>> batch = sample_video(depth_maps, ClipConfig(camera="pstnet"))
+    >>> scores = model(torch.from_numpy(batch["points"])).softmax(1).sum(0)
+
+    Args:
+        frames: As for `sample_clip`.
+        config: The one that the model was evaluated with.
+        name: With `seed`, it decides the draw. A stored video of this name gives the same clips.
+        seed: The loader's.
+        depth_unit_mm: The millimetres that a depth value of 1 stands for.
+    """
+    config = as_config(config)
+    plan = ClipPlan([name], _check_length(frames, config), config)
+    clips = plan.clips(np.arange(len(plan)), options.counter("seed", seed), None)
+    keys = make_keys(clips.keys[:, None], np.arange(config.num_views))
+    video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
+    return {
+        **by_view(_run(video, config, False, clips.frames, keys)),
+        "video": clips.positions,
+        "start": clips.frames[:, 0].copy(),
+        "valid": np.ones(len(plan), bool),
+    }
+
+
+def _check_length(frames: Sequence[ArrayLike] | Array, config: ClipConfig) -> Array:
+    lengths = np.array([len(frames)])
+    if not count_starts(lengths, config)[0]:
+        raise OptionError(
+            f"frames: {len(frames)} are too few for a clip that spans {clip_span(config)}. "
+            "Set short_videos to 'repeat_last' or 'loop' to pad a short video."
+        )
+    return lengths
+
+
+def _run(
+    video: NewVideo, config: ClipConfig, train: bool, numbers: Array, keys: Array
+) -> dict[str, Array]:
+    pipeline, length = Pipeline(config, train, video.depth), len(video.counts)
+    table, zero = (
+        np.column_stack([video.counts, np.zeros_like(video.counts)]),
+        np.zeros(1, np.int64),
+    )
+    tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
+    needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
+    work = pipeline.workspace(Sizes(length, int(video.counts.max())), 12 * video.room(needed))
+    video.fill(work.cache, needed)
+    zeros = np.zeros(len(keys), np.int64)
+    rows = Rows(zeros, zeros + IN_MEMORY, zeros, numbers, np.ascontiguousarray(keys))
+    out = pipeline.allocate(rows)
+    pipeline.run(rows, tables, work, out)
+    return out

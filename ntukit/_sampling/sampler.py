@@ -12,7 +12,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.text import first_few
-from ntukit._sampling.config import ClipConfig, as_config
+from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.plan import clip_span
 from ntukit._store.lists import select_videos
@@ -90,6 +90,8 @@ class ClipSampler:
             options.counter("seed", seed),
             options.integer("cache_mb", cache_mb, 0),
         )
+        if unsuited := unsuited_preset(self.config, catalog.dataset):
+            warn(unsuited)
         for report in check_dropped(self._engine):
             warn(report)
 

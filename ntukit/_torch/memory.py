@@ -8,7 +8,7 @@ import torch
 
 from ntukit._core.arrays import Array
 from ntukit._loading.batches import Memory
-from ntukit._sampling.engine import Output
+from ntukit._sampling.pipeline import Output
 
 
 class Tensors(Memory):

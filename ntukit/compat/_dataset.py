@@ -9,16 +9,18 @@ from typing import Any, ClassVar, Tuple, Union
 
 from torch.utils.data.dataloader import default_collate
 
-from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
-from ntukit._datasets.splits import PROTOCOLS, split_table
+from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.known import protocol_for
+from ntukit._datasets.splits import split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Batch, BatchMaker
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, check_indices
 from ntukit._store.catalog import Catalog
+from ntukit._store.store import catalog_of
 from ntukit._torch.dataset import BatchedDataset
 from ntukit.compat._index_map import IndexMap, find_clips
 
@@ -52,8 +54,21 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         self._plan(catalog)
         self._maker.engine.compile()
 
+    def _open(self, root: StrPath, dataset: Dataset) -> Catalog:
+        self._config()  # Refuses a bad setting before the store is opened.
+        catalog = catalog_of(root)
+        if catalog.dataset is not dataset:
+            raise OptionError(
+                f"{type(self).__name__} is for {dataset.title}, and {catalog.path} holds "
+                f"{catalog.dataset.title}. Use NTU60Subject for NTU, MSRAction3D for MSR-Action3D, "
+                "and ntukit.ClipDataset for any store."
+            )
+        if self.protocol is not None:
+            protocol_for(dataset, self.protocol)
+        return catalog
+
     def _side(self, listed: VideoTable, protocol: str) -> VideoTable:
-        sides = split_table(listed, options.choice("protocol", protocol, PROTOCOLS))
+        sides = split_table(listed, protocol)
         return listed.only(sides.train if self.train else sides.test)
 
     def _plan(self, catalog: Catalog) -> None:

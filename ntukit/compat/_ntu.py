@@ -8,13 +8,12 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.errors import warn
-from ntukit._datasets.ntu import by_subjects_of_ntu60, by_subjects_of_ntu120
-from ntukit._datasets.splits import PROTOCOLS
+from ntukit._datasets.known import PROTOCOLS
+from ntukit._datasets.ntu import NTU, by_subjects_of_ntu60, by_subjects_of_ntu120
 from ntukit._datasets.table import VideoTable
 from ntukit._sampling.config import ClipConfig
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists import select_videos
-from ntukit._store.store import catalog_of
 from ntukit.compat._dataset import LegacyDataset, StrPath
 
 
@@ -39,15 +38,14 @@ class TwoStepDataset(LegacyDataset):
         self.frames_per_clip, self.num_points = frames_per_clip, num_points
         self.step_between_clips, self.step_between_frames = step_between_clips, step_between_frames
         self.train, self.protocol = bool(train), protocol
-        self._config()  # Refuses a bad setting before the store is opened.
-        catalog = catalog_of(root)
+        catalog = self._open(root, NTU)
         listed = catalog.table_of(select_videos(meta, catalog))
         if protocol is None:
             side = self._legacy_side(listed)
             self.num_classes = 120 if (listed["label"] >= 60).any() else 60
         else:
             side = self._side(listed, protocol)
-            self.num_classes = PROTOCOLS[protocol].num_classes
+            self.num_classes = len(NTU.class_names[: PROTOCOLS[protocol].num_classes])
         self._begin(catalog, side)
 
     def _legacy_side(self, listed: VideoTable) -> VideoTable:

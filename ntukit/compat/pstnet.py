@@ -1,11 +1,33 @@
-"""PSTNet's dataset class."""
+"""PSTNet's dataset classes."""
 
+from __future__ import annotations
+
+from ntukit.compat._dataset import StrPath
+from ntukit.compat._msr import MSRDataset
 from ntukit.compat._ntu import OneStepDataset
 
-__all__ = ["NTU60Subject"]
+__all__ = ["MSRAction3D", "NTU60Subject"]
 
 
 class NTU60Subject(OneStepDataset):
     """Gives (clip, label, video index). Clips are not normalised."""
 
     _normalize = "none"
+
+
+class MSRAction3D(MSRDataset):
+    """Gives (clip, label, video index). Clips start at every frame. The spelling is PSTNet's."""
+
+    _steps = ("frame_inverval",)
+
+    def __init__(
+        self,
+        root: StrPath,
+        frames_per_clip: int = 16,
+        frame_inverval: int = 1,
+        num_points: int = 2048,
+        train: bool = True,
+        *,
+        protocol: str | None = None,
+    ) -> None:
+        super().__init__(root, frames_per_clip, frame_inverval, num_points, train, protocol)

@@ -5,15 +5,17 @@ import zipfile
 
 import numpy as np
 import pytest
+import scipy.io
 from PIL import Image
 
 import ntukit
-from ntukit._datasets.splits import PROTOCOLS
+from ntukit._datasets.known import PROTOCOLS
 from ntukit._sampling.plan import ClipPlan
 
 from benchmarks import legacy
 from helpers import assert_holds, build, cli, name, size
 from recorder import QUIET, make_recorder
+from recordings import write_msr
 
 pytestmark = pytest.mark.xdist_group("real")
 LEGACY_BYTES = 345_516_321
@@ -132,3 +134,43 @@ def test_published_one_shot_and_validation_counts(lengths):
     split = ntukit.split(lengths, "ntu120-oneshot")
     assert list(map(len, (split.train, split.exemplars, split.test))) == [95_400, 20, 19_060]
     assert len(ntukit.split(lengths, val_subjects=[4, 17, 25, 35]).val) == 9000
+
+
+@pytest.fixture(scope="module")
+def msr(real_data, tmp_path_factory):
+    return build(tmp_path_factory.mktemp("msr") / "store", real_data / "msr/msr_action3d_mat.zip")
+
+
+@pytest.mark.parametrize("step", [40, pytest.param(1, marks=pytest.mark.full)])
+def test_msr_frames_equal_their_mat_files_also_by_way_of_bin_and_npz(
+    msr, real_data, tmp_path, step
+):
+    assert sum(msr[key].num_frames for key in msr) == 22_033
+    rewritten = {}
+    with zipfile.ZipFile(real_data / "msr/msr_action3d_mat.zip") as archive:
+        for number, key in list(enumerate(msr))[::step]:
+            data = io.BytesIO(archive.read(f"MSR-Action3D/{key}_sdepth.mat"))
+            maps = scipy.io.loadmat(data)["depth"].transpose(2, 0, 1)
+            assert np.array_equal([msr[key].depth(t) for t in range(len(maps))], maps)
+            if number % 80 == 0:
+                rewritten[key] = maps
+    for ending in (".bin", ".npz"):
+        files = [write_msr(tmp_path, key, maps, ending) for key, maps in rewritten.items()]
+        assert_holds(build(tmp_path / ending, *files), rewritten)
+    assert (tmp_path / "a01_s01_e01_sdepth.bin").stat().st_size == 16_588_812
+
+
+def test_msr_clip_counts(msr, real_data):
+    for frames, counts in ((24, [4346, 4977]), (16, [6423, 7272])):
+        sides = [ntukit.compat.pstnet.MSRAction3D(msr, frames, train=t) for t in (True, False)]
+        assert list(map(len, sides)) == counts
+    lines = map(str.split, (real_data / "msr/msr_all.list").read_text().splitlines())
+    lengths = {key[:11]: int(frames) for key, frames in lines}
+    for protocol in ("msr-odd", "msr-xsub"):
+        split = ntukit.split(lengths, protocol)
+        assert [len(split.train), len(split.test)] == [*PROTOCOLS[protocol].published.values()]
+    config = ntukit.ClipConfig.preset("msr")
+    plans = [
+        ClipPlan(s, np.array([lengths[k] for k in s]), config) for s in (split.train, split.test)
+    ]
+    assert list(map(len, plans)) == [4478, 5356]

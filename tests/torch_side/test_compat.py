@@ -31,7 +31,7 @@ def meta(tmp_path, videos):
 def test_the_legacy_arguments(cls):
     expected = {"frames_per_clip": 23, "step_between_clips": 2, "num_points": 2048}
     expected.update({"step_between_frames": 2} if cls in CLASSES[2:] else {})
-    found = [(key, p.default) for key, p in inspect.signature(cls).parameters.items()]
+    found = [(key, p.default) for key, p in inspect.signature(cls.__init__).parameters.items()][1:]
     assert [key for key, _ in found[:2]] == ["root", "meta"]
     assert found[2:] == [*expected.items(), ("train", True), ("protocol", None)]
 

@@ -1,0 +1,61 @@
+"""From a DataModule's settings to the videos on each of its sides."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._datasets.known import PROTOCOLS, protocol_for
+from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
+from ntukit._datasets.table import VideoTable
+from ntukit._store.catalog import Catalog
+from ntukit._store.lists import select_videos
+
+
+def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
+    """A protocol's name, or a Split as a checkpoint holds it."""
+    sides = vars(protocol) if isinstance(protocol, Split) else protocol
+    if not isinstance(sides, Mapping):
+        return options.choice("protocol", protocol, PROTOCOLS)
+    if not set(SIDES).issuperset(sides) or any(isinstance(v, str) for v in sides.values()):
+        options.refuse("protocol", protocol, "a protocol's name, or a Split with lists of names")
+    return {side: [str(name) for name in sides.get(side, ())] for side in SIDES}
+
+
+def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
+    if videos is None or isinstance(videos, (str, os.PathLike)):
+        return None if videos is None else os.fspath(videos)
+    if not isinstance(videos, Iterable):
+        options.refuse(option, videos, "a list of names or the path of a .list file")
+    return [str(name) for name in videos]
+
+
+def make_split(catalog: Catalog, settings: Mapping[str, Any]) -> Split:
+    protocol, chosen = settings["protocol"], select_videos(settings["videos"], catalog)
+    if isinstance(protocol, str):
+        protocol_for(catalog.dataset, protocol)
+        table = catalog.table_of(chosen)
+    else:  # A Split is a table's split column by another name.
+        table = catalog.table_of(name for side in SIDES for name in protocol[side])
+        sides = np.array([side for side in SIDES for _ in protocol[side]], object)
+        table, protocol = VideoTable(table.names, {**table.columns, "split": sides}), "table"
+        table = table.only(chosen)
+    fraction = settings["labelled_fraction"]
+    return split_table(table, protocol, settings["val_subjects"], fraction, settings["seed"])
+
+
+def missing_videos(catalog: Catalog, protocol: Any) -> str | None:
+    """A report, if the store lacks some videos of a protocol, or a table gave some no side."""
+    if not isinstance(protocol, str):
+        return None
+    if protocol == "table" and (count := (catalog.table["split"] == "").sum()):
+        return f"{count:,} videos of {catalog.path} have no split in its table, and are left out."
+    held = coverage(catalog.table, protocol)
+    if any(count < total for count, total in held.values()):
+        return f"{catalog.path} holds only part of {protocol}: {describe(held)}."
+    return None

@@ -1,0 +1,100 @@
+"""A video that a user holds in memory, checked and laid out as the kernel finds a stored one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._core.arrays import Array, as_array
+from ntukit._core.camera import CAMERAS, FRAME_SHAPES, Camera, lens_of, warn_of_other_size
+from ntukit._core.errors import OptionError, warn
+from ntukit._core.frames import as_depth_map, check_coordinates, frame_of, stored_unit_mm
+from ntukit._sampling.decode import NOTHING, Depth, FrameCache
+from ntukit._store.records import decode_depth, encode, room_for
+from ntukit._store.spec import Settings
+
+_OFF_PIXEL = 0.02  # float32 coordinates are far nearer than this to their pixel.
+
+
+class NewVideo:
+    """Depth maps or (P, 3) clouds. A frame is converted only when a clip needs it."""
+
+    def __init__(self, frames: Sequence[Any], camera: str | Camera | None, unit_mm: float) -> None:
+        self._frames = [as_array(frame) for frame in frames]
+        self._camera = CAMERAS[camera] if isinstance(camera, str) else camera
+        unit_mm = options.positive("depth_unit_mm", unit_mm)
+        self._scale, self.depth = unit_mm / stored_unit_mm(unit_mm), None
+        shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
+        if len(shape) == 2 and shape[1] != 3:
+            lens = lens_of(_camera_for(camera, shape), shape[1], stored_unit_mm(unit_mm))
+            self.depth, self._shape = Depth(shape[0] * shape[1], 1, lens), shape
+        elif unit_mm != 1:
+            options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
+        count: Any = np.count_nonzero if self.depth else (lambda frame: -(-frame.size // 3))
+        self.counts = np.array([count(frame) for frame in self._frames], np.uint32)
+        if not self.counts.any():
+            raise OptionError("frames: none of them has a point")
+
+    def room(self, numbers: Iterable[int]) -> int:
+        return sum(room_for(int(self.counts[number])) for number in numbers)
+
+    def fill(self, cache: FrameCache, numbers: Iterable[int]) -> None:
+        """Put these frames into a cache, so that the kernel reads nothing."""
+        cache.video[0], cache.slots[:], cache.places[:], at = 0, NOTHING, 0, 0
+        for number in numbers:
+            try:
+                self._put(self._frames[number], cache, at)
+            except ValueError as error:
+                raise OptionError(f"frames[{number}] {error}") from None
+            cache.slots[number] = at
+            at += room_for(int(self.counts[number]))
+
+    def _put(self, frame: Array, cache: FrameCache, at: int) -> None:
+        if self.depth is None:
+            cache.clouds[3 * at :][: frame.size].reshape(3, -1)[:] = self._cloud(frame).T
+            return
+        if frame.shape != self._shape:
+            raise ValueError(f"has shape {frame.shape}, but the first has {self._shape}")
+        try:
+            record = encode(frame_of(as_depth_map(frame, self._scale)), Settings())
+        except ValueError as error:
+            raise ValueError(f"is no depth map: {error}") from None
+        decode_depth(record, self.depth.area, 1, cache.finders[at:], cache.depths[at:])
+
+    def _cloud(self, frame: Array) -> Array:
+        if frame.ndim != 2 or frame.shape[1] != 3:
+            raise ValueError(f"has shape {frame.shape}: must be (P, 3), or (H, W) in all frames")
+        check_coordinates(frame)
+        if self._camera and not _on_pixels(frame.astype(np.float64), self._camera):
+            raise ValueError(
+                "is a cloud that the config's camera did not make, and a camera cannot be applied "
+                "to points. Give the depth maps, or set camera=None."
+            )
+        return frame
+
+
+def _on_pixels(cloud: Array, camera: Camera) -> bool:
+    with np.errstate(all="ignore"):
+        pixels = cloud[:, :2] / cloud[:, 2:] * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+        return bool((np.abs(pixels - np.rint(pixels)) < _OFF_PIXEL).all())
+
+
+def _camera_for(camera: str | Camera | None, shape: tuple[int, ...]) -> Camera:
+    if isinstance(camera, Camera):
+        return camera
+    if camera is None:
+        camera = next((name for name, size in FRAME_SHAPES.items() if size == shape), None)
+        if camera is None:
+            raise OptionError(
+                f"frames[0] has shape {shape}: must be (P, 3), or a depth map. For depth maps, set "
+                "the config's camera to an ntukit.Camera with their intrinsics."
+            )
+        warn(
+            f"The config has no camera, so these depth maps get {camera!r} for their size. Set "
+            "the camera that the model was trained with: for --intrinsics, an ntukit.Camera."
+        )
+    warn_of_other_size(camera, shape)
+    return CAMERAS[camera]
