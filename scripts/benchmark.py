@@ -27,8 +27,10 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "scripts": "loading",
     "disk": "large",
     "index": "large",
+    "msr": "msr",
     "training": "training",
 }
+OPTIONAL = ("msr", "training")
 
 
 def main() -> None:
@@ -37,7 +39,8 @@ def main() -> None:
     )
     parser.add_argument("--zip", type=Path, help="a few dozen videos in the official layout")
     parser.add_argument("--list", type=Path, help="ntu120.list, for the true size of the index")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="default: all but training")
+    parser.add_argument("--msr", type=Path, help="the zip or the folder of MSR-Action3D")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help=f"default: all but {OPTIONAL}")
     parser.add_argument("--rounds", type=int, default=7, help="repeats of each timing")
     parser.add_argument("--work", type=Path, help="keep the files here, for one --zip (needs 5 GB)")
     parser.add_argument("--chart", type=Path, help="draw the sampling section to this PNG")
@@ -55,9 +58,9 @@ def main() -> None:
     from benchmarks.workspace import Workspace
 
     with tempfile.TemporaryDirectory(prefix="ntukit-benchmark-") as temporary:
-        work = Workspace(args.work or Path(temporary), args.zip, args.list, args.rounds)
+        work = Workspace(args.work or Path(temporary), args.zip, args.list, args.msr, args.rounds)
         work.folder.mkdir(parents=True, exist_ok=True)
-        for section in args.only or [name for name in SECTIONS if name != "training"]:
+        for section in args.only or [name for name in SECTIONS if name not in OPTIONAL]:
             run = getattr(importlib.import_module(f"benchmarks.{SECTIONS[section]}"), section)
             run(work, *([args.chart] if section == "sampling" else []))
 

@@ -128,7 +128,7 @@ class Floor:
         index = clip_index([len(video) for video in videos], CONFIG)
         frames = np.array([firsts[video] + np.array(_frames(start)) for video, start in index])
         self._spans = np.stack([offsets[frames], offsets[frames] + counts[frames]], axis=-1)
-        self._lens = lens_of(catalog.spec.grid.source_camera(), catalog.spec.grid.width)
+        self._lens = lens_of(catalog.spec.source_camera(), catalog.spec.grid.width)
         self._scratch = make_scratch(CONFIG.num_points, max(counts))
 
     def batch(self, indices: Array) -> Array:

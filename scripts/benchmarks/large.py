@@ -27,7 +27,7 @@ from ntukit._store.writer import PartWriter
 from ntukit._tools.build.locked import claim
 from ntukit.compat.p4transformer import NTU60Subject
 
-from benchmarks.measure import count_reads, spread, table
+from benchmarks.measure import count_reads, peak_memory, spread, table
 from benchmarks.workspace import Workspace, new_names
 
 _WINDOW, _PART_VIDEOS = 256, 768
@@ -117,9 +117,7 @@ def _open_and_plan(path: Path) -> tuple[float, int, int]:
     samplers = [sampler(store, config, sides.train, train=True), sampler(store, config, sides.test)]
     samplers[0].locate(0)
     took = time.perf_counter() - started
-    status = Path("/proc/self/status").read_text()
-    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    return took, peak - before, sum(map(len, samplers))
+    return took, peak_memory() - before, sum(map(len, samplers))
 
 
 def _lengths(work: Workspace) -> dict[str, int]:

@@ -38,6 +38,16 @@ def clip_index(lengths: Sequence[int], config: ClipConfig) -> list[tuple[int, in
     ]
 
 
+def _resample(cloud: NDArray[np.float64], wanted: int) -> NDArray[np.float64]:
+    if len(cloud) > wanted:
+        chosen = np.random.choice(len(cloud), size=wanted, replace=False)
+    else:
+        copies, rest = divmod(wanted, len(cloud))
+        extra = np.random.choice(len(cloud), size=rest, replace=False)
+        chosen = np.concatenate([np.arange(len(cloud))] * copies + [extra])
+    return cloud[chosen, :]
+
+
 class LegacyLoader:
     """A map-style dataset that inflates and scales a whole video for each clip."""
 
@@ -53,17 +63,8 @@ class LegacyLoader:
     def __getitem__(self, index: int) -> tuple[NDArray[np.float32], int, int]:
         config, (position, start) = self.config, self.index_map[index]
         video = np.load(self.files[position], allow_pickle=True)["data"] * 100
-        frames, wanted = [], config.num_points
-        for i in range(config.frames_per_clip):
-            cloud = video[start + i * config.frame_step]
-            if len(cloud) > wanted:
-                chosen = np.random.choice(len(cloud), size=wanted, replace=False)
-            else:
-                copies, rest = divmod(wanted, len(cloud))
-                extra = np.random.choice(len(cloud), size=rest, replace=False)
-                chosen = np.concatenate([np.arange(len(cloud))] * copies + [extra])
-            frames.append(cloud[chosen, :])
-        clip = np.array(frames)
+        clouds = (video[start + i * config.frame_step] for i in range(config.frames_per_clip))
+        clip = np.array([_resample(cloud, config.num_points) for cloud in clouds])
         if config.normalize == "unit_ball":
             flat = clip.reshape(-1, 3)
             centre = flat.mean(axis=0)
@@ -71,3 +72,21 @@ class LegacyLoader:
         if self.train and config.scale_range:
             clip = clip * np.random.uniform(*config.scale_range, size=3)
         return clip.astype(np.float32), int(self.files[position].stem[-3:]) - 1, position
+
+
+class LegacyMsrLoader:
+    """The training side of MSR-Action3D, with every video in RAM."""
+
+    def __init__(self, videos: Sequence[Sequence[NDArray[np.float64]]], frames: int) -> None:
+        self.videos, self.config = videos, ClipConfig.preset("msr", frames_per_clip=frames)
+        self.index_map = clip_index([len(video) for video in videos], self.config)
+
+    def __len__(self) -> int:
+        return len(self.index_map)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[np.float32], int]:
+        config, (position, start) = self.config, self.index_map[index]
+        clouds = self.videos[position][start : start + config.frames_per_clip]
+        clip = np.array([_resample(cloud, config.num_points) for cloud in clouds])
+        clip = clip * np.random.uniform(0.9, 1.1, size=3) / 300
+        return clip.astype(np.float32), position

@@ -69,6 +69,12 @@ def count_reads(function: Callable[[], object]) -> tuple[int, int]:
     return after.read_count - before.read_count, after.read_chars - before.read_chars
 
 
+def peak_memory() -> int:
+    """The most resident memory that this process has had."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
     for row in itertools.chain([header, ["---"] * len(header)], rows):

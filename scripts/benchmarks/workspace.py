@@ -38,6 +38,7 @@ class Workspace:
     folder: Path
     given_zip: Path | None
     given_list: Path | None
+    given_msr: Path | None
     rounds: int
 
     @functools.cached_property
@@ -50,6 +51,12 @@ class Workspace:
     @functools.cached_property
     def store(self) -> ntukit.Store:
         return ntukit.open_store(preprocess(self.zip, self.folder / "store.zarr"))
+
+    @functools.cached_property
+    def msr_store(self) -> ntukit.Store:
+        if self.given_msr is None:
+            raise SystemExit("This section needs MSR-Action3D: give its files with --msr.")
+        return ntukit.open_store(preprocess(self.given_msr, self.folder / "msr.zarr"))
 
     @functools.cached_property
     def pngs(self) -> Path:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from helpers import NTU, ROOT, build, cli, members, name, store_of, video, write_zip
+from recordings import FORMS, write_msr
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {"pytorch_lightning": "NTUDataModule", "zarr": r"import zarr|as_zarr"}
@@ -32,6 +33,14 @@ def prepared(tmp_path_factory):
     videos = {name(subject, action): maps for subject in (1, 2, 3, 4) for action in (8, 23)}
     build(folder / "ntu.zarr", write_zip(folder / "downloads" / "s001.zip", members(videos)))
     (folder / "ntu60.list").write_text("".join(f"{key} 50\n" for key in videos))
+    for key in ("a01_s01_e01", "a02_s06_e01"):
+        write_msr(folder / "msr", key, video(0, 25, 100, (240, 320)), ".bin")
+    (table,) = blocks(ROOT / "docs" / "recordings.md", "csv")
+    (folder / "takes.csv").write_text(table)
+    for form, path in (("PNGs", "ann/wave1"), ("npy", "ann/sit1.npy"), ("h5", "bo/wave1.h5")):
+        (folder / "takes" / path).parent.mkdir(parents=True, exist_ok=True)
+        FORMS[form][1](folder / "takes" / path, video(0, 9))
+    np.save(folder / "new.npy", video(1, 9))
     return folder
 
 
