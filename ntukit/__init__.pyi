@@ -10,6 +10,7 @@ from ._lightning.datamodule import NTUDataModule as NTUDataModule
 from ._lightning.metric import VideoAccuracy as VideoAccuracy
 from ._lightning.monitor import DataWaitMonitor as DataWaitMonitor
 from ._sampling.config import ClipConfig as ClipConfig
+from ._sampling.config import Tubes as Tubes
 from ._sampling.in_memory import sample_clip as sample_clip
 from ._sampling.in_memory import sample_video as sample_video
 from ._sampling.sampler import ClipSampler as ClipSampler
@@ -19,5 +20,6 @@ from ._store.store import open_store as open_store
 from ._tools.preprocess import preprocess as preprocess
 from ._torch.dataset import ClipDataset as ClipDataset
 from ._torch.loader import DataLoader as DataLoader
+from ._torch.tubes import gather_tubes as gather_tubes
 
 __version__: str

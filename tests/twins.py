@@ -1,5 +1,8 @@
 """Plain Python and NumPy twins of the kernels."""
 
+import functools
+import hashlib
+
 import numpy as np
 
 _MASK = 2**64 - 1
@@ -10,6 +13,16 @@ def word(key, position):
     z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
     return z ^ (z >> 31)
+
+
+def fold(*fields):
+    return functools.reduce(word, fields, 0)
+
+
+def sample_key(seed, epoch, name, start, view=0):
+    """Of a clip whose video and start come once. `epoch` is None in evaluation."""
+    text = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
+    return fold(fold(fold(seed, epoch is not None, epoch or 0, fold(text, 0)), start, 0), view)
 
 
 def uniform(key, position, low, high):
@@ -74,7 +87,7 @@ def finish(key, clip, config, train):
     return points.reshape(clip.shape)
 
 
-def clip(key, clouds, config, train):
+def clip(key, clouds, config, train, turn=None):
     """A whole clip from its frames' float32 points."""
     frames, count = [], config.num_points
     for t, points in enumerate(clouds):
@@ -82,4 +95,60 @@ def clip(key, clouds, config, train):
             frames.append(points[pick_farthest(word(key, 2 + t), points, count)])
         else:
             frames.append(points[pick_random(word(key, 2 + t), len(points), count)])
-    return finish(key, np.array(frames), config, train)
+    return finish(key, np.array(frames) @ (np.eye(3) if turn is None else turn.T), config, train)
+
+
+def anchors(points, count):
+    picks, nearest = [0], np.full(len(points), np.inf, np.float32)
+    while len(picks) < count:
+        nearest = np.minimum(nearest, squared_distances(points, points[picks[-1]]))
+        picks.append(int(nearest.argmax()))
+    return picks
+
+
+def squared_distances(points, centre):
+    squares = (points - centre) ** 2
+    return squares[:, 0] + squares[:, 1] + squares[:, 2]
+
+
+def tubes(clip, rule):
+    """The anchors and the neighbours of a (T, N, 3) float32 clip."""
+    all_anchors, neighbours = [], []
+    for centre in range(0, len(clip), rule.stride):
+        all_anchors.append(anchors(clip[centre], rule.anchors))
+        for anchor in clip[centre, all_anchors[-1]]:
+            for t in np.arange(rule.frames) + centre - rule.frames // 2:
+                squares = squared_distances(clip[min(max(t, 0), len(clip) - 1)], anchor)
+                near = np.flatnonzero(squares < np.float32(rule.radius) ** 2).tolist() or [0]
+                neighbours.append((near + near[:1] * rule.neighbours)[: rule.neighbours])
+    shape = len(all_anchors), rule.anchors, rule.frames, rule.neighbours
+    return np.array(all_anchors), np.reshape(neighbours, shape)
+
+
+def floor(points):
+    """The floor of (P, 3) points that have one, as (up, the camera's height)."""
+
+    def plane(roll, pitch, offset):
+        return np.array([-roll, -1, -pitch, offset]) / np.linalg.norm([roll, 1, pitch])
+
+    points, layers = points.astype(float), []
+    for pitch in np.arange(-3, 24) / 25:
+        for roll in np.arange(-4, 5) / 20:
+            bins = (-points[::4] @ plane(roll, pitch, 0)[:3] / 0.02).clip(0, 201).astype(int)
+            counts = np.bincount(bins, minlength=202)
+            for at in range(197, 17, -1):
+                score = counts[at - 1 : at + 2].sum() - 12 * counts[at + 4 :].sum()
+                layers.append((score, [*plane(roll, pitch, 0)[:3], (at + 0.5) * 0.02]))
+    found = np.array(max(layers, key=lambda layer: layer[0])[1])
+    for band in (0.05, 0.04, 0.035, 0.035, 0.035):
+        x, y, z = points[np.abs(points @ found[:3] + found[3]) < band].T
+        found = plane(*np.linalg.lstsq(np.c_[-x, -z, np.ones_like(x)], y, rcond=None)[0])
+    return found
+
+
+def levelling_turn(up):
+    """By Rodrigues' formula."""
+    up = up / np.linalg.norm(up)
+    axis = np.cross(up, [0, -1, 0])
+    cross = np.cross(np.eye(3), axis)
+    return np.eye(3) + cross + cross @ cross / (1 - up[1])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
 import numpy as np
@@ -30,12 +31,17 @@ def counter(option: str, value: object) -> int:
     return integer(option, value, 0, 2**64 - 1)
 
 
-def number(option: str, value: object, low: float = -math.inf) -> float:
+def number(option: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         result = float(value)
-        if math.isfinite(result) and result >= low:
+        if math.isfinite(result) and low <= result <= high:
             return result
-    refuse(option, value, "a finite number" + (f" of at least {low}" if low > -math.inf else ""))
+    bounds = f" of at least {low:g}" if low > -math.inf else ""
+    refuse(
+        option,
+        value,
+        f"a finite number{bounds}" + (f" and at most {high:g}" if high < math.inf else ""),
+    )
 
 
 def positive(option: str, value: object) -> float:
@@ -55,3 +61,12 @@ def choice(option: str, value: object, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         refuse(option, value, "one of " + ", ".join(map(repr, allowed)))
     return str(value)
+
+
+def known_names(option: str, given: Iterable[object], known: Collection[str]) -> None:
+    """Refuse a misspelt name, with the nearest right one."""
+    for name in given:
+        if name not in known:
+            near = difflib.get_close_matches(str(name), known, 1, 0.5)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(known)}."
+            raise OptionError(f"{option} has no option {name!r}. {hint}")

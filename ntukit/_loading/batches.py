@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any, Callable, Dict, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, Callable, Dict, NamedTuple
 import numpy as np
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
+from ntukit._core.arrays import Array, as_array
 from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.engine import Engine, PlannedBatch
@@ -92,16 +93,35 @@ class BatchMaker:
     def _run_transformed(
         self, planned: PlannedBatch, transform: Transform, memory: Memory, rest: Batch
     ) -> Batch:
-        outputs: dict[str, Any] = self.engine.run(planned)
-        all_keys = make_keys(_TRANSFORM, planned.rows.keys).T.tolist()
-        outputs["points"] = [
-            _apply(transform, clips, keys) for clips, keys in zip(outputs["points"], all_keys)
-        ]
+        pipeline = self.engine.pipeline
+        outputs = self.engine.run(planned, pipeline.allocate(planned.rows, tubes=False))
+        keys = make_keys(_TRANSFORM, planned.rows.keys).T
+        outputs["points"] = _apply(transform, outputs["points"], keys)
+        outputs.update(pipeline.tubes_of(outputs["points"]))
         return {**{key: memory.adopt(array) for key, array in by_view(outputs).items()}, **rest}
 
 
-def _apply(transform: Transform, clips: Array, keys: list[int]) -> Array:
-    results = [transform(clip, np.random.default_rng(key)) for clip, key in zip(clips, keys)]
-    if any(result is None for result in results):
-        options.refuse("transform", transform, "a function that returns the clip")
-    return np.stack(results).astype(np.float32, copy=False)
+def _apply(transform: Transform, clips: Array, keys: Array) -> Array:
+    """A transform's results for (views, clips) clips, as one array."""
+    results = []
+    for at in np.ndindex(*keys.shape):
+        try:
+            result = transform(clips[at], np.random.default_rng(int(keys[at])))
+        except StopIteration as error:  # Any loop above would take it for the end of the data.
+            raise RuntimeError(f"The transform {transform!r} raised StopIteration.") from error
+        results.append(_as_clip(result, transform))
+    if len(shapes := {result.shape for result in results}) > 1:
+        rule = f"a function that gives all clips one shape, and it gave {sorted(shapes)}"
+        options.refuse("transform", transform, rule)
+    return np.stack(results).reshape(*keys.shape, *results[0].shape) if results else clips
+
+
+def _as_clip(result: Any, transform: Transform) -> Array:
+    if result is not None and not isinstance(result, Mapping):
+        # A tuple of clips would pass for one clip with another axis.
+        is_several = isinstance(result, tuple) and any(np.ndim(item) > 2 for item in result)
+        with contextlib.suppress(ValueError, TypeError):
+            if not is_several and (clip := as_array(result)).dtype.kind in "buif":
+                return clip.astype(np.float32, copy=False)
+    rule = f"a function that returns the clip as one array, and it gave a {type(result).__name__}"
+    options.refuse("transform", transform, rule)

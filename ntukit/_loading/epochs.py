@@ -16,6 +16,7 @@ from ntukit._loading import order
 from ntukit._loading.batches import Request
 from ntukit._loading.order import Ranks
 from ntukit._loading.position import Position, Stage
+from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 
 _STATE_KEYS = {"epoch", "lap", "steered", "done", "finished", "identity", "pacing"}
@@ -118,7 +119,10 @@ class Shuffled(InOrder):
         if not _STATE_KEYS.issubset(state):
             raise OptionError(f"This is not the state of an ntukit loader: it has {list(state)}.")
         _refuse_differences(
-            state["identity"],
+            {
+                **_plain(dataclasses.asdict(ClipConfig())),
+                **state["identity"],
+            },  # Options added since.
             self._identity,
             "is from another store or config. Use those that it was saved with, or load only "
             "the model's weights.",
@@ -159,11 +163,15 @@ def _identity(engine: Engine) -> dict[str, Any]:
         "seed": engine.seed,
         **dataclasses.asdict(engine.config),
     }
-    return dict(json.loads(json.dumps(identity)))  # The same after a trip through any format.
+    return _plain(identity)
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """The same after a trip through any format."""
+    return dict(json.loads(json.dumps(values)))
 
 
 def _refuse_differences(saved: Mapping[str, Any], ours: Mapping[str, Any], cause: str) -> None:
-    # Only what was saved is compared, so state stays loadable when a release adds an option.
     lines = [
         f"\n  {key}: {value!r} in the checkpoint, {ours.get(key)!r} here"
         for key, value in saved.items()

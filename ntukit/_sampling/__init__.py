@@ -1,1 +1,1 @@
-"""From a store to clips, in stages: plan, decode, pick and finish. `stages.py` runs them."""
+"""From a store to clips, in stages: plan, decode, filter, pick, finish and derive."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ntukit._core import options
@@ -25,6 +25,37 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "msr": {"frames_per_clip": 24, "frame_step": 1, "clip_stride": 1, "normalize": "none"},
 }
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
+
+
+_MAX_FACTOR = 1e6  # Times the largest coordinate, it still fits a float32.
+_EXTRAS = ("pixels", "frames", "affine")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tubes:
+    """The first step of P4Transformer and its descendants: anchors, and the points near each.
+
+    Args:
+        anchors: Points of each tube's centre frame, by farthest-point sampling from point 0.
+        neighbours: Points of each of the tube's frames: the first that are near the anchor.
+        radius: How near, in the unit of the finished clip.
+        frames: The odd number of frames that a tube spans.
+        stride: Distance between the tubes' centre frames.
+    """
+
+    anchors: int = 64
+    neighbours: int = 32
+    radius: float = 0.1
+    frames: int = 3
+    stride: int = 2
+
+    def __post_init__(self) -> None:
+        for name in ("anchors", "neighbours", "frames", "stride"):
+            value = options.integer(f"tubes.{name}", getattr(self, name), 1, _MAX_COUNT)
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "radius", options.positive("tubes.radius", self.radius))
+        if self.frames % 2 == 0:
+            options.refuse("tubes.frames", self.frames, "odd, so that a tube has a centre frame")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +80,11 @@ class ClipConfig:
         jitter_sd: Standard deviation of the noise on each coordinate of a training clip.
         jitter_cap: Largest size of that noise.
         num_views: 2 adds a second, independent draw of each clip.
+        remove_floor: Leave out the points up to 4 cm above the floor, before the draw.
+        level: Turn the clip so that the floor is horizontal, before normalising.
+        depth_range_mm: Keep only the points from `near` to `far`, or None for all.
+        extras: More keys for a batch: any of "pixels", "frames" and "affine".
+        tubes: A `Tubes` adds the keys "anchors" and "neighbours".
     """
 
     frames_per_clip: int = 23
@@ -68,6 +104,11 @@ class ClipConfig:
     jitter_sd: float = 0.0
     jitter_cap: float = 0.05
     num_views: int = 1
+    remove_floor: bool = False
+    level: bool = False
+    depth_range_mm: tuple[float, float] | None = None
+    extras: tuple[str, ...] = ()
+    tubes: Tubes | None = None
 
     def __post_init__(self) -> None:
         # Values become builtins, since one NumPy scalar keeps a checkpoint from loading.
@@ -76,17 +117,25 @@ class ClipConfig:
             "scale_range": _check_scale_range(self.scale_range),
             "jitter_cap": options.positive("jitter_cap", self.jitter_cap),
             "num_views": options.integer("num_views", self.num_views, 1, 2),
+            "remove_floor": options.flag("remove_floor", self.remove_floor),
+            "level": options.flag("level", self.level),
+            "depth_range_mm": _check_depth_range(self.depth_range_mm),
+            "extras": _check_extras(self.extras),
+            "tubes": _check_tubes(self.tubes),
         }
         for name in ("frames_per_clip", "frame_step", "clip_stride", "num_points"):
             plain[name] = options.integer(name, getattr(self, name), 1, _MAX_COUNT)
         for name in ("max_yaw_rad", "max_pitch_rad", "max_shift", "jitter_sd"):
-            plain[name] = options.number(name, getattr(self, name), 0)
+            plain[name] = options.number(name, getattr(self, name), 0, _MAX_FACTOR)
         for name, allowed in _CHOICES.items():
             plain[name] = options.choice(name, getattr(self, name), allowed)
         if (clips := self.clips_per_video) is not None:
             plain["clips_per_video"] = options.integer("clips_per_video", clips, 1, _MAX_COUNT)
             if self.frame_sampling != "step" and clips > 1:
                 options.refuse("clips_per_video", clips, "None or 1: segments give one clip")
+        if plain["tubes"] and plain["tubes"].anchors > plain["num_points"]:
+            rule = f"at most num_points, which is {self.num_points}"
+            options.refuse("tubes.anchors", plain["tubes"].anchors, rule)
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 
@@ -105,9 +154,37 @@ def _check_scale_range(value: Any) -> tuple[float, float] | None:
         return None
     if isinstance(value, Sequence) and len(value) == 2:
         low, high = (options.number("scale_range", bound) for bound in value)
-        if 0 < low <= high:
+        if 0 < low <= high <= _MAX_FACTOR:
             return low, high
-    options.refuse("scale_range", value, "None or (low, high) with 0 < low <= high")
+    options.refuse(
+        "scale_range", value, f"None or (low, high) with 0 < low <= high <= {_MAX_FACTOR:g}"
+    )
+
+
+def _check_depth_range(value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    if isinstance(value, Sequence) and len(value) == 2:
+        near, far = (options.number("depth_range_mm", bound) for bound in value)
+        if 0 <= near <= far:
+            return near, far
+    options.refuse("depth_range_mm", value, "None or (near, far) with 0 <= near <= far")
+
+
+def _check_extras(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Collection):
+        options.refuse("extras", value, "a tuple of names, such as ('pixels',)")
+    chosen = {options.choice("extras", extra, _EXTRAS) for extra in value}
+    return tuple(extra for extra in _EXTRAS if extra in chosen)
+
+
+def _check_tubes(value: Any) -> Tubes | None:
+    if isinstance(value, Mapping):
+        options.known_names("tubes", value, [field.name for field in dataclasses.fields(Tubes)])
+        return Tubes(**value)
+    if value is not None and not isinstance(value, Tubes):
+        options.refuse("tubes", value, "None or an ntukit.Tubes")
+    return value
 
 
 def as_config(value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
@@ -116,9 +193,9 @@ def as_config(value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
         return value
     if value is None or isinstance(value, str):
         return ClipConfig.preset("default" if value is None else value)
-    known = {field.name for field in dataclasses.fields(ClipConfig)}
-    if not isinstance(value, Mapping) or not known.issuperset(value):
+    if not isinstance(value, Mapping):
         options.refuse("config", value, "a ClipConfig, a mapping of its fields or a preset's name")
+    options.known_names("config", value, [field.name for field in dataclasses.fields(ClipConfig)])
     return ClipConfig(**value)
 
 

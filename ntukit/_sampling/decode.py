@@ -9,7 +9,8 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
 from ntukit._core.jit import kernel
-from ntukit._store.records import HEAD, Record, decode_axis, decode_depth, room_for
+from ntukit._store.fetch import IN_MEMORY, Fetcher, inflate_piece, read_chunks
+from ntukit._store.records import HEAD, TAIL, Record, decode_axis, decode_depth, room_for
 
 NOTHING = -1
 
@@ -75,7 +76,7 @@ def storage_order(frames: Array, places: Array) -> Array:
 
 
 @kernel
-def uncached_ranges(frames: Array, cache: FrameCache) -> Array:
+def _uncached_ranges(frames: Array, cache: FrameCache) -> Array:
     """The (start, stop) of the heads, and of the tails, of the frames that must be read."""
     wanted = np.zeros((2, 2), np.int64)
     for frame in frames:
@@ -87,7 +88,7 @@ def uncached_ranges(frames: Array, cache: FrameCache) -> Array:
 
 
 @kernel
-def decode_frame(
+def _decode_record(
     record: Record, depth: Depth | None, xyz_scale: float | None, cache: FrameCache, at: int
 ) -> bool:
     """Decode a record to place `at` of the cache. False if the record is invalid."""
@@ -99,3 +100,48 @@ def decode_frame(
         for axis in range(3):
             decode_axis(record.head, axis, xyz_scale, cloud[axis])
     return True
+
+
+class Source(NamedTuple):
+    """Where one clip's frames come from."""
+
+    table: Array  # its video's rows of the frame table
+    chunks: Array
+    descriptor: int
+    origin: Array  # one number: see `read_chunks`
+    keep: bool  # whether decoded frames stay in the cache
+
+
+@kernel
+def read_frames(frames: Array, source: Source, fetcher: Fetcher, cache: FrameCache) -> bool:
+    """Read, in one piece, what the cache lacks of these frames. False if that fails."""
+    if source.descriptor == IN_MEMORY:
+        return True
+    wanted = _uncached_ranges(frames, cache)
+    sound, source.origin[0] = read_chunks(fetcher, source.chunks, source.descriptor, wanted)
+    return sound
+
+
+@kernel
+def decode_frame(
+    frame: int,
+    source: Source,
+    depth: Depth | None,
+    xyz_scale: float | None,
+    fetcher: Fetcher,
+    cache: FrameCache,
+) -> int:
+    """Where a frame that was read last lies in the cache, decoded. NOTHING if it is damaged."""
+    if cache.slots[frame] != NOTHING:
+        return int(cache.slots[frame])
+    points, detail = int(np.int64(source.table[frame, 0])), int(np.int64(source.table[frame, 1]))
+    at, place = int(cache.used[0]), cache.places[frame]
+    head = inflate_piece(fetcher, source.chunks, source.origin[0], HEAD, place[HEAD])
+    tail = inflate_piece(fetcher, source.chunks, source.origin[0], TAIL, place[TAIL])
+    if len(head) == 0 or len(tail) != place[TAIL, 1] - place[TAIL, 0]:
+        return NOTHING
+    if not _decode_record(Record(points, detail, head, tail), depth, xyz_scale, cache, at):
+        return NOTHING
+    if source.keep and at + room_for(points) <= cache.capacity:
+        cache.slots[frame], cache.used[0] = at, at + room_for(points)
+    return at

@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.camera import lens_of
 from ntukit._core.errors import StoreError
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import NOTHING, Depth
-from ntukit._sampling.pipeline import Pipeline
+from ntukit._sampling.decode import Depth
+from ntukit._sampling.pipeline import Pipeline, Videos, metric_lens
 from ntukit._sampling.plan import ClipPlan, Clips
-from ntukit._sampling.stages import Rows
+from ntukit._sampling.stages import ALL_FILTERED, DAMAGED, Rows
 from ntukit._store.catalog import Catalog
 from ntukit._store.damage import damaged
 from ntukit._store.fetch import IN_MEMORY
 from ntukit._store.held import HeldVideo
-from ntukit._store.store import lens_for
+from ntukit._store.store import camera_for
 
 DEFAULT_CACHE_MB = 64
 
@@ -32,6 +33,19 @@ class PlannedBatch(NamedTuple):
     positions: Array  # of each clip's video in the engine's list
     rows: Rows
     owners: list[Any]  # of the files and the memory that `rows` points to
+
+
+def _videos_in(catalog: Catalog, config: ClipConfig) -> Videos:
+    spec, camera = catalog.spec, camera_for(catalog, config.camera)
+    if camera is None:
+        return Videos(len(catalog.names), None, spec.dataset.loader_scale)
+    lens = lens_of(camera, spec.grid.width, spec.unit_mm)
+    return Videos(
+        len(catalog.names),
+        Depth(spec.area, spec.settings.depth_step_mm, lens),
+        metric=metric_lens(camera, spec.grid.width, spec.unit_mm),
+        unit_mm=spec.unit_mm,
+    )
 
 
 class Engine:
@@ -51,9 +65,7 @@ class Engine:
         self.videos = np.array([catalog.number(name) for name in self.names], np.int64)
         self.lengths = catalog.usable_frames[self.videos]
         self.plan = ClipPlan(self.names, self.lengths, config)
-        spec, lens = catalog.spec, lens_for(catalog, config.camera)
-        depth = lens and Depth(spec.area, spec.settings.depth_step_mm, lens)
-        self.pipeline = Pipeline(config, train, depth, spec.dataset.loader_scale)
+        self.pipeline = Pipeline(config, train, _videos_in(catalog, config))
         self._cache_bytes = cache_mb * 10**6
         self._local = threading.local()
 
@@ -115,9 +127,11 @@ class Engine:
         work, sizes = getattr(self._local, "work", None), self.catalog.largest
         if work is None or work.sizes != sizes:
             work = self._local.work = self.pipeline.workspace(sizes, self._cache_bytes)
-        failed = self.pipeline.run(batch.rows, self.catalog.tables, work, out)
-        if failed != NOTHING:
-            self._explain(int(batch.rows.video[failed]))
+        status, row = self.pipeline.run(batch.rows, self.catalog.tables, work, out)
+        if status == DAMAGED:
+            self._explain(int(batch.rows.video[row]))
+        if status == ALL_FILTERED:
+            raise self.pipeline.all_filtered(self.names[batch.positions[row]])
         return out
 
     def columns(self, batch: PlannedBatch) -> dict[str, Array]:

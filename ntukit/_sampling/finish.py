@@ -133,9 +133,10 @@ def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
 
 
 @kernel
-def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Array) -> None:
+def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Array) -> Array:
     """Normalise, scale, turn, shift and jitter a (T, 3, N) clip, leaving (T, N, 3) in its place.
 
+    Return the (3, 4) map that it applied before the jitter.
     With a separate output, a default clip and its inputs would not fit a core's 1 MB of cache.
     """
     centre = np.zeros(3, np.float32)
@@ -165,3 +166,7 @@ def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Arr
         _transform(spare.reshape(3, -1), centre, affine, flat)
     if jitter is not None:
         add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)
+    for row in range(3):
+        for axis in range(3):
+            affine[row, 3] -= affine[row, axis] * centre[axis]
+    return affine

@@ -16,7 +16,7 @@ from ntukit._sampling.decode import nearest_with_points
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
-from ntukit._sampling.stages import Rows
+from ntukit._sampling.stages import ALL_FILTERED, Rows
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.fetch import IN_MEMORY
 
@@ -40,6 +40,7 @@ def sample_clip(
         frames: Arrays or tensors. They are (H, W) depth maps, to which the config's camera is
             applied, or (P, 3) clouds, which are taken in their own unit.
         config: Its `clip_stride`, `clips_per_video` and `num_views` have no part in one clip.
+            For its `extras` and `tubes`, use `sample_video`.
         start: The clip's first frame.
         train: Whether to augment the clip.
         seed: Decides the draw.
@@ -102,17 +103,20 @@ def _check_length(frames: Sequence[ArrayLike] | Array, config: ClipConfig) -> Ar
 def _run(
     video: NewVideo, config: ClipConfig, train: bool, numbers: Array, keys: Array
 ) -> dict[str, Array]:
-    pipeline, length = Pipeline(config, train, video.depth), len(video.counts)
+    pipeline, length = Pipeline(config, train, video.form), len(video.counts)
     table, zero = (
         np.column_stack([video.counts, np.zeros_like(video.counts)]),
         np.zeros(1, np.int64),
     )
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
     needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
+    if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
+        needed = np.flatnonzero(video.counts).tolist()
     work = pipeline.workspace(Sizes(length, int(video.counts.max())), 12 * video.room(needed))
     video.fill(work.cache, needed)
     zeros = np.zeros(len(keys), np.int64)
-    rows = Rows(zeros, zeros + IN_MEMORY, zeros, numbers, np.ascontiguousarray(keys))
+    rows = Rows(zeros, zeros + IN_MEMORY, zeros.copy(), numbers, np.ascontiguousarray(keys))
     out = pipeline.allocate(rows)
-    pipeline.run(rows, tables, work, out)
+    if pipeline.run(rows, tables, work, out)[0] == ALL_FILTERED:
+        raise pipeline.all_filtered("this video")
     return out

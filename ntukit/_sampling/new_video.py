@@ -13,6 +13,7 @@ from ntukit._core.camera import CAMERAS, FRAME_SHAPES, Camera, lens_of, warn_of_
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.frames import as_depth_map, check_coordinates, frame_of, stored_unit_mm
 from ntukit._sampling.decode import NOTHING, Depth, FrameCache
+from ntukit._sampling.pipeline import Videos, metric_lens
 from ntukit._store.records import decode_depth, encode, room_for
 from ntukit._store.spec import Settings
 
@@ -26,14 +27,16 @@ class NewVideo:
         self._frames = [as_array(frame) for frame in frames]
         self._camera = CAMERAS[camera] if isinstance(camera, str) else camera
         unit_mm = options.positive("depth_unit_mm", unit_mm)
-        self._scale, self.depth = unit_mm / stored_unit_mm(unit_mm), None
-        shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
+        self._scale, step_mm = unit_mm / stored_unit_mm(unit_mm), stored_unit_mm(unit_mm)
+        self._shape = shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
+        self.form = Videos(1, None)
         if len(shape) == 2 and shape[1] != 3:
-            lens = lens_of(_camera_for(camera, shape), shape[1], stored_unit_mm(unit_mm))
-            self.depth, self._shape = Depth(shape[0] * shape[1], 1, lens), shape
+            chosen = _camera_for(camera, shape)
+            depth = Depth(shape[0] * shape[1], 1, lens_of(chosen, shape[1], step_mm))
+            self.form = Videos(1, depth, 1.0, metric_lens(chosen, shape[1], step_mm), step_mm)
         elif unit_mm != 1:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
-        count: Any = np.count_nonzero if self.depth else (lambda frame: -(-frame.size // 3))
+        count: Any = np.count_nonzero if self.form.depth else (lambda frame: -(-frame.size // 3))
         self.counts = np.array([count(frame) for frame in self._frames], np.uint32)
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
@@ -53,7 +56,7 @@ class NewVideo:
             at += room_for(int(self.counts[number]))
 
     def _put(self, frame: Array, cache: FrameCache, at: int) -> None:
-        if self.depth is None:
+        if self.form.depth is None:
             cache.clouds[3 * at :][: frame.size].reshape(3, -1)[:] = self._cloud(frame).T
             return
         if frame.shape != self._shape:
@@ -62,7 +65,7 @@ class NewVideo:
             record = encode(frame_of(as_depth_map(frame, self._scale)), Settings())
         except ValueError as error:
             raise ValueError(f"is no depth map: {error}") from None
-        decode_depth(record, self.depth.area, 1, cache.finders[at:], cache.depths[at:])
+        decode_depth(record, self.form.depth.area, 1, cache.finders[at:], cache.depths[at:])
 
     def _cloud(self, frame: Array) -> Array:
         if frame.ndim != 2 or frame.shape[1] != 3:

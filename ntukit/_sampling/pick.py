@@ -10,7 +10,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, unproject
 from ntukit._core.jit import kernel
 from ntukit._core.random import draw_distinct, word
-from ntukit._store.records import pixel_of
+from ntukit._store.records import pixel_of, room_for
 
 _BLOCK = 64
 _TAKEN = -1
@@ -19,10 +19,15 @@ _TAKEN = -1
 class Scratch(NamedTuple):
     picks: Array  # (N,) the points chosen last
     deck: Array  # see draw_distinct
+    kept: Array  # the points of a frame that pass a filter
 
 
 def make_scratch(num_points: int, frame_points: int) -> Scratch:
-    return Scratch(np.empty(num_points, np.uint32), np.arange(frame_points, dtype=np.uint32))
+    return Scratch(
+        picks=np.empty(num_points, np.uint32),
+        deck=np.arange(frame_points, dtype=np.uint32),
+        kept=np.empty(room_for(frame_points), np.uint32),
+    )
 
 
 @kernel
@@ -118,19 +123,38 @@ def pick_from_depth(
     farthest: bool | None,
     finder: Array,
     depths: Array,
+    kept: Array | None,
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """Fill a (3, N) frame from a decoded one. A random draw unprojects its picks alone."""
+    """Fill a (3, N) frame from a decoded one, or from its `kept` points.
+
+    A random draw unprojects its picks alone.
+    """
+    picks, total = scratch.picks, len(depths) if kept is None else len(kept)
+    if farthest is None:
+        pick_random(key, total, picks, scratch.deck)
     if farthest is not None:
-        cloud = np.empty((3, len(depths)), np.float32)
-        for i in range(len(depths)):
-            cloud[0, i], cloud[2, i] = pixel_of(finder, i), depths[i]
+        cloud = np.empty((3, total), np.float32)
+        for i in range(total):
+            point = np.uint32(i) if kept is None else kept[i]
+            cloud[0, i], cloud[2, i] = pixel_of(finder, point), depths[point]
         unproject(lens, cloud[0], cloud[1], cloud[2])
         pick_from_cloud(key, farthest, cloud, scratch, out)
-        return
-    picks, x, y, z = scratch.picks, out[0], out[1], out[2]
-    pick_random(key, len(depths), picks, scratch.deck)
+    if kept is not None:
+        for i in range(len(picks)):
+            picks[i] = kept[picks[i]]
+    x, y, z = out[0], out[1], out[2]
     for i in range(len(picks)):
         x[i], z[i] = pixel_of(finder, picks[i]), depths[picks[i]]
     unproject(lens, x, y, z)
+
+
+@kernel
+def write_pixels(finder: Array, picks: Array, lens: Lens, out: Array) -> None:
+    """Fill (N, 2) with the column and the row of each pick."""
+    width = np.uint32(lens.width)
+    for i in range(len(picks)):
+        pixel = np.uint32(pixel_of(finder, picks[i]))
+        row = np.uint32(pixel // width)
+        out[i, 0], out[i, 1] = pixel - row * width, row

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.camera import CAMERAS, Camera, Lens, lens_of
+from ntukit._core.errors import OptionError
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.decode import Depth, make_cache
+from ntukit._sampling.derive import TubeOutputs, derive_tubes
+from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import finish_of, jitter_of
+from ntukit._sampling.floor import no_floor
 from ntukit._sampling.pick import make_scratch
-from ntukit._sampling.stages import Rows, sample_clips
+from ntukit._sampling.stages import Outputs, Rows, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.fetch import make_fetcher
 from ntukit._store.native import Decompressor
@@ -44,41 +52,145 @@ class Workspace:
         self.scratch = make_scratch(config.num_points, sizes.frame_points)
 
 
-class Pipeline:
-    """The stages of one config, for depth or, where that is None, for clouds times `xyz_scale`."""
+class Videos(NamedTuple):
+    """What a pipeline needs to know of the videos that it is given."""
 
-    def __init__(
-        self, config: ClipConfig, train: bool, depth: Depth | None, xyz_scale: float = 1.0
-    ) -> None:
-        self._config, self._depth = config, depth
-        self._xyz_scale = None if depth else xyz_scale
+    count: int  # of videos
+    depth: Depth | None  # None for clouds
+    xyz_scale: float = 1.0
+    metric: Lens | None = None  # gives true metres; None if the depth has no known unit
+    unit_mm: float = 1.0
+
+
+def metric_lens(camera: Camera, width: int, unit_mm: float) -> Lens | None:
+    """What measures a room, for frames that are sampled with this camera."""
+    if _intrinsics(camera) == _intrinsics(CAMERAS["msr"]):
+        return None
+    if _intrinsics(camera) == _intrinsics(CAMERAS["pstnet"]):
+        camera = CAMERAS["kinect"]  # The sensor's own: pstnet stretches x and y.
+    return lens_of(dataclasses.replace(camera, units_per_mm=0.001), width, unit_mm)
+
+
+def _intrinsics(camera: Camera) -> tuple[float, ...]:
+    return camera.fx, camera.fy, camera.cx, camera.cy
+
+
+def _filter_of(config: ClipConfig, videos: Videos) -> Filter | None:
+    asked = {key: getattr(config, key) for key in ("remove_floor", "level", "depth_range_mm")}
+    if videos.depth is None:
+        for option, value in {**asked, "extras": "pixels" in config.extras and "pixels"}.items():
+            if value:
+                options.refuse(option, value, "left out for clouds: it needs depth maps")
+    if videos.depth is None or not any(asked.values()):
+        return None
+    near, far = config.depth_range_mm or (0, math.inf)
+    floors = np.full((videos.count, 4), np.nan)
+    if videos.metric is None or not (config.remove_floor or config.level):
+        floors[:] = no_floor()
+    return Filter(
+        near=near / videos.unit_mm,
+        far=far / videos.unit_mm,
+        remove_floor=config.remove_floor,
+        level=config.level,
+        metric=videos.metric or videos.depth.lens,
+        floors=floors,
+    )
+
+
+class Pipeline:
+    """The stages of one config."""
+
+    def __init__(self, config: ClipConfig, train: bool, videos: Videos) -> None:
+        self._config, self._depth = config, videos.depth
+        self._xyz_scale = None if videos.depth else videos.xyz_scale
+        self.filter = _filter_of(config, videos)
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
 
     def workspace(self, sizes: Sizes, cache_bytes: int) -> Workspace:
         return Workspace(sizes, self._config, self._depth is None, cache_bytes)
 
-    def outputs(self, rows: Rows) -> dict[str, Output]:
+    def _point_outputs(self, rows: Rows) -> dict[str, Output]:
         clips, views = rows.keys.shape
-        points = views, clips, self._config.frames_per_clip, self._config.num_points
-        return {"points": Output((*points, 3), "float32")}
+        frames = views, clips, self._config.frames_per_clip
+        return {
+            "points": Output((*frames, self._config.num_points, 3), "float32"),
+            "pixels": Output((*frames, self._config.num_points, 2), "int64"),
+            "frames": Output(frames, "int64"),
+            "affine": Output((views, clips, 4, 4), "float32"),
+        }
 
-    def allocate(self, rows: Rows) -> dict[str, Array]:
-        return {key: np.empty(*output) for key, output in self.outputs(rows).items()}
+    def _tube_outputs(self, points: tuple[int, ...]) -> dict[str, Output]:
+        if (tubes := self._config.tubes) is None:
+            return {}
+        views, clips, length = points[:3]
+        count = -(-length // tubes.stride)
+        anchors = views, clips, count, tubes.anchors
+        outputs = {
+            "anchors": Output(anchors, "int64"),
+            "neighbours": Output((*anchors, tubes.frames, tubes.neighbours), "int64"),
+        }
+        if tubes.stride != -(-length // count) and count > 1:  # The shapes would not tell it.
+            outputs["tube_stride"] = Output((views, clips), "int64")
+        return outputs
 
-    def run(self, rows: Rows, tables: Tables, work: Workspace, out: Mapping[str, Array]) -> int:
-        """Fill the outputs without the GIL. Return the first damaged clip, or NOTHING."""
-        points = out["points"]
+    def outputs(self, rows: Rows, tubes: bool = True) -> dict[str, Output]:
+        known = self._point_outputs(rows)
+        outputs = {key: known[key] for key in ("points", *self._config.extras)}
+        return {**outputs, **(self._tube_outputs(known["points"].shape) if tubes else {})}
+
+    def allocate(self, rows: Rows, tubes: bool = True) -> dict[str, Array]:
+        return {key: np.empty(*output) for key, output in self.outputs(rows, tubes).items()}
+
+    def _tubes_into(self, out: Mapping[str, Array]) -> TubeOutputs | None:
+        if (tubes := self._config.tubes) is None or "anchors" not in out:
+            return None
+        if "tube_stride" in out:
+            out["tube_stride"].fill(tubes.stride)
+        return TubeOutputs(
+            tubes.stride, np.float32(tubes.radius), out["anchors"], out["neighbours"]
+        )
+
+    def run(
+        self, rows: Rows, tables: Tables, work: Workspace, out: Mapping[str, Array]
+    ) -> tuple[int, int]:
+        """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
+        points, known = out["points"], self._point_outputs(rows)
+        frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))
         return sample_clips(
             rows,
             tables,
             self._depth,
             self._xyz_scale,
+            self.filter,
             self._farthest,
             self._finish,
             self._jitter,
             work.fetcher,
             work.cache,
             work.scratch,
-            points.reshape(*points.shape[:3], 3, self._config.num_points),
+            Outputs(points.reshape(*points.shape[:3], 3, self._config.num_points), frames, affine),
+            out.get("pixels"),
+            self._tubes_into(out),
         )
+
+    def all_filtered(self, video: str) -> OptionError:
+        floor = " above the floor" if self._config.remove_floor else ""
+        return OptionError(
+            f"depth_range_mm={self._config.depth_range_mm} leaves no point{floor} in any frame of "
+            f"{video}. Widen the range, or leave that video out."
+        )
+
+    def tubes_of(self, points: Array) -> dict[str, Array]:
+        """The tubes of (views, clips, T, N, 3) points that a user's transform has made."""
+        if self._config.tubes is None:
+            return {}
+        if points.ndim != 5 or points.shape[4] != 3 or not points.size:
+            raise OptionError(
+                f"The transform returns shape {points.shape[2:]}, and tubes need (T, N, 3)."
+            )
+        out = {key: np.empty(*output) for key, output in self._tube_outputs(points.shape).items()}
+        tubes: Any = self._tubes_into(out)
+        for view, row in np.ndindex(*points.shape[:2]):
+            derive_tubes(tubes, view, row, points[view, row])
+        return out

@@ -14,6 +14,7 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.text import first_few
 from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
+from ntukit._sampling.pipeline import by_view
 from ntukit._sampling.plan import clip_span
 from ntukit._store.lists import select_videos
 from ntukit._store.store import Store, catalog_of
@@ -131,8 +132,16 @@ class ClipSampler:
             options.counter("epoch", epoch),
             [options.integer("view", view, 0, self.config.num_views - 1)],
         )
-        batch: Array = self._engine.run(planned)["points"][0]
+        points = np.empty(*self._engine.pipeline.outputs(planned.rows)["points"])
+        self._engine.run(planned, {"points": points})
+        batch: Array = points[0]
         return batch
+
+    def batch(self, indices: Sequence[int] | Array, epoch: int = 0) -> dict[str, Array]:
+        """These clips as new arrays, under the keys that the loaders' batches have."""
+        clips, epoch = check_indices(indices, len(self)), options.counter("epoch", epoch)
+        planned = self._engine.prepare(clips, epoch)
+        return {**by_view(self._engine.run(planned)), **self._engine.columns(planned)}
 
 
 def engine_of(sampler: ClipSampler) -> Engine:

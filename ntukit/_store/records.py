@@ -17,7 +17,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
-from ntukit._core.intrinsics import LANES, count_bits, running_sum_block
+from ntukit._core.intrinsics import LANES, count_bits, lowest_bit, running_sum_block
 from ntukit._core.jit import kernel
 from ntukit._store.spec import Settings
 
@@ -180,11 +180,25 @@ def pixel_of(finder: Array, point: Any) -> np.int32:
 
 
 @kernel
-def _all_pixels(finder: Array, points: int) -> Array:
-    pixels = np.empty(points, np.uint32)
+def all_pixels(finder: Array, points: int, pixels: Array) -> None:
+    """`pixel_of` for every point, as a running sum of steps. `pixels` needs `room_for` them."""
     for point in range(points):
-        pixels[point] = pixel_of(finder, point)
-    return pixels
+        pixels[point] = 1
+    groups, skipped = (points + 31) // 32, np.uint32(1)
+    place = np.uint64(2 * groups)
+    for group in range(groups):
+        opens = np.uint64(finder[2 * group])
+        while opens:
+            point = np.uint64(32 * group) + lowest_bit(opens)
+            pixels[point] = finder[place] + np.uint32(1) - skipped
+            skipped, place, opens = (
+                finder[place],
+                place + np.uint64(1),
+                opens & (opens - np.uint64(1)),
+            )
+    pixel = np.uint32(0)
+    for first in range(0, points, LANES):
+        pixel = running_sum_block(pixels, first, pixel)
 
 
 @kernel
@@ -229,4 +243,6 @@ def decode(record: Record, settings: Settings, area: int) -> Frame | None:
     finder, depths = np.empty(room_for(points), np.uint32), np.empty(room_for(points), np.uint16)
     if not decode_depth(record, area, settings.depth_step_mm, finder, depths):
         return None
-    return DepthFrame(_all_pixels(finder, points), depths[:points])
+    pixels = np.empty_like(finder)
+    all_pixels(finder, points, pixels)
+    return DepthFrame(pixels[:points], depths[:points])

@@ -13,7 +13,6 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import (
     CAMERAS,
     Camera,
-    Lens,
     check_camera,
     lens_of,
     points_of,
@@ -56,8 +55,8 @@ def open_catalog(path: str | os.PathLike[str]) -> Catalog:
     return Catalog(root, manifest)
 
 
-def lens_for(catalog: Catalog, camera: str | Camera | None) -> Lens | None:
-    """What `unproject` needs to apply a camera option to a store's frames, if they are depth."""
+def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
+    """The camera that an option stands for in this store. An xyz store has none."""
     camera, spec = check_camera(camera), catalog.spec
     if spec.xyz:
         if camera is not None:
@@ -66,7 +65,7 @@ def lens_for(catalog: Catalog, camera: str | Camera | None) -> Lens | None:
     if not isinstance(camera, Camera):
         warn_of_other_size(camera or spec.grid.camera, spec.grid.shape)
         camera = CAMERAS[camera] if camera else spec.source_camera()
-    return lens_of(camera, spec.grid.width, spec.unit_mm)
+    return camera
 
 
 class Video:
@@ -107,11 +106,11 @@ class Video:
         `camera` is "pstnet", "kinect", "msr" or a `Camera`. None is the source's own, which gives
         the points of the legacy loader.
         """
-        lens, frame = lens_for(self._catalog, camera), self._frame(t)
-        if lens is None or not isinstance(frame, DepthFrame):
+        spec, chosen, frame = self._catalog.spec, camera_for(self._catalog, camera), self._frame(t)
+        if chosen is None or not isinstance(frame, DepthFrame):
             scale = self._catalog.dataset.loader_scale
             return (np.asarray(frame, np.float64) * scale).astype(np.float32)
-        return points_of(frame, lens)
+        return points_of(frame, lens_of(chosen, spec.grid.width, spec.unit_mm))
 
 
 class Store:

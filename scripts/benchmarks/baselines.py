@@ -107,7 +107,7 @@ def _floor_clips(
         for t in range(out.shape[1]):
             start, stop = spans[row, t, 0], spans[row, t, 1]
             finder, points = finders[start:], depths[start:stop]
-            pick_from_depth(word(key, t), lens, None, finder, points, scratch, out[row, t])
+            pick_from_depth(word(key, t), lens, None, finder, points, None, scratch, out[row, t])
         finish_clip(key, finish, None, out[row])
 
 

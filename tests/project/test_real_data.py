@@ -174,3 +174,33 @@ def test_msr_clip_counts(msr, real_data):
         ClipPlan(s, np.array([lengths[k] for k in s]), config) for s in (split.train, split.test)
     ]
     assert list(map(len, plans)) == [4478, 5356]
+
+
+def test_the_floor_of_each_video_is_removed_and_levelled(sample):
+    """Against a plane that is fitted in another way, by RANSAC and principal axes, to other frames."""
+    rng, raw = (
+        np.random.default_rng(0),
+        {"camera": "kinect", "normalize": "none", "frames_per_clip": 1},
+    )
+    for key in sample:
+        points = np.concatenate([sample[key].points(t, "kinect") for t in range(1, 38, 6)])
+        some = points[rng.choice(len(points), 3000)].astype(float)
+        planes = np.linalg.pinv(some[rng.integers(3000, size=(3000, 3))]).sum(axis=2)  # p . x = 1
+        lengths = np.linalg.norm(planes, axis=1)
+        near = (np.abs(some @ planes.T - 1) < 0.02 * lengths) & (planes[:, 1] > 0.8 * lengths)
+        best = (near.sum(axis=0) * (lengths < 1)).argmax()
+        floor = np.append(-planes[best], 1) / lengths[best]
+        for _ in range(5):
+            close = points[np.abs(points @ floor[:3] + floor[3]) < 0.03].astype(float)
+            up = np.linalg.eigh(np.cov(close.T))[1][:, 0]
+            floor = np.append(up, -up @ close.mean(axis=0)) * -np.sign(up[1])
+
+        everything = sample[key].points(0, "kinect")
+        config = ntukit.ClipConfig(num_points=len(everything), remove_floor=True, **raw)
+        drawn = ntukit.ClipSampler(sample, config, [key]).sample(0)[0]
+        assert (np.abs(drawn @ floor[:3] + floor[3]) < 0.02).mean() < 0.03, key
+        high = everything[everything @ floor[:3] + floor[3] > 0.1].tolist()
+        assert len(set(map(tuple, high)) & set(map(tuple, drawn.tolist()))) > 0.99 * len(high), key
+        config = ntukit.ClipConfig(level=True, extras=["affine"], **raw)
+        up = ntukit.ClipSampler(sample, config, [key]).batch([0])["affine"][0, :3, :3] @ floor[:3]
+        assert np.degrees(np.arccos(-up[1])) < 2, key

@@ -47,9 +47,9 @@ def rows(points):
 def test_a_sample_is_its_twins(uneven, config, train, seed):
     sampler = ClipSampler(uneven, config, [name(1, 2), name()], train, seed)
     indices = np.random.default_rng(seed).integers(len(sampler), size=5)
-    keys = sampler._engine.prepare(indices, 3).rows.keys[:, 1]
-    for index, key, clip in zip(indices, keys, sampler.sample_batch(indices, 3, view=1)):
+    for index, clip in zip(indices, sampler.sample_batch(indices, 3, view=1)):
         video_name, frames = sampler.locate(index, 3)
+        key = twins.sample_key(seed, 3 if train else None, video_name, frames[0], view=1)
         if video_name == name():
             frames = [min(np.flatnonzero(COUNTS), key=lambda f: abs(f - t)) for t in frames]
         clouds = [uneven[video_name].points(t) for t in frames]
@@ -147,7 +147,7 @@ def test_bad_arguments_are_refused(store, config):
         (lambda: ClipSampler(store, config, [name(9)]), KeyError, name(9)),
         (lambda: ClipSampler(store, config, name()), ValueError, "put its name in a list"),
         (lambda: ClipSampler(store, config, train="no"), ValueError, "train='no'"),
-        (lambda: ClipSampler(store, {"frames": 3}), ValueError, "config="),
+        (lambda: ClipSampler(store, {"frames": 3}), ValueError, "config has no option 'frames'"),
     ]:
         with pytest.raises(error, match=text):
             call()
