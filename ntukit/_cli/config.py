@@ -10,11 +10,13 @@ from ntukit._sampling.config import ClipConfig, unsuited_preset
 from ntukit._store.catalog import Catalog
 
 _FIELDS = ("frames_per_clip", "frame_step", "clip_stride", "num_points")
+_FILTERS = ("remove_floor", "level", "depth_range_mm")
 
 
 def config_for(catalog: Catalog, args: argparse.Namespace) -> ClipConfig:
     preset = catalog.dataset.preset if isinstance(args.preset, Unset) else args.preset
     changes = {key: value for key in _FIELDS if (value := getattr(args, key)) is not None}
+    changes.update({key: getattr(args, key) for key in _FILTERS if key in args})
     config = ClipConfig.preset(preset, **changes)
     if report := unsuited_preset(config, catalog.dataset):
         warn(report)

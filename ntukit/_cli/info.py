@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ntukit._cli.config import config_for
-from ntukit._core.text import count_text, size_text
+from ntukit._core.text import count_text, first_few, size_text
 from ntukit._datasets.ntu import NTU, absent_setups
 from ntukit._datasets.splits import split_table
 from ntukit._sampling.config import ClipConfig
@@ -17,6 +17,7 @@ from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog
 from ntukit._store.files import tree_size
 from ntukit._store.store import open_catalog
+from ntukit._tools.floors import estimate_floors
 
 
 def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
@@ -84,6 +85,12 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
         rows["camera"] = f"{numbers}; depth in units of {facts['depth_unit_mm']:g} mm"
     if facts["absent_setups"]:
         rows["absent"] = "setups " + ", ".join(f"S{each:03d}" for each in facts["absent_setups"])
+    if floor := facts.get("floor"):
+        without = floor["none_found"]
+        rows["floor"] = f"about {floor['share']:.0%} of the points of {floor['videos']:,} videos"
+        rows["no floor"] = count_text(len(without), "video") + (
+            f": {first_few(without)}" if without else ""
+        )
     for label, text in rows.items():
         print(f"{label:<10}{text}")
     print(f"\n{'protocol':<16}{'side':<10}{'videos':>8}{'of':>8}{'clips':>11}{'dropped':>9}")
@@ -100,6 +107,8 @@ def run(args: argparse.Namespace) -> int:
     catalog = open_catalog(args.store)
     config = config_for(catalog, args)
     facts = _facts(catalog, config)
+    if args.floor:
+        facts["floor"] = estimate_floors(catalog)
     if args.json:
         print(json.dumps(facts, indent=2))
     else:

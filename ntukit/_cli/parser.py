@@ -103,6 +103,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "info", "show what a store holds, and what a config would drop")
     add("--json", action="store_true", help="print JSON")
+    add("--floor", action="store_true", help="estimate the floor's share; this reads videos")
     _add_config(add)
 
     add = _command(commands, "verify", "check every chunk, and every frame against a source")
@@ -128,6 +129,15 @@ def make_parser() -> argparse.ArgumentParser:
         "--clip", type=int, metavar="N", help="which of the video's clips (default: the middle one)"
     )
     _add_config(add)
+    add("--remove-floor", action="store_true", help="leave out the floor's points")
+    add("--level", action="store_true", help="turn the clip so that the floor is horizontal")
+    add(
+        "--depth-range-mm",
+        nargs=2,
+        type=float,
+        metavar=("NEAR", "FAR"),
+        help="keep this depth only",
+    )
 
     add = _command(commands, "bench", "measure this machine and disk, and suggest settings")
     add("--seconds", type=float, default=2.0, help="for each measurement (default: 2)")

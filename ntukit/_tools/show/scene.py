@@ -49,15 +49,18 @@ def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) ->
     # The pstnet camera would stretch x and y by 1.3.
     is_kinect = spec.dataset is NTU and not spec.xyz and spec.grid.shape == NTU_FRAME_SHAPE
     camera = "kinect" if is_kinect else None
-    config = dataclasses.replace(config, camera=camera, short_videos="repeat_last")
+    config = dataclasses.replace(
+        config, camera=camera, short_videos="repeat_last", extras=("frames",)
+    )
     sampler = ClipSampler(store, config, [name])
     index = len(sampler) // 2 if clip is None else clip
-    _, frames = sampler.locate(options.integer("--clip", index, 0, len(sampler) - 1))
+    batch = sampler.batch([options.integer("--clip", index, 0, len(sampler) - 1)])
+    frames = batch["frames"][0].tolist()
     depth = None
     if not spec.xyz:
         depth = _cropped_metres(np.stack([video.depth(t) for t in frames]), spec.unit_mm)
     action = dict(enumerate(catalog.class_names)).get(video.label, f"action {video.label + 1}")
-    upright = sampler.sample(index)[..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
+    upright = batch["points"][0][..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
     return Scene(f"{name}: {action}", frames, depth, upright, "" if spec.dataset is MSR else " m")
 
 
