@@ -22,6 +22,7 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "scaling": "building",
     "sampling": "sampling",
     "recipes": "sampling",
+    "tubes": "tubes",
     "release": "release",
     "loading": "loading",
     "scripts": "loading",

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Train the example model with LightningCLI. It shows the wiring, and is no paper's model.
+"""Train an example model with LightningCLI. `configs/` has the settings.
 
-    python scripts/train.py fit --config configs/ntu60-xsub.yaml --data.path ntu.zarr
-    python scripts/train.py test --config configs/ntu60-xsub.yaml --data.path ntu.zarr \\
+    python scripts/train.py fit --config configs/msr-xsub.yaml --data.path msr.zarr
+    python scripts/train.py test --config configs/msr-xsub.yaml --data.path msr.zarr \\
         --ckpt_path lightning_logs/version_0/checkpoints/NAME.ckpt
 """
 
@@ -22,10 +22,10 @@ class ExampleCLI(LightningCLI):
         parser.link_arguments("seed_everything", "data.seed", compute_fn=int)
 
 
-def main(args: list[str] | None = None) -> ExampleCLI:
+def main(args: list[str] | None = None, data: type[NTUDataModule] = NTUDataModule) -> ExampleCLI:
     return ExampleCLI(
         ExampleClassifier,
-        NTUDataModule,
+        data,
         seed_everything_default=0,
         trainer_defaults={"callbacks": [DataWaitMonitor()]},
         args=args,

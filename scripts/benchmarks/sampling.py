@@ -29,6 +29,7 @@ from benchmarks.workspace import Workspace
 
 BATCH_SIZE = 16
 _SLOW_CLIPS = 48  # The legacy loader and the cold runs take only the first of a round's clips.
+_OPTION_CLIPS = 256
 LEGACY, SHUFFLED, IN_ORDER = "legacy loader", "ntukit, shuffled", "ntukit, evaluation order"
 _CAREFUL, _TUNED = "careful NumPy in RAM", "tuned NumPy in RAM"
 _FLOOR_IN_ORDER = "floor, evaluation order"
@@ -142,6 +143,9 @@ def recipes(work: Workspace) -> None:
         "one clip a video": {"clips_per_video": 1},
         "rotation and shift": {"max_yaw_rad": 0.7, "max_pitch_rad": 0.17, "max_shift": 0.1},
         "jitter": {"jitter_sd": 0.01},
+        "without the floor, and level": {"remove_floor": True, "level": True},
+        "pixels, frames and affine": {"extras": ("pixels", "frames", "affine")},
+        "tubes": {"tubes": ntukit.Tubes()},
         "two views, both counted as one clip": {"num_views": 2},
         "20 segments, 512 farthest points, height": {
             "frames_per_clip": 20,
@@ -156,11 +160,11 @@ def recipes(work: Workspace) -> None:
         sampler = ntukit.ClipSampler(
             work.store, ntukit.ClipConfig(**change), train=True, cache_mb=0
         )
-        contender = Contender(ntukit.ClipDataset(sampler).__getitems__)  # type: ignore[arg-type]
-        order = np.random.default_rng(0).permutation(len(sampler))
-        _run(contender, order[:1])
+        contender = Contender(sampler.batch)
+        order = np.random.default_rng(0).permutation(len(sampler))[:_OPTION_CLIPS]
+        _run(contender, order)  # Compiles the kernels, and fits the floors.
         runs[name] = functools.partial(_rate, contender, order)
     with on_cores(1):
         results = take_turns(runs, work.rounds)
-    rows = [[name, spread(values)] for name, values in results.items()]
-    table("Recipes on one core, shuffled, through ClipDataset", ["", "clips a second"], rows)
+    rows = [[name, spread(ratios(v, results["default"]), 2)] for name, v in results.items()]
+    table("Options on one core, shuffled", ["", "times the default config's rate"], rows)

@@ -76,8 +76,6 @@ class Workspace:
             (self.folder / "draft.npz").replace(path)
         return path
 
-    def legacy_loader(
-        self, names: list[str], train: bool, config: ntukit.ClipConfig | None = None
-    ) -> legacy.LegacyLoader:
+    def legacy_loader(self, names: list[str], train: bool) -> legacy.LegacyLoader:
         files, lengths = [self.npz(n) for n in names], [self.store[n].num_frames for n in names]
-        return legacy.LegacyLoader(files, lengths, config or ntukit.ClipConfig(), train)
+        return legacy.LegacyLoader(files, lengths, ntukit.ClipConfig(), train)

@@ -9,7 +9,10 @@ import pytest
 import ntukit
 
 from benchmarks import baselines, legacy
-from helpers import NTU, ROOT, cloud, members, name, store_of, video, write_tree, write_zip
+from helpers import NTU, ROOT, build, cloud, members, name, store_of, video, write_tree, write_zip
+from recordings import write_msr
+
+WITH_TUBES = [ROOT / "configs" / f"{stem}.yaml" for stem in ("msr-xsub", "ntu60-xsub-tubes")]
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +22,9 @@ def every_side(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
+    "config",
+    sorted(set((ROOT / "configs").glob("*.yaml")) - set(WITH_TUBES)),
+    ids=lambda path: path.stem,
 )
 @pytest.mark.needs("pytorch_lightning", "jsonargparse")
 def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch):
@@ -43,6 +48,27 @@ def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch
         "test/top1"
         in train.main(["test", *flags, f"--ckpt_path={checkpoint}"]).trainer.callback_metrics
     )
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+@pytest.mark.parametrize("config", WITH_TUBES, ids=lambda path: path.stem)
+def test_the_transformer_trains_and_tests(config, every_side, tmp_path, monkeypatch):
+    import train
+
+    store = every_side
+    if "msr" in config.stem:
+        for key in ("a01_s01_e01", "a02_s02_e01", "a01_s06_e01"):
+            write_msr(tmp_path / "in", key, video(0, 25, 60), ".bin")
+        store = build(tmp_path / "store", tmp_path / "in")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    flags = [f"--config={config}", f"--data.path={store.path}", "--trainer.devices=1"]
+    run = train.main(["fit", *flags, "--trainer.max_epochs=1", "--model.width=8"])
+    assert all(each.grad is not None for each in run.model.transformer.parameters())
+    checkpoint = next(tmp_path.rglob("*.ckpt"))
+    assert ntukit.NTUDataModule.load_from_checkpoint(checkpoint).config.tubes.frames == 3
+    tested = train.main(["test", *flags, f"--ckpt_path={checkpoint}"])
+    assert "test/top1" in tested.trainer.callback_metrics
 
 
 def test_the_legacy_converter_writes_the_legacy_arrays(tmp_path):

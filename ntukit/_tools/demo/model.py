@@ -1,4 +1,4 @@
-"""An example classifier in plain PyTorch. It is no paper's model, and sets no record."""
+"""The example trainer's Lightning module, with a choice of two small networks."""
 
 from __future__ import annotations
 
@@ -9,18 +9,24 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from ntukit._core import options
 from ntukit._loading.batches import Batch
+from ntukit._tools.demo.transformer import TubeTransformer
 
 
 class ExampleClassifier(pl.LightningModule):
-    """Counts each frame's points around learned anchors, then convolves those counts over time.
+    """Classifies clips, and scores videos by the sum over their clips.
 
     Args:
         num_classes: The protocol's number of classes.
-        num_anchors: Learned places in the clip's space, each with its own reach.
-        width: Channels of the convolutions over time.
-        max_points: Points used of each frame. Those of a sample come in random order.
+        num_anchors: For "counts": learned places in the clip's space, each with its own reach.
+        width: Channels of the convolutions, or of the transformer.
+        max_points: For "counts": points used of each frame. They come in random order.
         learning_rate: AdamW's, before a warm-up and a cosine decay.
+        network: "tubes" is a transformer over the config's tubes. "counts" needs none: it counts
+            each frame's points around learned anchors, and convolves those counts over time.
+        depth: For "tubes": layers of the transformer.
+        label_smoothing: Of the loss.
     """
 
     def __init__(
@@ -30,9 +36,19 @@ class ExampleClassifier(pl.LightningModule):
         width: int = 64,
         max_points: int = 512,
         learning_rate: float = 0.005,
+        network: str = "counts",
+        depth: int = 2,
+        label_smoothing: float = 0.0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
+        self.accuracy, self.transformer = nn.ModuleDict(), None
+        if options.choice("network", network, ("counts", "tubes")) == "tubes":
+            self.transformer = TubeTransformer(num_classes, width, depth)
+        else:
+            self._add_counts(num_classes, num_anchors, width)
+
+    def _add_counts(self, num_classes: int, num_anchors: int, width: int) -> None:
         self.anchors = nn.Parameter((torch.rand(num_anchors, 3) - 0.5) * torch.tensor([2, 4, 2]))
         self.log_reach = nn.Parameter(torch.full((num_anchors,), -0.5))
         self.over_time = nn.Sequential(
@@ -44,11 +60,14 @@ class ExampleClassifier(pl.LightningModule):
             nn.ReLU(),
         )
         self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, num_classes))
-        self.accuracy = nn.ModuleDict()
 
-    def forward(self, points: Tensor) -> Tensor:
-        """Logits for (B, T, N, 3) clips."""
-        points = points[:, :, : self.hparams["max_points"]]
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits of a batch's clips."""
+        logits: Tensor = (self.transformer or self._by_counts)(batch)
+        return logits
+
+    def _by_counts(self, batch: Batch) -> Tensor:
+        points = batch["points"][:, :, : self.hparams["max_points"]]
         # The median finds the person in spite of the floor, and the height sets the scale.
         flat = points[:, :, ::2].flatten(1, 2)
         centre, size = flat.median(dim=1).values, flat[..., 1].std(dim=1).clamp(min=1e-6)
@@ -70,18 +89,20 @@ class ExampleClassifier(pl.LightningModule):
             self.accuracy[side] = data.video_accuracy(side)
 
     def training_step(self, batch: Batch) -> Tensor:
-        loss = nn.functional.cross_entropy(self(batch["points"]), batch["label"])
+        loss = nn.functional.cross_entropy(
+            self(batch), batch["label"], label_smoothing=self.hparams["label_smoothing"]
+        )
         self.log("train/loss", loss, prog_bar=True, batch_size=len(batch["label"]))
         return loss
 
     def validation_step(self, batch: Batch) -> None:
-        self._metric("val").update(self(batch["points"]), batch["video"], batch["valid"])
+        self._metric("val").update(self(batch), batch["video"], batch["valid"])
 
     def test_step(self, batch: Batch) -> None:
-        self._metric("test").update(self(batch["points"]), batch["video"], batch["valid"])
+        self._metric("test").update(self(batch), batch["video"], batch["valid"])
 
     def predict_step(self, batch: Batch) -> Batch:
-        return {"logits": self(batch["points"]), "video": batch["video"], "valid": batch["valid"]}
+        return {"logits": self(batch), "video": batch["video"], "valid": batch["valid"]}
 
     def on_validation_epoch_end(self) -> None:
         self._log_accuracy("val")
