@@ -76,23 +76,13 @@ def _refit(floor: Array, cloud: Array, band: float) -> Array:
         if abs(_height(floor, cloud, i)) < band:
             px, py, pz = np.float64(cloud[0, i]), np.float64(cloud[1, i]), np.float64(cloud[2, i])
             n, x, y, z = n + 1, x + px, y + py, z + pz
-            xx, xz, zz, xy, zy = (
-                xx + px * px,
-                xz + px * pz,
-                zz + pz * pz,
-                xy + px * py,
-                zy + pz * py,
-            )
+            xx, xz, zz = xx + px * px, xz + px * pz, zz + pz * pz
+            xy, zy = xy + px * py, zy + pz * py
     if n < 3:
         return no_floor()
     x, y, z = x / n, y / n, z / n
-    xx, xz, zz, xy, zy = (
-        xx / n - x * x,
-        xz / n - x * z,
-        zz / n - z * z,
-        xy / n - x * y,
-        zy / n - z * y,
-    )
+    xx, xz, zz = xx / n - x * x, xz / n - x * z, zz / n - z * z
+    xy, zy = xy / n - x * y, zy / n - z * y
     narrowest = (xx + zz) / 2 - np.sqrt((xx - zz) * (xx - zz) / 4 + xz * xz)
     if not narrowest >= _LEAST_SPREAD_M * _LEAST_SPREAD_M:
         return no_floor()

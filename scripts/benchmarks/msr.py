@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 from torch.utils.data import DataLoader
 
 import ntukit
@@ -76,6 +77,7 @@ def msr(work: Workspace) -> None:
     table("From the zip to the first batch, on two cores", ["kernels", "seconds"], rows)
 
     makers, memory = {"legacy loader": _legacy, "ntukit": _ours}, {}
+    torch.set_num_threads(1)  # On one core, a second thread would slow the legacy loader's collate.
     with on_cores(1):
         runs = {name: functools.partial(_rate, make(store)) for name, make in makers.items()}
         take_turns(runs, 1)

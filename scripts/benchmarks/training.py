@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ def _train(store: Path, seed: int, data: type[ntukit.NTUDataModule]) -> list[str
     flags = [f"--config={_CONFIG}", f"--data.path={store}", f"--seed_everything={seed}"]
     flags += [f"--trainer.{each}=false" for each in ("logger", "enable_checkpointing")]
     started = time.perf_counter()
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as logs:
+        flags.append(f"--trainer.default_root_dir={logs}")
         run = train.main(["fit", *flags, "--trainer.enable_progress_bar=false"], data)
         waiting = float(run.trainer.callback_metrics["data_wait"])
         (results,) = run.trainer.test(run.model, run.datamodule, verbose=False)

@@ -177,7 +177,7 @@ def test_msr_clip_counts(msr, real_data):
 
 
 def test_the_floor_of_each_video_is_removed_and_levelled(sample):
-    """Against a plane that is fitted in another way, by RANSAC and principal axes, to other frames."""
+    """Against a plane that RANSAC and principal axes fit to other frames."""
     rng, raw = (
         np.random.default_rng(0),
         {"camera": "kinect", "normalize": "none", "frames_per_clip": 1},
