@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -85,8 +86,23 @@ def _add_preprocess(add: Any) -> None:
     add("--forget-missing", action="store_true", help="drop the record of earlier builds' failures")
 
 
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Each command's own parser knows the flag that a misspelt one is nearest to."""
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        for word in args if " " in self.prog and args else ():
+            flag = word.partition("=")[0]
+            if (
+                flag.startswith("--")
+                and flag not in flags
+                and (near := get_close_matches(flag, flags, 1))
+            ):
+                self.error(f"there is no flag {flag}. Did you mean {near[0]}?")
+        return super().parse_known_args(args, namespace)
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="ntukit",
         description="Fast, exact loading of NTU RGB+D point-cloud video.",
         epilog="example: ntukit demo. Each command has its own --help.",

@@ -12,11 +12,19 @@ from numpy.typing import ArrayLike
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
 from ntukit._core.errors import OptionError, warn
-from ntukit._core.frames import DepthFrame, as_depth_map, frame_of
+from ntukit._core.frames import (
+    LARGEST_COORDINATE,
+    MAX_DEPTH,
+    MAX_SIDE,
+    DepthFrame,
+    as_depth_map,
+    frame_of,
+)
 from ntukit._core.jit import kernel
 from ntukit._core.versions import dataclass
 
 
+@options.fields_spelling_checked
 @dataclass(frozen=True, kw_only=True)
 class Camera:
     """Intrinsics in pixels, with zero-based columns and rows and y pointing down.
@@ -55,6 +63,7 @@ CAMERAS = {
     "kinect": Camera(fx=365.481, fy=365.481, cx=257.346, cy=210.347),
     "msr": Camera(fx=280, fy=280, cx=160, cy=120, units_per_mm=1 / 300),
 }
+_SMALLEST_STEP = 1e-12
 NTU_FRAME_SHAPE, MSR_FRAME_SHAPE = (424, 512), (240, 320)
 FRAME_SHAPES = {"pstnet": NTU_FRAME_SHAPE, "kinect": NTU_FRAME_SHAPE, "msr": MSR_FRAME_SHAPE}
 
@@ -95,6 +104,9 @@ class Lens(NamedTuple):
 def lens_of(camera: Camera, width: int, unit_mm: float = 1.0) -> Lens:
     """`unit_mm` is what one step of the frames' values stands for."""
     per_value = camera.units_per_mm * unit_mm
+    reach = max(abs(camera.cx) + MAX_SIDE, abs(camera.cy) + MAX_SIDE) / min(camera.fx, camera.fy)
+    if not _SMALLEST_STEP <= per_value <= 100 * LARGEST_COORDINATE / MAX_DEPTH / max(reach, 1):
+        options.refuse("camera", camera, "one whose coordinates, squared, fit a float32")
     values = width, camera.cx, camera.cy, 1 / camera.fx, 1 / camera.fy, per_value
     return Lens(*map(np.float32, values))
 

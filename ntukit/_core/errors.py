@@ -24,6 +24,10 @@ class OptionError(NtukitError, ValueError):
     """An option or argument breaks its rule."""
 
 
+class UnknownOptionError(OptionError, TypeError):
+    """No option has that name. Python itself raises TypeError for this."""
+
+
 class MissingExtraError(NtukitError, ImportError):
     """A library that is not installed, or is too old, is needed."""
 

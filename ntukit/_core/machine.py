@@ -11,6 +11,10 @@ from pathlib import Path
 
 import psutil
 
+from ntukit._core.errors import OptionError
+from ntukit._core.text import size_text
+
+_ALWAYS_FITS = 2**29  # Asking the system takes longer than a small batch.
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -40,6 +44,14 @@ def cores_per_rank(local_ranks: int | None = None) -> int:
 def available_memory() -> int:
     """Bytes that can be taken without swapping, within the limit of a container or a Slurm job."""
     return max(0, min([psutil.virtual_memory().available, *_memory_headroom()]))
+
+
+def check_fits(num_bytes: int, what: str) -> None:
+    """Refuse what the system would grant, and later end the process for."""
+    if num_bytes > _ALWAYS_FITS and num_bytes > (available := available_memory()):
+        raise OptionError(
+            f"{what} needs {size_text(num_bytes)}, and {size_text(available)} of RAM is available."
+        )
 
 
 def _bound_cores() -> int:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import functools
+import inspect
 import math
 import numbers
-from collections.abc import Collection, Iterable
-from typing import NoReturn
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from ntukit._core.errors import OptionError
+from ntukit._core.errors import OptionError, UnknownOptionError
+
+_Function = TypeVar("_Function", bound="Callable[..., Any]")
+_Fields = TypeVar("_Fields")
 
 
 def refuse(option: str, value: object, rule: str) -> NoReturn:
@@ -57,9 +62,14 @@ def flag(option: str, value: object) -> bool:
     return bool(value)
 
 
+def _nearest(word: object, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(str(word), known, 1)
+    return f". Did you mean {near[0]!r}?" if near else ""
+
+
 def choice(option: str, value: object, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        refuse(option, value, "one of " + ", ".join(map(repr, allowed)))
+        refuse(option, value, "one of " + ", ".join(map(repr, allowed)) + _nearest(value, allowed))
     return str(value)
 
 
@@ -67,6 +77,24 @@ def known_names(option: str, given: Iterable[object], known: Collection[str]) ->
     """Refuse a misspelt name, with the nearest right one."""
     for name in given:
         if name not in known:
-            near = difflib.get_close_matches(str(name), known, 1, 0.5)
-            hint = f"Did you mean {near[0]!r}?" if near else f"It has {', '.join(known)}."
-            raise OptionError(f"{option} has no option {name!r}. {hint}")
+            hint = _nearest(name, known) or f". It has {', '.join(known)}."
+            raise UnknownOptionError(f"{option} has no option {name!r}{hint}")
+
+
+def spelling_checked(function: _Function) -> _Function:
+    """Answer a misspelt keyword with the nearest right one."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Any:
+        known_names(function.__qualname__.partition(".")[0], keywords, known)
+        return function(*args, **keywords)
+
+    return cast(_Function, checked)
+
+
+def fields_spelling_checked(cls: type[_Fields]) -> type[_Fields]:
+    """The same for a dataclass."""
+    cls.__init__.__qualname__ = cls.__name__
+    cls.__init__ = spelling_checked(cls.__init__)  # type: ignore[method-assign]
+    return cls

@@ -49,6 +49,7 @@ def check_fraction(fraction: float) -> float:
     return float(fraction)
 
 
+@options.spelling_checked
 def split(
     names: Iterable[str],
     protocol: str = "ntu60-xsub",

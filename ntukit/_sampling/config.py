@@ -25,12 +25,11 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "msr": {"frames_per_clip": 24, "frame_step": 1, "clip_stride": 1, "normalize": "none"},
 }
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
-
-
 _MAX_FACTOR = 1e6  # Times the largest coordinate, it still fits a float32.
 _EXTRAS = ("pixels", "frames", "affine")
 
 
+@options.fields_spelling_checked
 @dataclass(frozen=True, kw_only=True)
 class Tubes:
     """The first step of P4Transformer and its descendants: anchors, and the points near each.
@@ -58,6 +57,7 @@ class Tubes:
             options.refuse("tubes.frames", self.frames, "odd, so that a tube has a centre frame")
 
 
+@options.fields_spelling_checked
 @dataclass(frozen=True, kw_only=True)
 class ClipConfig:
     """Which frames make a clip, and what is done to their points. The defaults are the papers'.
@@ -180,7 +180,6 @@ def _check_extras(value: Any) -> tuple[str, ...]:
 
 def _check_tubes(value: Any) -> Tubes | None:
     if isinstance(value, Mapping):
-        options.known_names("tubes", value, [field.name for field in dataclasses.fields(Tubes)])
         return Tubes(**value)
     if value is not None and not isinstance(value, Tubes):
         options.refuse("tubes", value, "None or an ntukit.Tubes")

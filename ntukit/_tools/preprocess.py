@@ -96,6 +96,7 @@ def _summary(outcome: Outcome, seconds: float) -> str:
     return text
 
 
+@options.spelling_checked
 def preprocess(
     sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     out: str | os.PathLike[str],

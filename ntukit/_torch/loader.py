@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from ntukit._loading.batches import Request
 from ntukit._loading.loader import cut, default_threads, larger_than_ram, load
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
+from ntukit._sampling.sampler import why_no_clips
 from ntukit._torch.clips import DatasetClips, find_clips
 from ntukit._torch.memory import should_pin, tensors
 from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
@@ -68,6 +70,11 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         preload: bool = False,
         **torch_options: Any,
     ) -> None:
+        known = [*inspect.signature(super().__init__).parameters, "window_videos", "preload"]
+        options.known_names("DataLoader", torch_options, known)
+        clips = find_clips(dataset)
+        if shuffle and clips is not None and not len(clips.base._maker.engine.plan):
+            raise OptionError(f"The dataset has no clips: {why_no_clips(clips.base._maker.engine)}")
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -88,7 +95,6 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             window_videos = options.integer("window_videos", window_videos)
         # Lightning reads both when it builds the loader again.
         vars(self).update(window_videos=window_videos, preload=options.flag("preload", preload))
-        clips = find_clips(dataset)
         for option in ("window_videos", "preload"):
             if clips is None and (value := getattr(self, option)):
                 rule = "left out, unless the dataset is ntukit's own or a Subset of one"
