@@ -10,6 +10,7 @@ from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import size_text
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.sampler import why_no_clips
 from ntukit._store.native import is_native
 from ntukit._store.store import open_catalog
 from ntukit._tools.bench import CAN_EVICT, advise, measure
@@ -21,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     config = config_for(catalog, args)
     engine = Engine(catalog, config, catalog.names, train=True, seed=0)
     if not len(engine.plan):
-        raise OptionError(f"No video of {catalog.path} gives a clip. Lower --frames-per-clip.")
+        raise OptionError(f"{catalog.path} has no clips: {why_no_clips(engine)}")
     size, ram = catalog.estimate_stored_bytes(engine.videos), available_memory()
     print(f"Store {size_text(size)}, RAM available {size_text(ram)}, {usable_cores()} cores.")
     rates = measure(engine, seconds)

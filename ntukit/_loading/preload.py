@@ -7,6 +7,7 @@ crash. Elsewhere the videos are read through once, which leaves them in the syst
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -14,7 +15,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from ntukit._core.arrays import Array
@@ -23,7 +23,7 @@ from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
 from ntukit._loading import memory_file
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, plan_reads, span_of
+from ntukit._store.held import HeldVideo, read_videos, span_of
 
 CAN_SHARE = memory_file.AVAILABLE
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
@@ -76,7 +76,7 @@ class Preloaded:
         in_disk_order = np.lexsort((self._offsets, self._catalog.part_of[self._videos]))
         with progress_bar("preloading", int(self._starts[-1]), "B") as bar:
             for place in in_disk_order.tolist():
-                plan_reads(self._catalog, [self._videos[place]], [self._held_video(place)])()
+                read_videos(self._catalog, [self._videos[place]], [self._held_video(place)])
                 bar.update(int(self._sizes[place]))
 
     def _name(self) -> str:
@@ -88,9 +88,14 @@ class Preloaded:
         return f"ntukit-{digest.hexdigest()}"
 
     def _share(self) -> None:
+        import fcntl
+
         name, size = self._name(), int(self._starts[-1])
         lock = Path(tempfile.gettempdir(), f"ntukit-{socket.gethostname()}-{os.getuid()}.lock")
-        with filelock.FileLock(lock):
+        with lock.open("a") as file, contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # Without the lock, two ranks may each read a copy.
+                fcntl.flock(file, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child would keep it.
             if (found := memory_file.find(name, size)) is not None:
                 self._block = np.frombuffer(found, np.uint8)
                 return

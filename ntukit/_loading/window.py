@@ -8,9 +8,10 @@ from concurrent.futures import Future
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.machine import check_fits
 from ntukit._core.pools import ThreadPool
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, plan_reads, span_of
+from ntukit._store.held import HeldVideo, read_videos, span_of
 
 DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
@@ -27,6 +28,8 @@ class Window:
         self._first_uses = np.sort(np.unique(videos, return_index=True)[1])
         self._is_last_use = np.zeros(len(videos), bool)
         self._is_last_use[len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1]] = True
+        mean_bytes = catalog.estimate_stored_bytes(videos) // max(len(self._first_uses), 1)
+        check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
         self._held: dict[int, HeldVideo] = {}
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
@@ -52,7 +55,7 @@ class Window:
             spans = [span_of(self._catalog, video) for video in videos]
             held = [HeldVideo(offset, np.empty(size, np.uint8)) for offset, size in spans]
             self._held.update(zip(videos, held))
-            read = self._reader.submit(plan_reads(self._catalog, videos, held))
+            read = self._reader.submit(read_videos, self._catalog, videos, held)
             self._reads.append((self._asked, read))
             self._asked = stop
 

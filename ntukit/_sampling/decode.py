@@ -38,7 +38,8 @@ class FrameCache(NamedTuple):
 
 def make_cache(num_bytes: int, video_frames: int, frame_points: int, xyz: bool) -> FrameCache:
     """Pages that are never touched take no memory."""
-    capacity = num_bytes // (12 if xyz else 6)
+    whole_video = 2 * video_frames * room_for(frame_points)  # It is emptied when half full.
+    capacity = min(num_bytes // (12 if xyz else 6), whole_video)
     room = capacity + room_for(frame_points)
     return FrameCache(
         capacity=capacity,

@@ -12,19 +12,22 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.camera import lens_of
 from ntukit._core.errors import StoreError
+from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import Depth
+from ntukit._sampling.decode import NOTHING, Depth
 from ntukit._sampling.pipeline import Pipeline, Videos, metric_lens
 from ntukit._sampling.plan import ClipPlan, Clips
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED, Rows
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import damaged
+from ntukit._store.damage import DamageError
 from ntukit._store.fetch import IN_MEMORY
 from ntukit._store.held import HeldVideo
+from ntukit._store.open_files import OpenFile, most_kept
 from ntukit._store.store import camera_for
 
 DEFAULT_CACHE_MB = 64
+_TRIES = 4  # of one clip, while reading it the plain way succeeds
 
 
 class PlannedBatch(NamedTuple):
@@ -32,7 +35,7 @@ class PlannedBatch(NamedTuple):
 
     positions: Array  # of each clip's video in the engine's list
     rows: Rows
-    owners: list[Any]  # of the files and the memory that `rows` points to
+    held: list[HeldVideo] | None  # the memory that `rows` points to; None for files
 
 
 def _videos_in(catalog: Catalog, config: ClipConfig) -> Videos:
@@ -65,6 +68,8 @@ class Engine:
         self.videos = np.array([catalog.number(name) for name in self.names], np.int64)
         self.lengths = catalog.usable_frames[self.videos]
         self.plan = ClipPlan(self.names, self.lengths, config)
+        if config.clips_per_video:  # An epoch's order takes a few words a clip.
+            check_fits(32 * len(self.plan), f"An epoch of clips_per_video={config.clips_per_video}")
         self.pipeline = Pipeline(config, train, _videos_in(catalog, config))
         self._cache_bytes = cache_mb * 10**6
         self._local = threading.local()
@@ -97,6 +102,15 @@ class Engine:
         videos: Array = self.videos[self.plan.positions(indices)]
         return videos
 
+    def _check_size(self, clips: int) -> None:
+        config = self.config
+        check_fits(
+            self.pipeline.count_bytes(clips),
+            f"A batch of {clips:,} clips with frames_per_clip={config.frames_per_clip} and "
+            f"num_points={config.num_points}"
+            + (f", tubes={config.tubes}," if config.tubes else ""),
+        )
+
     def prepare(
         self,
         indices: Array,
@@ -105,20 +119,19 @@ class Engine:
         held: Mapping[int, HeldVideo] | None = None,
     ) -> PlannedBatch:
         """Plan a batch. With `held`, its videos come from memory and not from files."""
+        self._check_size(len(indices))
         clips = self.clips(indices, epoch)
         videos = self.videos[clips.positions]
         descriptor, origin = np.full(len(videos), IN_MEMORY, np.int64), np.zeros_like(videos)
-        owners: list[Any]
-        if held is None:
-            owners = [self.catalog.file(video) for video in videos.tolist()]
-            descriptor[:] = [file.descriptor for file in owners]
-        else:
-            owners = [held[video] for video in videos.tolist()]
-            origin[:] = [video.origin for video in owners]
+        pieces = None if held is None else [held[video] for video in videos.tolist()]
+        if pieces is not None:
+            origin[:] = [piece.origin for piece in pieces]
+        for video in videos.tolist():
+            self.catalog.locate(video)  # Loads its part's tables.
         wanted = np.array(range(self.config.num_views) if views is None else views)
         keys = make_keys(clips.keys[:, None], wanted)
         rows = Rows(videos, descriptor, origin, clips.frames, keys)
-        return PlannedBatch(clips.positions, rows, owners)
+        return PlannedBatch(clips.positions, rows, pieces)
 
     def run(self, batch: PlannedBatch, out: dict[str, Array] | None = None) -> dict[str, Array]:
         """Fill the pipeline's outputs, or new arrays for them. Any thread may call this."""
@@ -127,12 +140,46 @@ class Engine:
         work, sizes = getattr(self._local, "work", None), self.catalog.largest
         if work is None or work.sizes != sizes:
             work = self._local.work = self.pipeline.workspace(sizes, self._cache_bytes)
-        status, row = self.pipeline.run(batch.rows, self.catalog.tables, work, out)
-        if status == DAMAGED:
-            self._explain(int(batch.rows.video[row]))
-        if status == ALL_FILTERED:
-            raise self.pipeline.all_filtered(self.names[batch.positions[row]])
-        return out
+        rows, first, tries = batch.rows, 0, 0
+        while True:
+            files = [] if batch.held and not tries else self._open_files(rows, first)
+            stop = first + len(files) if files else len(rows.video)
+            status, row = self.pipeline.run(
+                rows, range(first, stop), self.catalog.tables, work, out
+            )
+            if status == ALL_FILTERED:
+                raise self.pipeline.all_filtered(self.names[batch.positions[row]])
+            if status == DAMAGED:
+                first, tries = row, tries + 1 if row == first else 1
+                self._read_plainly(int(rows.video[row]), give_up=tries == _TRIES)
+                work.cache.video[0] = NOTHING
+            elif (first := stop) == len(rows.video):
+                return out
+
+    def _open_files(self, rows: Rows, first: int) -> list[OpenFile]:
+        """The files of the clips from `first`, or of as many as may be open at once."""
+        files, distinct, most = [], set(), most_kept() // 4
+        for video in rows.video[first:].tolist():
+            distinct.add(self.catalog.part_of[video])
+            if len(distinct) > most:
+                break
+            files.append(self.catalog.file(video))
+        rows.descriptor[first : first + len(files)] = [file.descriptor for file in files]
+        return files
+
+    def _read_plainly(self, video: int, give_up: bool) -> None:
+        """The kernel cannot say what went wrong. This raises the cause, unless it has passed."""
+        part, slot = self.catalog.locate(video)
+        try:
+            for _ in part.frames(slot):
+                pass
+        except DamageError as error:
+            raise self.catalog.explained(error, video) from None
+        if give_up:
+            raise StoreError(
+                f"{part.stream.path} is sound, but {_TRIES} reads of {self.catalog.names[video]} "
+                "failed or gave wrong bytes. Check the disk or the mount."
+            )
 
     def columns(self, batch: PlannedBatch) -> dict[str, Array]:
         """What a batch says of each clip, beside its outputs."""
@@ -146,13 +193,3 @@ class Engine:
     def compile(self) -> None:
         """Compile the kernels now, so that processes forked later need not each do it."""
         self.run(self.prepare(np.empty(0, np.int64), 0))
-
-    def _explain(self, video: int) -> None:
-        """The kernel cannot say what went wrong, so read the video again the plain way."""
-        part, slot = self.catalog.locate(video)
-        try:
-            for _ in part.frames(slot):
-                pass
-            raise damaged(part.stream.path, "a read failed or gave wrong bytes")
-        except StoreError as error:
-            raise StoreError(f"Cannot read {self.catalog.names[video]}: {error}") from None

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
+from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.decode import nearest_with_points
@@ -21,6 +22,7 @@ from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.fetch import IN_MEMORY
 
 
+@options.spelling_checked
 def sample_clip(
     frames: Sequence[ArrayLike] | Array,
     config: ClipConfig | None = None,
@@ -57,6 +59,7 @@ def sample_clip(
     return clip
 
 
+@options.spelling_checked
 def sample_video(
     frames: Sequence[ArrayLike] | Array,
     config: ClipConfig | None = None,
@@ -109,6 +112,7 @@ def _run(
         np.zeros(1, np.int64),
     )
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
+    check_fits(pipeline.count_bytes(len(keys)), f"A batch with num_points={config.num_points}")
     needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
@@ -117,6 +121,6 @@ def _run(
     zeros = np.zeros(len(keys), np.int64)
     rows = Rows(zeros, zeros + IN_MEMORY, zeros.copy(), numbers, np.ascontiguousarray(keys))
     out = pipeline.allocate(rows)
-    if pipeline.run(rows, tables, work, out)[0] == ALL_FILTERED:
+    if pipeline.run(rows, range(len(keys)), tables, work, out)[0] == ALL_FILTERED:
         raise pipeline.all_filtered("this video")
     return out

@@ -11,7 +11,13 @@ from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
 from ntukit._core.camera import CAMERAS, FRAME_SHAPES, Camera, lens_of, warn_of_other_size
 from ntukit._core.errors import OptionError, warn
-from ntukit._core.frames import as_depth_map, check_coordinates, frame_of, stored_unit_mm
+from ntukit._core.frames import (
+    LARGEST_COORDINATE,
+    as_depth_map,
+    check_coordinates,
+    frame_of,
+    stored_unit_mm,
+)
 from ntukit._sampling.decode import NOTHING, Depth, FrameCache
 from ntukit._sampling.pipeline import Videos, metric_lens
 from ntukit._store.records import decode_depth, encode, room_for
@@ -71,6 +77,8 @@ class NewVideo:
         if frame.ndim != 2 or frame.shape[1] != 3:
             raise ValueError(f"has shape {frame.shape}: must be (P, 3), or (H, W) in all frames")
         check_coordinates(frame)
+        if 0 < np.abs(frame).max() < 1 / LARGEST_COORDINATE:
+            raise ValueError("holds only values so small that their squares are 0 in float32")
         if self._camera and not _on_pixels(frame.astype(np.float64), self._camera):
             raise ValueError(
                 "is a cloud that the config's camera did not make, and a camera cannot be applied "

@@ -55,7 +55,7 @@ class Workspace:
 class Videos(NamedTuple):
     """What a pipeline needs to know of the videos that it is given."""
 
-    count: int  # of videos
+    num_videos: int
     depth: Depth | None  # None for clouds
     xyz_scale: float = 1.0
     metric: Lens | None = None  # gives true metres; None if the depth has no known unit
@@ -84,7 +84,7 @@ def _filter_of(config: ClipConfig, videos: Videos) -> Filter | None:
     if videos.depth is None or not any(asked.values()):
         return None
     near, far = config.depth_range_mm or (0, math.inf)
-    floors = np.full((videos.count, 4), np.nan)
+    floors = np.full((videos.num_videos, 4), np.nan)
     if videos.metric is None or not (config.remove_floor or config.level):
         floors[:] = no_floor()
     return Filter(
@@ -110,8 +110,7 @@ class Pipeline:
     def workspace(self, sizes: Sizes, cache_bytes: int) -> Workspace:
         return Workspace(sizes, self._config, self._depth is None, cache_bytes)
 
-    def _point_outputs(self, rows: Rows) -> dict[str, Output]:
-        clips, views = rows.keys.shape
+    def _point_outputs(self, clips: int, views: int) -> dict[str, Output]:
         frames = views, clips, self._config.frames_per_clip
         return {
             "points": Output((*frames, self._config.num_points, 3), "float32"),
@@ -134,8 +133,16 @@ class Pipeline:
             outputs["tube_stride"] = Output((views, clips), "int64")
         return outputs
 
+    def count_bytes(self, clips: int) -> int:
+        """Of the outputs for so many clips."""
+        outputs = self._outputs(clips, self._config.num_views, tubes=True).values()
+        return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs)
+
     def outputs(self, rows: Rows, tubes: bool = True) -> dict[str, Output]:
-        known = self._point_outputs(rows)
+        return self._outputs(len(rows.keys), rows.keys.shape[1], tubes)
+
+    def _outputs(self, clips: int, views: int, tubes: bool) -> dict[str, Output]:
+        known = self._point_outputs(clips, views)
         outputs = {key: known[key] for key in ("points", *self._config.extras)}
         return {**outputs, **(self._tube_outputs(known["points"].shape) if tubes else {})}
 
@@ -152,13 +159,15 @@ class Pipeline:
         )
 
     def run(
-        self, rows: Rows, tables: Tables, work: Workspace, out: Mapping[str, Array]
+        self, rows: Rows, some: range, tables: Tables, work: Workspace, out: Mapping[str, Array]
     ) -> tuple[int, int]:
         """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
-        points, known = out["points"], self._point_outputs(rows)
+        points, known = out["points"], self._point_outputs(*rows.keys.shape)
         frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))
         return sample_clips(
             rows,
+            some.start,
+            some.stop,
             tables,
             self._depth,
             self._xyz_scale,

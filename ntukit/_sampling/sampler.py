@@ -11,7 +11,7 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
-from ntukit._core.text import first_few
+from ntukit._core.text import count_text, first_few
 from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
@@ -26,6 +26,8 @@ def check_dropped(engine: Engine, what: str = "videos", advise: bool = True) -> 
     empty = engine.lengths == 0
     short = (engine.plan.counts == 0) & ~empty
     too_short = f"are shorter than the {clip_span(config)} frames of one clip"
+    if short.any() and not len(engine.plan):
+        too_short += f" (they have {engine.lengths[short].min()} to {engine.lengths.max()})"
     advice = " Set short_videos to 'repeat_last' or 'loop' to keep them."
     reports = []
     for chosen, cause, way_out in (
@@ -38,6 +40,17 @@ def check_dropped(engine: Engine, what: str = "videos", advise: bool = True) -> 
                 raise OptionError(f"short_videos='error': {share}: {first_few(names)}.{way_out}")
             reports.append(f"{share} and are dropped: {first_few(names)}.{way_out}")
     return reports
+
+
+def why_no_clips(engine: Engine) -> str:
+    if not engine.names:
+        return f"it has no video of {engine.catalog.path}. `ntukit info` shows what that holds."
+    config, lengths = engine.config, engine.lengths
+    return (
+        f"a clip spans {clip_span(config)} frames (frames_per_clip={config.frames_per_clip}, "
+        f"frame_step={config.frame_step}), and its {count_text(len(lengths), 'video')} have "
+        f"{lengths.min()} to {lengths.max()}. Shorten the clip, or set short_videos='repeat_last'."
+    )
 
 
 def check_indices(indices: Any, count: int) -> Array:
@@ -72,6 +85,7 @@ class ClipSampler:
             video share. It never changes a sample, and 0 turns it off.
     """
 
+    @options.spelling_checked
     def __init__(
         self,
         store: Store | str | os.PathLike[str],

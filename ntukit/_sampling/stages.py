@@ -115,6 +115,8 @@ def _write_affine(applied: Array, turn: Array | None, out: Array) -> None:
 @kernel
 def sample_clips(
     rows: Rows,
+    first: int,
+    stop: int,
     tables: Tables,
     depth: Depth | None,
     xyz_scale: float | None,
@@ -129,11 +131,11 @@ def sample_clips(
     pixels: Array | None,
     tubes: TubeOutputs | None,
 ) -> tuple[int, int]:
-    """Fill the outputs. Return DONE, or what stopped it and at which clip."""
+    """Fill the outputs of some rows. Return DONE, or what stopped it and at which clip."""
     # The caller holds every argument until the kernel returns.
     rows, tables, out = borrowed((rows, tables, out))
     fetcher, cache, scratch = borrowed((fetcher, cache, scratch))
-    for row in range(len(rows.video)):
+    for row in range(first, stop):
         source = _open_video(rows, row, tables, xyz_scale is not None, fetcher, cache)
         counts, views = source.table[:, 0], rows.keys.shape[1]
         if rule is not None:

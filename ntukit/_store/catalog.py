@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,15 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.errors import UnknownVideoError
+from ntukit._core.errors import StoreError, UnknownVideoError
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
-from ntukit._store.files import OpenFile
+from ntukit._store.damage import DamageError
 from ntukit._store.layout import count_chunks
-from ntukit._store.manifest import PARTS, Manifest
+from ntukit._store.manifest import PARTS, Manifest, read_manifest
+from ntukit._store.open_files import OpenFile
 from ntukit._store.part import Part
-
-_MAX_OPEN_FILES = 160  # All of NTU120's parts, and below the 256 that macOS allows by default.
 
 _LOCK = threading.Lock()
 # A worker must not inherit the lock from a thread that held it.
@@ -85,7 +84,6 @@ class Catalog:
         )
         self.largest = Sizes()
         self._parts: dict[int, Part] = {}
-        self._files: OrderedDict[int, OpenFile] = OrderedDict()
 
     @functools.cached_property
     def table(self) -> VideoTable:
@@ -129,7 +127,10 @@ class Catalog:
     def locate(self, video: int) -> tuple[Part, int]:
         """A video's part and its slot there."""
         number = int(self.part_of[video])
-        return self._parts.get(number) or self._load(number), int(self.slot_of[video])
+        try:
+            return self._parts.get(number) or self._load(number), int(self.slot_of[video])
+        except DamageError as error:
+            raise self.explained(error, video) from None
 
     def _load(self, number: int) -> Part:
         entry = self.manifest.parts[number]
@@ -151,11 +152,20 @@ class Catalog:
 
     def file(self, video: int) -> OpenFile:
         """The file that holds a video. It stays open while the caller keeps the result."""
-        number = int(self.part_of[video])
-        file = self._files.get(number) or self.locate(video)[0].stream.open()
-        if number not in self._files:
-            with _LOCK:
-                self._files[number] = file
-                if len(self._files) > _MAX_OPEN_FILES:
-                    self._files.popitem(last=False)
-        return file
+        stream = self.locate(video)[0].stream
+        try:
+            return stream.file()
+        except DamageError as error:
+            raise self.explained(error, video) from None
+
+    def explained(self, error: DamageError, video: int) -> StoreError:
+        """A repair moves videos to new parts. To a store opened before, that looks like damage."""
+        name, part = self.names[video], self.manifest.parts[self.part_of[video]]
+        with contextlib.suppress(StoreError):
+            now = [entry for entry in read_manifest(self.path).parts if name in entry.videos]
+            if not now or (now[-1].name, now[-1].checksums) != (part.name, part.checksums):
+                return StoreError(
+                    f"{self.path} has been repaired or built anew since it was opened, so {name} "
+                    "has moved. Open the store again."
+                )
+        return DamageError(f"Cannot read {name}: {error}")

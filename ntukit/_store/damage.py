@@ -1,16 +1,54 @@
-"""The error for a file of a store that is not as it was written."""
+"""Telling a damaged file of a store from one that the system failed to read."""
 
 from __future__ import annotations
 
+import errno
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from ntukit._core.errors import StoreError
 
+_Result = TypeVar("_Result")
+_PAUSES_S = (0.0, 0.05, 0.25, 1.0)
 _REPAIR = (
     "`ntukit verify` names the videos affected, and `ntukit preprocess` with their source "
     "repairs them."
 )
 
 
+class DamageError(StoreError):
+    """A file is not as it was written, as opposed to one that the system cannot read just now."""
+
+
 def damaged(path: Path, cause: object, way_out: str = _REPAIR) -> StoreError:
-    return StoreError(f"{path} is damaged or missing: {cause}. {way_out}")
+    return DamageError(f"{path} is damaged or missing: {cause}. {way_out}")
+
+
+def unreadable(path: Path, error: OSError) -> StoreError:
+    name = errno.errorcode.get(error.errno or 0, "an I/O error")
+    way_out = (
+        "Raise `ulimit -n`." if error.errno == errno.EMFILE else "Check the disk or the mount."
+    )
+    return StoreError(
+        f"{path} cannot be read: {error.strerror or error} ({name}). The file itself may be sound. "
+        + way_out
+    )
+
+
+def retrying(path: Path, read: Callable[[], _Result]) -> _Result:
+    """Read again after a failure, as a USB disk or a network file system may need."""
+    for pause_s in _PAUSES_S:
+        try:
+            return read()
+        except (FileNotFoundError, DamageError):
+            break  # One more try, at once.
+        except OSError:
+            time.sleep(pause_s)
+    try:
+        return read()
+    except FileNotFoundError as error:
+        raise damaged(path, error.strerror) from error
+    except OSError as error:
+        raise unreadable(path, error) from error

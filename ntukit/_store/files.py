@@ -6,20 +6,11 @@ import contextlib
 import io
 import os
 import threading
-import weakref
 from pathlib import Path
 
 from ntukit._core.arrays import Array
 
 _SEEK_LOCK = threading.Lock()
-
-
-class OpenFile:
-    """A read-only descriptor that closes when its last user lets go of it."""
-
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
 
 def read_at(descriptor: int, offset: int, out: Array | memoryview) -> int:

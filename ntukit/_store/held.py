@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import damaged
+from ntukit._store.damage import DamageError
 from ntukit._store.fetch import read_spans
 from ntukit._store.native import pread_address
 
@@ -31,22 +31,18 @@ def span_of(catalog: Catalog, video: int) -> tuple[int, int]:
     return part.span(slot)
 
 
-def plan_reads(
-    catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVideo]
-) -> Callable[[], None]:
-    """Return a function that fills `held`, with one read each and without the GIL."""
+def read_videos(catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVideo]) -> None:
+    """Fill `held`, with one read each, and without the GIL unless one fails."""
     files = [catalog.file(video) for video in videos]
     spans = [
         (file.descriptor, piece.offset, len(piece.data), piece.data.ctypes.data)
         for file, piece in zip(files, held)
     ]
-    table = np.array(spans, np.int64).reshape(-1, 4)
-
-    def read() -> None:
-        failed = read_spans(pread_address(), table)
-        if failed >= 0:
-            stream, piece = catalog.locate(videos[failed])[0].stream, held[failed]
-            stream.read_stored(files[failed], *piece)  # Raises with the system's cause.
-            raise damaged(stream.path, "a read failed")
-
-    return read
+    table, first = np.array(spans, np.int64).reshape(-1, 4), 0
+    while (failed := read_spans(pread_address(), table[first:])) >= 0:
+        first += failed
+        try:
+            catalog.locate(videos[first])[0].stream.read_stored(*held[first])  # It tries again.
+        except DamageError as error:
+            raise catalog.explained(error, videos[first]) from None
+        first += 1

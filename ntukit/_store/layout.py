@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntukit._store.damage import damaged
+from ntukit._store.damage import damaged, retrying
 from ntukit._store.zstd import CHUNK_BYTES
 
 METADATA = "zarr.json"
+SEAL_BYTES = 16
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
 _ONE_BYTE = {"name": "bytes"}  # One-byte types may leave their byte order out.
 
 
 def count_chunks(num_bytes: int) -> int:
     return max(1, -(-num_bytes // CHUNK_BYTES))
+
+
+def seal_of(checksums: Sequence[int], table: bytes) -> bytes:
+    """What ties a part's stream file to its videos in the manifest, and to its frame table."""
+    listed = np.array(checksums, "<u4").tobytes()
+    return hashlib.blake2b(listed + table, digest_size=SEAL_BYTES).digest()
 
 
 class Layout(NamedTuple):
@@ -69,8 +78,8 @@ class Layout(NamedTuple):
         """Refuse an array that zarr-python would read in another way than ntukit does."""
         path, expected = group / self.name / METADATA, self._metadata(num_bytes, _LITTLE)
         try:
-            found = dict(json.loads(path.read_bytes(), object_hook=_with_byte_order))
-        except (FileNotFoundError, ValueError, TypeError) as error:
+            found = dict(json.loads(retrying(path, path.read_bytes), object_hook=_with_byte_order))
+        except (ValueError, TypeError) as error:
             raise damaged(path, error) from error
         for key in sorted({*expected, *found} - {"attributes"}):
             ours, theirs = expected.get(key, []), found.get(key)

@@ -14,7 +14,7 @@ from typing import Any
 
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import Rows
-from ntukit._store.damage import damaged
+from ntukit._store.damage import damaged, retrying
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
@@ -23,10 +23,6 @@ NEWEST_FORMAT = 2
 PARTS = "parts"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
-
-
-class NewerFormatError(StoreError):
-    """The store may be sound, so nothing may try to repair it."""
 
 
 @dataclasses.dataclass
@@ -101,8 +97,10 @@ def _damaged(path: Path, cause: object) -> StoreError:
 
 def read_manifest(group: Path) -> Manifest:
     path = group / METADATA
+    if not path.exists():
+        raise _damaged(path, "there is no such file")
     try:
-        metadata = json.loads(path.read_bytes())
+        metadata = json.loads(retrying(path, path.read_bytes))
         attributes = metadata["attributes"]
         body = attributes["ntukit"]
         if (metadata["zarr_format"], metadata["node_type"]) != (3, "group"):
@@ -110,13 +108,11 @@ def read_manifest(group: Path) -> Manifest:
         if attributes["crc32"] != _checksum(body):  # First, since damage may hit the version.
             raise _damaged(path, "it fails its checksum")
         if body["format_version"] > NEWEST_FORMAT:
-            raise NewerFormatError(
+            raise StoreError(  # It is no damage, so nothing tries to repair it.
                 f"{group} has format version {body['format_version']}, which is newer than the "
                 f"version {NEWEST_FORMAT} that this ntukit reads. Upgrade ntukit."
             )
         return _parse(body)
-    except FileNotFoundError as error:
-        raise _damaged(path, error.strerror) from error
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path, "it is no ntukit manifest") from error
 

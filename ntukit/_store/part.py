@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
 from ntukit._core.jit import in_python
-from ntukit._store.damage import damaged
-from ntukit._store.layout import FRAMES, STREAM
+from ntukit._store.damage import DamageError, damaged
+from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
 from ntukit._store.records import Record, decode, record_places, record_sizes
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Spec
+
+_SMALL_PART = 8_000_000  # bytes
 
 
 class Part:
@@ -43,6 +46,21 @@ class Part:
             or (self._spec.xyz and not np.isin(detail, (4, 8)).all())
         ):
             raise damaged(frames.path, "it disagrees with the store's manifest")
+        if not self._stream_is_ours():
+            raise damaged(self.stream.path, "it, or the frame table beside it, is of another part")
+
+    def _stream_is_ours(self) -> bool:
+        """Each chunk's checksum would hold in another part's file too."""
+        if self.stream.seal is not None:
+            return self.stream.seal == seal_of(self.entry.checksums, self.table.tobytes())
+        # Release 1.0 wrote no seal, so read all of a small part, and both ends of a large one.
+        slots = np.flatnonzero(self.entry.points).tolist()
+        for slot in slots if self.entry.stream_bytes <= _SMALL_PART else {slots[0], slots[-1]}:
+            with contextlib.suppress(DamageError):  # That is found when its video is read.
+                data = self.stream.read(*self._bytes_of(slot))
+                if zlib.crc32(data.data) != self.entry.checksums[slot]:
+                    return False
+        return True
 
     def _bytes_of(self, slot: int) -> tuple[int, int]:
         return int(self.first_bytes[slot]), int(self.first_bytes[slot + 1])

@@ -6,15 +6,18 @@ zarr-python is not used, because a chunk costs it 4 ms and an absent one reads a
 from __future__ import annotations
 
 import os
+import weakref
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._store.damage import damaged
-from ntukit._store.files import OpenFile, read_at
-from ntukit._store.layout import Layout, count_chunks
+from ntukit._store import open_files
+from ntukit._store.damage import damaged, retrying
+from ntukit._store.files import read_at
+from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
+from ntukit._store.open_files import OpenFile
 from ntukit._store.zstd import CHUNK_BYTES, inflate
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
@@ -24,38 +27,62 @@ class Shard:
     """An array whose metadata and chunk index have been read and found sound."""
 
     def __init__(self, group: Path, layout: Layout, num_bytes: int) -> None:
-        self.path = layout.shard_path(group)
+        self.path, self._key = layout.shard_path(group), object()
+        weakref.finalize(self, open_files.forget, self._key).atexit = False
         layout.check_metadata(group, num_bytes)
-        self.index = self._read_index(count_chunks(num_bytes))  # (offset, size) of each chunk
+        # The (offset, size) of each chunk, and the seal that lies before them, if there is one.
+        self.index, self.seal = retrying(
+            self.path, lambda: self._read_index(count_chunks(num_bytes))
+        )
 
-    def open(self) -> OpenFile:
-        try:
-            return OpenFile(self.path)
-        except FileNotFoundError as error:
-            raise damaged(self.path, error.strerror) from error
-
-    def read_stored(self, file: OpenFile, offset: int, out: Array) -> None:
-        try:
-            count = read_at(file.descriptor, offset, out)
-        except OSError as error:
-            raise damaged(self.path, error.strerror) from error
-        if count < len(out):
+    def _read_index(self, chunks: int) -> tuple[Array, bytes | None]:
+        file, end = OpenFile(self.path), np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)
+        self._size, tail = os.fstat(file.descriptor).st_size, end[SEAL_BYTES:]
+        if self._size < len(end):
             raise damaged(self.path, "the file ends early")
-
-    def _read_index(self, chunks: int) -> Array:
-        file, tail = self.open(), np.empty(16 * chunks + 4, np.uint8)
-        start = os.fstat(file.descriptor).st_size - len(tail)
-        if start < 0:
-            raise damaged(self.path, "the file ends early")
-        self.read_stored(file, start, tail)
+        self._fill(file, self._size - len(end), end)
         if google_crc32c.value(tail[:-4].tobytes()) != int.from_bytes(tail[-4:].data, "little"):
             raise damaged(self.path, "its chunk index fails its checksum")
-        index = tail[:-4].view("<u8").reshape(chunks, 2)
+        index, start = tail[:-4].view("<u8").reshape(chunks, 2), self._size - len(tail)
         offsets, sizes = index.T
         bad = (offsets > start) | (sizes > _MAX_STORED_CHUNK) | (offsets + sizes > start)
         if bad.any():
             raise damaged(self.path, f"chunk {bad.argmax()} is absent")
-        return index.astype(np.int64)
+        # The last chunk's checksum or the seal, and the index's, tell this file from another.
+        self._marks = end[:SEAL_BYTES].tobytes(), end[-4:].tobytes()
+        is_sealed = int((offsets + sizes).max()) == start - SEAL_BYTES
+        return index.astype(np.int64), self._marks[0] if is_sealed else None
+
+    def _fill(self, file: OpenFile, offset: int, out: Array) -> None:
+        if read_at(file.descriptor, offset, out) < len(out):
+            raise damaged(self.path, "the file ends early")
+
+    def _open(self) -> OpenFile:
+        """The file again, if it is still the one whose index was read."""
+        file = OpenFile(self.path)
+        first, last = np.empty(SEAL_BYTES, np.uint8), np.empty(4, np.uint8)
+        self._fill(file, self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
+        self._fill(file, self._size - 4, last)
+        if (first.tobytes(), last.tobytes()) != self._marks:
+            raise damaged(self.path, "it has changed since the store was opened")
+        open_files.keep(self._key, file)
+        return file
+
+    def file(self) -> OpenFile:
+        """It stays open while the caller keeps the result."""
+        return open_files.kept(self._key) or retrying(self.path, self._open)
+
+    def _read_stored(self, offset: int, out: Array) -> None:
+        file = open_files.kept(self._key) or self._open()
+        try:
+            self._fill(file, offset, out)
+        except Exception:
+            open_files.forget(self._key)  # A descriptor can go stale.
+            raise
+
+    def read_stored(self, offset: int, out: Array) -> None:
+        """Fill `out` with bytes as they lie in the file."""
+        retrying(self.path, lambda: self._read_stored(offset, out))
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """The offset and size of the piece of the file that holds these bytes of the array."""
@@ -69,9 +96,12 @@ class Shard:
         """These bytes of the array, with one read of the file."""
         if start == stop:
             return np.empty(0, np.uint8)
+        return retrying(self.path, lambda: self._read(start, stop))
+
+    def _read(self, start: int, stop: int) -> Array:
         base, size = self.span(start, stop)
         stored = np.empty(size, np.uint8)
-        self.read_stored(self.open(), base, stored)
+        self._read_stored(base, stored)
         chunks = range(start // CHUNK_BYTES, count_chunks(stop))
         out = np.empty((len(chunks), CHUNK_BYTES), np.uint8)
         for chunk, target in zip(chunks, out):

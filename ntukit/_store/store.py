@@ -23,6 +23,7 @@ from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.text import first_few
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
+from ntukit._store.damage import DamageError
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 
@@ -88,7 +89,10 @@ class Video:
         if not isinstance(t, (int, np.integer)) or not -self.num_frames <= t < self.num_frames:
             raise IndexError(f"t={t!r}: {self.name} has frames 0 to {self.num_frames - 1}")
         part, slot = self._catalog.locate(self._number)
-        return part.frame(slot, t)
+        try:
+            return part.frame(slot, t)
+        except DamageError as error:
+            raise self._catalog.explained(error, self._number) from None
 
     def depth(self, t: int) -> Array:
         """Frame `t` as a (height, width) uint16 map, with 0 for no point.

@@ -12,7 +12,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._datasets.own import Rows
 from ntukit._store.files import sync_tree, tree_size
-from ntukit._store.layout import FRAMES, STREAM, Layout
+from ntukit._store.layout import FRAMES, STREAM, Layout, seal_of
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
 from ntukit._store.records import Record, in_stream_order
 from ntukit._store.spec import Spec
@@ -48,12 +48,12 @@ class _ShardWriter:
         self._sizes.append(self._file.write(compress(bytes(self._pending[:CHUNK_BYTES]))))
         del self._pending[:CHUNK_BYTES]
 
-    def finish(self) -> None:
+    def finish(self, seal: bytes = b"") -> None:
         if self._pending or not self._sizes:
             self._write_chunk()
         sizes = np.array(self._sizes)
         index = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
-        self._file.write(index + google_crc32c.value(index).to_bytes(4, "little"))
+        self._file.write(seal + index + google_crc32c.value(index).to_bytes(4, "little"))
         self.close()
         self._layout.write_metadata(self._group, self.num_bytes)
 
@@ -73,6 +73,7 @@ class PartWriter:
 
     def __init__(self, folder: Path, spec: Spec, rows: Rows | None = None) -> None:
         self._folder, self._entry = folder, PartEntry()
+        self._table = bytearray()
         self._manifest = Manifest(spec, [self._entry], rows=rows)
         self._stream, self._frames = _ShardWriter(folder, STREAM), _ShardWriter(folder, FRAMES)
 
@@ -81,7 +82,9 @@ class PartWriter:
     ) -> None:
         for piece in in_stream_order(records):
             self._stream.append(piece)
-        self._frames.append(np.array([record[:2] for record in records], "<u4"))
+        rows = np.array([record[:2] for record in records], "<u4")
+        self._frames.append(rows)
+        self._table += rows.tobytes()
         self._entry.videos.append(name)
         self._entry.frames.append(len(records))
         self._entry.points.append(sum(record.points for record in records))
@@ -90,7 +93,7 @@ class PartWriter:
         self._manifest.stamps[name] = stamps
 
     def finish(self) -> PartEntry:
-        self._stream.finish()
+        self._stream.finish(seal_of(self._entry.checksums, bytes(self._table)))
         self._frames.finish()
         self._entry.stream_bytes = self._stream.num_bytes
         self._entry.stored_bytes = tree_size(self._folder)

@@ -16,7 +16,7 @@ from ntukit._core.machine import usable_cores
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
-from ntukit._store.held import HeldVideo, plan_reads, span_of
+from ntukit._store.held import HeldVideo, read_videos, span_of
 
 _BATCH_SIZE = 16
 _VIDEOS_IN_RAM = 64
@@ -34,7 +34,7 @@ class Rates(NamedTuple):
 def _load(engine: Engine, video: int) -> HeldVideo:
     offset, size = span_of(engine.catalog, video)
     piece = HeldVideo(offset, np.empty(size, np.uint8))
-    plan_reads(engine.catalog, [video], [piece])()
+    read_videos(engine.catalog, [video], [piece])
     return piece
 
 
@@ -66,9 +66,8 @@ def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[t
         if not whole:
             share = 1.5 * config.frames_per_clip / int(engine.lengths[position])  # heads to tails
             size = min(size, int(size * share))
-        read = plan_reads(catalog, [video], [HeldVideo(offset, np.empty(size, np.uint8))])
-        started = time.perf_counter()
-        read()
+        piece, started = HeldVideo(offset, np.empty(size, np.uint8)), time.perf_counter()
+        read_videos(catalog, [video], [piece])
         yield int(engine.plan.counts[position]) if whole else 1, time.perf_counter() - started
 
 

@@ -79,7 +79,7 @@ def test_another_process_shares_the_memory_and_nothing_outlives_its_users(own_st
     code = """
 import sys, numpy, ntukit
 from ntukit._loading import preload
-preload.plan_reads = None
+preload.read_videos = None
 print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, numpy.arange(5))._block.sum())
 """
     command = [sys.executable, "-c", code, own_store.path]

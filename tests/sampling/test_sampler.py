@@ -2,6 +2,7 @@ import dataclasses
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ import ntukit
 from ntukit import ClipConfig, ClipSampler
 
 import twins
-from helpers import build, name, store_of, video
+from helpers import NTU, build, name, store_of, video
 
 COUNTS = [0, 0, 2500, 5, 0, 0, 0, 16, 3000, 0, 2900, 2800, 17, 2700, 2600, 0] * 4
 CONFIGS = st.builds(
@@ -39,6 +40,13 @@ def uneven(request, tmp_path_factory):
     return store_of(tmp_path_factory.mktemp("uneven"), videos, "--encoding", request.param)
 
 
+@pytest.fixture(scope="module", params=["depth", "xyz"])
+def large(request, tmp_path_factory):
+    """A video of which a megabyte holds only a few frames."""
+    maps = video(0, 24, [15 * count for count in COUNTS[:24]], NTU)
+    return store_of(tmp_path_factory.mktemp("large"), {name(): maps}, "--encoding", request.param)
+
+
 def rows(points):
     return set(map(tuple, points.tolist()))
 
@@ -57,17 +65,25 @@ def test_a_sample_is_its_twins(uneven, config, train, seed):
 
 
 @pytest.mark.parametrize("step", [1, 2, 3])
-@pytest.mark.parametrize("capacity", [1, 3000, 9000, 10**6])
-def test_the_cache_is_bounded_and_changes_nothing(uneven, step, capacity):
+@pytest.mark.parametrize("cache_mb", [1, 2, 64])
+def test_the_cache_changes_nothing(large, step, cache_mb):
     config = ClipConfig(frames_per_clip=6, frame_step=step, clip_stride=1, num_points=16)
-    plain, cached = (ClipSampler(uneven, config, [name()] * 2, cache_mb=0) for _ in range(2))
-    cached._engine._cache_bytes = 12 * capacity
+    plain, cached = (ClipSampler(large, config, [name()] * 2, cache_mb=mb) for mb in (0, cache_mb))
     forwards = np.arange(len(plain))
     for order in (forwards, forwards[::-1], np.random.default_rng(0).permutation(forwards)):
         np.testing.assert_array_equal(cached.sample_batch(order), plain.sample_batch(order))
         np.testing.assert_array_equal([cached.sample(i) for i in order], plain.sample_batch(order))
-    cache = cached._engine._local.work.cache
-    assert cache.used[0] <= cache.capacity <= 2 * capacity
+
+
+def test_the_cache_is_bounded(large):
+    config, peaks = ClipConfig(frames_per_clip=6, num_points=16), {}
+    for cache_mb in (0, 0, 1, 64):  # The first run loads the kernels and the store's tables.
+        sampler = ClipSampler(large, config, cache_mb=cache_mb)
+        tracemalloc.start()
+        sampler.sample_batch(range(len(sampler)))
+        peaks[cache_mb] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 1.01e6 < 3e6 < peaks[64] - peaks[0]
 
 
 def test_overlapping_clips_share_decoded_frames(own_store, config):

@@ -7,7 +7,7 @@ import pytest
 import ntukit
 from ntukit._store import native, zstd
 
-from helpers import cli, flip, name, stream_file
+from helpers import cli, flip, name, store_of, stream_file, video
 
 
 @pytest.fixture(params=["C", "Python"])
@@ -83,7 +83,12 @@ def test_parts_that_changed_places_are_refused(own_store):
         own_store[name()].depth(0)
 
 
-def test_200_flips_and_truncations_give_no_wrong_sample(own_store):
+@pytest.mark.parametrize("trials", [200, pytest.param(10_000, marks=pytest.mark.full)])
+def test_flipped_cut_and_swapped_files_give_no_wrong_sample(tmp_path, trials):
+    """The videos are alike in their sizes, so that one part's files fit another."""
+    maps = video(0, 7, 2500)
+    videos = {name(i + 1): np.where(maps > 0, maps + i, 0).astype(np.uint16) for i in range(4)}
+    own_store = store_of(tmp_path, videos)
     config = ntukit.ClipConfig(frames_per_clip=5, frame_step=1, clip_stride=1, num_points=64)
 
     def read_everything():
@@ -99,10 +104,12 @@ def test_200_flips_and_truncations_give_no_wrong_sample(own_store):
     expected, rng = read_everything(), np.random.default_rng(0)
     kinds = ["zarr.json", "parts/**/zarr.json", "parts/*/stream/c/0", "parts/*/frames/c/0/0"]
     refused = 0
-    for trial in range(200):
-        path = rng.choice(sorted(own_store.path.glob(kinds[trial % 4])))
+    for trial in range(trials):
+        path, other = rng.choice(sorted(own_store.path.glob(kinds[trial % 4])), 2)
         original = path.read_bytes()
-        if rng.random() < 0.3:
+        if rng.random() < 0.2 and other.read_bytes() != original:
+            path.write_bytes(other.read_bytes())
+        elif rng.random() < 0.3:
             path.write_bytes(original[: rng.integers(len(original))])
         else:
             flip(path, rng.integers(len(original)), rng.integers(8))
@@ -112,4 +119,4 @@ def test_200_flips_and_truncations_give_no_wrong_sample(own_store):
             refused += 1
             assert cli("verify", own_store.path, "--workers", 1).status == 1, path
         path.write_bytes(original)
-    assert refused > 150  # The rest hit what no sample depends on.
+    assert refused > 0.75 * trials  # The rest hit what no sample depends on.

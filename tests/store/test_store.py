@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store import catalog
 
 from helpers import (
     NTU,
@@ -119,15 +118,6 @@ def test_an_unknown_codec_chain_is_refused(own_store):
         path.write_text(json.dumps(metadata))
     with pytest.raises(ntukit.StoreError, match=r"stream.zarr.json.*'codecs'"):
         own_store[name()].depth(0)
-
-
-def test_few_files_stay_open(store, config, monkeypatch):
-    monkeypatch.setattr(catalog, "_MAX_OPEN_FILES", 2)
-    sampler = ntukit.ClipSampler(store.path, config)
-    everything = range(len(sampler))
-    expected = ntukit.ClipSampler(store, config).sample_batch(everything)
-    np.testing.assert_array_equal(sampler.sample_batch(everything), expected)
-    assert len(sampler._engine.catalog._files) == 2
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ntukit._core.errors import SourceError, StoreError
+from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure, SourceFiles, stamp
 from ntukit._store.catalog import Catalog
+from ntukit._store.damage import DamageError
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.spec import Spec
@@ -59,13 +60,13 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
     findings, names, stamps = Findings(), task.entry.videos, {}
     try:
         stamps = read_manifest(task.folder).stamps
-    except StoreError as error:
+    except DamageError as error:
         findings.other_damage.append(str(error))
     try:
         part = Part(task.folder, task.entry, task.spec)
         if task.entry.stream_bytes == 0:
             part.stream.read(0, 1)  # The one chunk that belongs to no video.
-    except StoreError as error:
+    except DamageError as error:
         findings.damaged = {names[slot]: str(error) for slot in task.slots}
         return findings
     with contextlib.closing(SourceFiles()) as sources:
@@ -79,7 +80,7 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
                         findings.left_out += _compare(task, part, slot, sources, copy, known)
                     except SourceError as error:
                         findings.failures.append(Failure(name, str(error)))
-            except StoreError as error:
+            except DamageError as error:
                 findings.damaged[name] = str(error)
             ticker.tick()
     return findings
