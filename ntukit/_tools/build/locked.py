@@ -9,10 +9,9 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import filelock
-
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import Rows
+from ntukit._store.damage import DamageError
 from ntukit._store.files import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
@@ -20,14 +19,13 @@ from ntukit._store.manifest import (
     PARTS,
     PENDING,
     Manifest,
-    NewerFormatError,
     PartEntry,
     group_metadata,
     read_manifest,
     write_manifest,
 )
+from ntukit._tools.build.lock import holding
 
-_LOCK = "lock"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -39,9 +37,7 @@ def _part_folders(root: Path) -> list[Path]:
 def _try_manifest(group: Path) -> Manifest | None:
     try:
         return read_manifest(group)
-    except NewerFormatError:
-        raise
-    except StoreError:
+    except DamageError:
         return None
 
 
@@ -155,27 +151,22 @@ class LockedStore:
 
 @contextlib.contextmanager
 def claim(root: Path) -> Iterator[LockedStore]:
-    """Lock a store, or a place for one. The system frees the lock however the process ends."""
+    """Lock a store, or a place for one."""
     _check_ours(root)
     created, build = not root.exists(), root / BUILD_FOLDER
     build.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(build / _LOCK, timeout=0)
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise StoreError(
-            f"Another build is running on {root}. Wait for it to end, or give another --out."
-        ) from None
-    try:
-        locked = LockedStore(root)
-        try:
-            yield locked
-        finally:
-            shutil.rmtree(locked.scratch, ignore_errors=True)
+        with holding(build):
+            try:
+                locked = LockedStore(root)
+                try:
+                    yield locked
+                finally:
+                    shutil.rmtree(locked.scratch, ignore_errors=True)
+            finally:
+                if not (build / PENDING).exists():  # While the lock holds, so no build slips in.
+                    shutil.rmtree(build, ignore_errors=True)
     finally:
-        if not (build / PENDING).exists():  # While the lock holds, so that no build slips in.
-            shutil.rmtree(build, ignore_errors=True)
-        lock.release()
         # Windows and NFS kept the lock's file until now. Neither folder goes unless it is empty.
         for folder in (build, root) if created else (build,):
             with contextlib.suppress(OSError):

@@ -2,11 +2,13 @@
 
 import contextlib
 import errno
+import json
 import multiprocessing
 import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +94,31 @@ def test_20_kills_at_random_moments(tmp_path, many, many_zip):
                 ntukit.open_store(out)
         assert_carries_on(out, many_zip, many)
     assert unfinished >= 10
+
+
+@pytest.mark.full
+def test_200_kills_at_random_moments(tmp_path, videos, source):
+    """Each build is forked from this process, so a kill meets the build, not its imports."""
+    rng, fork, unfinished = random.Random(0), multiprocessing.get_context("fork"), 0
+    for trial in range(-2, 200):  # The first two are not killed, and tell how long a build takes.
+        out, started = tmp_path / str(trial), time.monotonic()
+        process = fork.Process(target=preprocess, args=(out, source))
+        process.start()
+        if trial < 0:
+            process.join()
+            build_s = time.monotonic() - started
+        else:
+            time.sleep(rng.uniform(0, 1.1 * build_s))
+            process.kill()
+            process.join()
+        if (out / "zarr.json").exists():
+            assert_holds(out, videos)
+        else:
+            unfinished += 1
+            with pytest.raises(ntukit.StoreError):
+                ntukit.open_store(out)
+        assert_carries_on(out, source, videos)
+    assert unfinished >= 100
 
 
 @pytest.mark.parametrize(("workers", "parts"), [(1, 1), (2, 1), (2, 0)])
@@ -188,6 +215,23 @@ def test_a_second_build_is_refused(tmp_path, source):
         second = subprocess.run(command, capture_output=True, text=True)
         assert locked.scratch.exists()
     assert (second.returncode, "Another build is running" in second.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_the_lock_names_its_owner(tmp_path, source, videos, monkeypatch, code):
+    def no_flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", no_flock)
+    lock = tmp_path / ".ntukit-build" / "owner"
+    with claim(tmp_path):
+        assert f"locked by process {os.getpid()} on" in preprocess(tmp_path, source).err
+    with subprocess.Popen(["true"]) as ended:
+        lock.parent.mkdir()
+    lock.write_text(json.dumps(["elsewhere", ended.pid]))
+    assert f"delete {lock} and run this again" in preprocess(tmp_path, source).err
+    lock.write_text(json.dumps([socket.gethostname(), ended.pid]))
+    assert_carries_on(tmp_path, source, videos)
 
 
 def test_files_are_synced_before_they_are_published(tmp_path, source, monkeypatch):
