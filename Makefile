@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINS := torch==2.13.0
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
+BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-checked
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-oldest test-full lint
+.PHONY: demo test test-oldest test-bounds test-full fuzz lint
 
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
@@ -17,8 +18,18 @@ test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -c 'import numpy, torch; assert (numpy.__version__[:4], torch.__version__[:5]) == ("1.21", "1.7.1")'
 	$(OLDEST)/bin/python $(PYTEST)
 
+# Kernels check no bounds, so their tests also run with Numba's checks on.
+test-bounds: .venv/dev-installed
+	$(BOUNDS) $(BIN)/python $(PYTEST) tests/sampling tests/store/test_records.py \
+	  tests/store/test_reading.py tests/sources/test_png.py tests/sources/test_fuzzed.py
+
+fuzz: .venv/dev-installed
+	$(BIN)/python -m pip install --quiet atheris
+	for parser in png numpy records shard lists bin table ply; do \
+	  $(BOUNDS) $(BIN)/python tests/fuzz.py $$parser -max_total_time=180 || exit; done
+
 # Also what needs a browser, another Python or a fresh install.
-test-full: test test-oldest
+test-full: test test-oldest test-bounds
 	$(BIN)/python -m pytest -m full
 
 lint: .venv/dev-installed

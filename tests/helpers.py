@@ -47,9 +47,9 @@ def png(image):
     return file.getvalue()
 
 
-def raw_png(width, height, lines, interlaced=False):
+def raw_png(width, height, lines, methods=(0, 0, 0)):
     """A 16-bit grey PNG around scanlines made by hand."""
-    header = struct.pack(">IIBBBBB", width, height, 16, 0, 0, 0, interlaced)
+    header = struct.pack(">IIBBBBB", width, height, 16, 0, *methods)
     body = zlib.compress(lines)
     chunks = [b"IHDR" + header, b"tEXtkey\0text", b"IDAT" + body[:5], b"IDAT" + body[5:], b"IEND"]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
@@ -62,7 +62,7 @@ def interlaced_png(image):
     lines = b"".join(
         b"\0" + row.astype(">u2").tobytes() for part in parts if part.size for row in part
     )
-    return raw_png(image.shape[1], image.shape[0], lines, interlaced=True)
+    return raw_png(image.shape[1], image.shape[0], lines, methods=(0, 0, 1))
 
 
 def members(videos, pattern="nturgb+d_depth_masked/{name}/MDepth-{t:08d}.png", encode=png):

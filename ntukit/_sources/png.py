@@ -97,10 +97,27 @@ def _unfilter(lines: Array, image: Array) -> bool:
     return True
 
 
+def _inflate(compressed: bytes, size: int) -> Array:
+    try:
+        lines = deflate.zlib_decompress(compressed, size)
+    except deflate.DeflateError:  # Some writers leave surplus data, which libdeflate refuses.
+        try:
+            lines = zlib.decompressobj().decompress(compressed, size + 1)
+        except zlib.error as error:
+            raise _broken("damaged: its image does not inflate") from error
+    # Before deflate 0.8 the bytes are read-only.
+    return np.require(np.frombuffer(lines, np.uint8), requirements="W")
+
+
 def decode_png(data: bytes) -> Array:
     """A depth map as a (height, width) uint16 array."""
     header, compressed = split_png(data)
-    width, height, bits, colour, _, _, interlaced = struct.unpack(">IIBBBBB", header)
+    width, height, bits, colour, method, filters, interlaced = struct.unpack(">IIBBBBB", header)
+    if method or filters or interlaced > 1:
+        raise SourceError(
+            f"the PNG names an unknown method (compression {method}, filter {filters}, interlace "
+            f"{interlaced}). Save it again as a standard PNG."
+        )
     if (bits, colour) != (16, 0):
         raise SourceError(
             f"the PNG is {bits}-bit {_COLOUR_TYPES.get(colour, 'of an unknown type')}, but depth "
@@ -113,11 +130,7 @@ def decode_png(data: bytes) -> Array:
     grids = [image[top::down, left::right] for top, left, down, right in _ADAM7 if interlaced]
     grids = [grid for grid in grids or [image] if grid.size]
     sizes = [len(grid) + grid.nbytes for grid in grids]  # Each line starts with its filter.
-    try:
-        lines = np.frombuffer(deflate.zlib_decompress(compressed, sum(sizes)), np.uint8)
-    except deflate.DeflateError as error:
-        raise _broken("damaged: its image does not inflate") from error
-    lines = np.require(lines, requirements="W")  # Before deflate 0.8 it is read-only.
+    lines = _inflate(compressed, sum(sizes))
     for grid, size in zip(grids, sizes):
         if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), grid):
             raise _broken("damaged: its image is incomplete")

@@ -32,7 +32,7 @@ def read_table(path: Path) -> list[TableRow]:
         return parse_table(path.read_bytes())
     except OSError as error:
         raise SourceError(f"--table {path}: cannot be read ({error.strerror}).") from error
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise SourceError(f"--table {path}: {error}") from error
 
 
@@ -45,8 +45,12 @@ def parse_table(data: bytes) -> list[TableRow]:
         raise ValueError(
             'its encoding is not UTF-8, UTF-16 or GBK. Save it as "CSV UTF-8".'
         ) from None
+    try:
+        records = list(_records(text))
+    except csv.Error as error:
+        raise ValueError(f"it is no CSV file ({error}).") from None
     rows, faults = [], []
-    for number, cells in _records(text):
+    for number, cells in records:
         try:
             rows.append(_as_row(number, cells))
         except ValueError as error:

@@ -34,10 +34,12 @@ def test_an_interlaced_png_decodes(shape):
         (b"", "truncated"),
         (b"GIF89a", "not a PNG"),
         (raw_png(2, 2, bytes(5)), "incomplete"),
-        (raw_png(2, 2, bytes(10**6)), "does not inflate"),
+        (raw_png(2, 2, bytes(10), methods=(0, 1, 0)), "unknown method"),
+        (raw_png(2, 2, bytes(10), methods=(1, 0, 0)), "unknown method"),
+        (raw_png(2, 2, bytes(10), methods=(0, 0, 2)), "unknown method"),
         (raw_png(2, 2, b"\x05" + bytes(9)), "incomplete"),
         (raw_png(0, 2, b""), "no pixels"),
-        (raw_png(8, 8, bytes(3), interlaced=True), "damaged"),
+        (raw_png(8, 8, bytes(3), methods=(0, 0, 1)), "damaged"),
         (raw_png(2**30, 2**30, b""), "past the limit of 4,096"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -45,6 +47,12 @@ def test_an_interlaced_png_decodes(shape):
 def test_a_bad_png_is_refused(data, cause):
     with pytest.raises(SourceError, match=cause):
         decode_png(data)
+
+
+@pytest.mark.parametrize("surplus", [1, 5, 10**6])
+def test_surplus_image_data_is_ignored_as_in_pillow(surplus):
+    data = raw_png(2, 2, b"\0abcd\0efgh" + bytes(surplus))
+    np.testing.assert_array_equal(decode_png(data), np.asarray(Image.open(io.BytesIO(data))))
 
 
 def test_no_cut_and_no_flipped_bit_goes_unnoticed(tmp_path):
