@@ -48,6 +48,12 @@ def main(store, folder, other):
     results["early"] = fit(early, **ddp)
     checkpoints = sorted((other / "full").glob("*.ckpt"), key=lambda path: int(path.stem))
     results["moved"] = [fit(data(), resume=path, **ddp) for path in checkpoints[:-1]]
+    monitor = type("Starved", (ntukit.DataWaitMonitor,), {"share": 0.9 * (rank == 1)})()
+    trainer = pl.Trainer(
+        max_epochs=1, callbacks=[monitor], enable_checkpointing=False, **QUIET, **ddp
+    )
+    trainer.fit(make_recorder(), data())
+    results["wait"] = trainer.callback_metrics["data_wait"].item()
     preloaded = data(preload=True)
     results["test"] = evaluate(preloaded, **ddp)
     maps = Path("/proc/self/maps").read_text().splitlines()

@@ -15,12 +15,17 @@ from ntukit._datasets.known import labels_of
 # Probabilities are summed as integers, so that neither ranks nor order can change a result.
 # This leaves room for 32,767 clips a video.
 _ONE = 2**48
+_VIDEO, _CLIPS, _NOT_FINITE, _SUMS = 0, 1, 2, 3  # The columns of a row. The last has one a class.
+_PIECES_BEFORE_MERGING = 256
 
 
 class VideoAccuracy(Metric):
     """Sums the softmax of each video's clips, and scores the video by the sum.
 
-    >>> metric = VideoAccuracy(data.split.test, data.num_classes)
+    It keeps rows only for the videos that it has seen, so a call costs little, and a rank sends
+    only its own share. Logits and indices may be on any devices.
+
+    >>> metric = data.video_accuracy("test")
     >>> metric.update(model(batch["points"]), batch["video"], batch["valid"])
     >>> metric.compute()["top1"]
 
@@ -32,30 +37,93 @@ class VideoAccuracy(Metric):
     full_state_update = False
     higher_is_better = True
     is_differentiable = False
-    _sums: Tensor
-    _clips: Tensor
-    _not_finite: Tensor
+    _rows: Any  # A list of tensors, or one tensor while it is synced.
 
     def __init__(self, videos: Sequence[str], num_classes: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._videos = list(videos)
-        self._labels = labels_of(videos if isinstance(videos, list) else self._videos)
-        classes = options.integer("num_classes", num_classes, max(self._labels, default=0) + 1)
-        shapes = {"_sums": (len(videos), classes), "_clips": (len(videos),), "_not_finite": ()}
-        for name, shape in shapes.items():
-            self.add_state(name, torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
+        labels = labels_of(videos if isinstance(videos, list) else self._videos)
+        self._begin(labels, options.integer("num_classes", num_classes, max(labels, default=0) + 1))
+
+    def _begin(self, labels: list[int], classes: int) -> None:
+        self._labels, self._classes = torch.tensor(labels, dtype=torch.int64, device="cpu"), classes
+        self._class_sizes = self._labels.bincount(minlength=classes)
+        self.add_state("_rows", [], dist_reduce_fx="cat")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_sums" in state:  # Release 1.0 kept a row for every video.
+            sums, clips, bad = (vars(self).pop(key) for key in ("_sums", "_clips", "_not_finite"))
+            self._defaults, self._reductions, self._persistent = {}, {}, {}
+            self._begin(state["_labels"], sums.shape[1])
+            videos = torch.arange(len(clips), device=clips.device)
+            self._rows.append(torch.column_stack([videos, clips, bad * (videos == 0), sums]))
 
     def update(self, logits: Tensor, video: Tensor, valid: Tensor | None = None) -> None:
         """Add (B, classes) logits. `video` and `valid` are the batch's entries."""
-        if logits.shape != (len(video), self._sums.shape[1]):
-            rule = f"(clips, classes), here {(len(video), self._sums.shape[1])}"
+        if len(self._rows) >= _PIECES_BEFORE_MERGING + len(self._videos) // 64:
+            self._merge()
+        self._rows.append(self._as_rows(logits, video, valid))
+
+    def forward(self, logits: Tensor, video: Tensor, valid: Tensor | None = None) -> Any:
+        """Update, and return what `compute` would give for this batch alone."""
+        if self.dist_sync_on_step:
+            return super().forward(logits, video, valid)
+        self.update(logits, video, valid)
+        self._forward_cache = self._results(self._merged(self._rows[-1:]))  # type: ignore[assignment]
+        return self._forward_cache
+
+    def _as_rows(self, logits: Tensor, video: Tensor, valid: Tensor | None) -> Tensor:
+        if logits.shape != (len(video), self._classes):
+            rule = f"(clips, classes), here {(len(video), self._classes)}"
             options.refuse("logits.shape", tuple(logits.shape), rule)
-        weights = torch.ones_like(video) if valid is None else valid.to(video.dtype)
+        video = video.to(logits.device, torch.int64)
+        weights = torch.ones_like(video) if valid is None else valid.to(video)
         probabilities = logits.detach().float().softmax(dim=1)
-        self._not_finite += (probabilities.isnan().any(dim=1) * weights).sum()
-        counts = (probabilities.nan_to_num() * _ONE).ceil().long()
-        self._sums.index_add_(0, video, counts * weights[:, None])
-        self._clips.index_add_(0, video, weights.long())
+        sums = (probabilities.nan_to_num() * _ONE).ceil().long() * weights[:, None]
+        not_finite = probabilities.isnan().any(dim=1) * weights
+        return torch.column_stack([video, weights, not_finite, sums]).to(self.device)
+
+    def _merged(self, pieces: Any) -> Tensor:
+        """One row for each video with a clip. It is on the CPU, since not every GPU adds int64."""
+        none = torch.zeros((0, _SUMS + self._classes), dtype=torch.int64, device="cpu")
+        pieces = [pieces] if isinstance(pieces, Tensor) else pieces
+        rows = torch.cat([none, *(piece.cpu() for piece in pieces)])
+        videos, places = rows[:, _VIDEO].unique(return_inverse=True)
+        if len(videos) and not 0 <= videos[0] <= videos[-1] < len(self._videos):
+            raise ValueError(
+                f"A batch has video {int(videos[-1])}, and the metric has {len(self._videos):,} "
+                "videos. It is for another side: use data.video_accuracy(side)."
+            )
+        merged = rows.new_zeros((len(videos), rows.shape[1])).index_add_(0, places, rows)
+        merged[:, _VIDEO] = videos
+        return merged[(merged[:, _CLIPS] + merged[:, _NOT_FINITE]) > 0]
+
+    def _merge(self) -> None:
+        self._rows = [self._merged(self._rows).to(self.device)]
+
+    def sync(self, *args: Any, **kwargs: Any) -> None:
+        self._merge()  # The least that ranks can send, and never an empty list.
+        super().sync(*args, **kwargs)
+
+    def _checked(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The videos' labels and their sums."""
+        if not_finite := int(rows[:, _NOT_FINITE].sum()):
+            raise ValueError(f"The logits of {not_finite} clips hold NaN or infinity.")
+        return self._labels[rows[:, _VIDEO]], rows[:, _SUMS:]
+
+    def _results(self, rows: Tensor) -> dict[str, Tensor]:
+        labels, sums = self._checked(rows)
+        classes, own = torch.arange(self._classes, device="cpu"), sums.gather(1, labels[:, None])
+        ahead = ((sums > own) | ((sums == own) & (classes < labels[:, None]))).sum(dim=1)
+        right = labels[ahead == 0].bincount(minlength=self._classes)
+        results = {"scored": torch.tensor(len(labels))}
+        scored = labels.bincount(minlength=self._classes)
+        for suffix, sizes in (("", scored), ("_all", self._class_sizes)):
+            results["top1" + suffix] = right.sum() / sizes.sum()
+            results["top5" + suffix] = (ahead < 5).sum() / sizes.sum()
+            results["per_class" + suffix] = right / sizes
+        return {key: value.to(self.device) for key, value in results.items()}
 
     def compute(self) -> dict[str, Tensor]:
         """`top1`, `top5` and `per_class` over the videos with a clip, as the papers do.
@@ -63,27 +131,16 @@ class VideoAccuracy(Metric):
         With `_all` they are over all videos, and one without a clip counts as wrong. A class
         with no video is NaN. `scored` counts the videos with a clip. A tie goes to the lower label.
         """
-        if self._not_finite:
-            raise ValueError(f"The logits of {int(self._not_finite)} clips hold NaN or infinity.")
-        labels = torch.tensor(self._labels, dtype=torch.int64, device=self._sums.device)
-        classes = torch.arange(self._sums.shape[1], device=labels.device)
-        own, scored = self._sums.gather(1, labels[:, None]), self._clips > 0
-        ahead = (self._sums > own) | ((self._sums == own) & (classes < labels[:, None]))
-        top1, top5 = ((ahead.sum(dim=1) < k) & scored for k in (1, 5))
-        right = labels[top1].bincount(minlength=len(classes))
-        results = {"scored": scored.sum()}
-        for suffix, counted in (("", labels[scored]), ("_all", labels)):
-            results["top1" + suffix] = top1.sum() / len(counted)
-            results["top5" + suffix] = top5.sum() / len(counted)
-            results["per_class" + suffix] = right / counted.bincount(minlength=len(classes))
-        return results
+        return self._results(self._merged(self._rows))
+
+    def _of_all_ranks(self) -> Tensor:
+        with self.sync_context(self.dist_sync_fn, should_sync=self.sync_on_compute):
+            return self._merged(self._rows)
 
     def scores(self) -> dict[str, Tensor]:
         """Each scored video's summed probabilities, by name. Under DDP, call it on every rank."""
-        with self.sync_context(should_sync=self.sync_on_compute):
-            sums, clips = self._sums.cpu().double() / _ONE, self._clips.tolist()
+        rows = self._of_all_ranks()
         scores: dict[str, Tensor] = {}
-        for name, row, count in zip(self._videos, sums, clips):
-            if count:
-                scores[name] = scores.get(name, 0) + row
+        for video, row in zip(rows[:, _VIDEO].tolist(), rows[:, _SUMS:].double() / _ONE):
+            scores[self._videos[video]] = scores.get(self._videos[video], 0) + row
         return scores

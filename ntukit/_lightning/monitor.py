@@ -14,8 +14,9 @@ class DataWaitMonitor(Callback):
     """Logs `data_wait`: the share of an epoch's training time spent between steps, waiting.
 
     It works with any loader. A wait runs from the end of one step to the start of the next, so
-    it includes the copy to the device and what later callbacks do after a step, but never
-    validation. CUDA is synchronised after each step, or the GPU's own work would count as waiting.
+    it includes what later callbacks do after a step, but never validation. CUDA is synchronised
+    after each step, or the GPU's own work would count as waiting. A copy to the GPU runs on into
+    the step, and counts as part of it. Of several ranks, the one that waits most is logged.
 
     >>> Trainer(callbacks=[DataWaitMonitor()]).fit(model, data)
     """
@@ -52,4 +53,4 @@ class DataWaitMonitor(Callback):
         self._lap()
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        pl_module.log("data_wait", self.share, prog_bar=True, sync_dist=True)
+        pl_module.log("data_wait", self.share, prog_bar=True, sync_dist=True, reduce_fx="max")

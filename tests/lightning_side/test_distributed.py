@@ -70,3 +70,7 @@ def test_ranks_share_one_preloaded_block(runs):
 
 def test_a_loader_made_before_the_ranks_form_still_shards(runs):
     assert all(rank["early"] == rank["full"][0] for rank in runs[2])
+
+
+def test_one_starved_rank_is_not_averaged_away(runs):
+    assert [rank["wait"] for rank in runs[3]] == pytest.approx([0.9] * 3)

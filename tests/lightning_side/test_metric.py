@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 
-from ntukit import VideoAccuracy
+from ntukit import NTUDataModule, VideoAccuracy
 
 from helpers import name
+from recorder import QUIET, make_recorder
 
 
 def test_scored_and_all_videos_by_hand():
@@ -35,9 +37,9 @@ def test_it_matches_plain_numpy_in_any_order():
     names = [name(i + 1, label + 1) for i, label in enumerate(labels)]
     whole, pieces = VideoAccuracy(names, 20), VideoAccuracy(names, 20)
     whole.update(logits, video)
-    for rows in torch.from_numpy(rng.permutation(900)).split(7):
+    for rows in torch.from_numpy(rng.permutation(900)).split(2):
         pieces(logits[rows], video[rows])
-    assert torch.equal(whole._sums, pieces._sums)
+    assert all(torch.equal(row, pieces.scores()[key]) for key, row in whole.scores().items())
     assert whole.compute()["top1"] == pytest.approx((sums.argmax(1) == labels).mean())
     assert whole.compute()["top5"] == pytest.approx(
         (sums.argsort(1)[:, -5:] == labels[:, None]).any(1).mean()
@@ -52,4 +54,49 @@ def test_wrong_shapes_and_nan_are_errors():
         metric.update(torch.zeros(1, 4), torch.tensor([0]))
     metric.update(torch.full((1, 3), torch.nan), torch.tensor([0]))
     with pytest.raises(ValueError, match="NaN"):
+        metric.compute()
+
+
+def test_a_call_gives_the_batchs_own_result_and_keeps_only_its_videos():
+    metric = VideoAccuracy([name(1, action) for action in range(1, 121)] * 400, 120)
+    metric(torch.eye(120)[[5, 5]], torch.tensor([0, 5]))
+    found = metric(torch.eye(120)[[7]], torch.tensor([7]))
+    assert (found["top1"], found["scored"], found["top1_all"]) == (1, 1, 1 / 48_000)
+    sent = []
+    metric.sync(lambda rows, group: sent.append(rows) or [rows], distributed_available=lambda: True)
+    assert [tuple(rows.shape) for rows in sent] == [(3, 123)]
+    metric.unsync()
+    assert metric.compute()["top1"] == pytest.approx(2 / 3)
+
+
+def test_validate_and_then_fit(store, config):
+    data, model = NTUDataModule(store.path, config), make_recorder()
+    model.metric, results = data.video_accuracy("val"), []
+
+    def add(batch):
+        model.metric(torch.eye(60)[batch["label"]], batch["video"], batch["valid"])
+
+    model.validation_step = add
+    model.on_validation_epoch_end = lambda: (
+        results.append(model.metric.compute()),
+        model.metric.reset(),
+    )
+    trainer = pl.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET)
+    trainer.validate(model, data, verbose=False)
+    trainer.fit(model, data)
+    assert [(each["top1"], each["scored"]) for each in results] == [(1, 4)] * 2
+
+
+def test_indices_follow_the_logits_and_int64_is_added_on_the_cpu_alone(monkeypatch):
+    """The meta device stands in for a GPU."""
+    monkeypatch.setattr(torch.Tensor, "index_add_", None)
+    metric = VideoAccuracy([name(1, 1), name(1, 2)], 3).to("meta")
+    metric.update(torch.zeros(2, 3, device="meta"), torch.arange(2), torch.ones(2, dtype=bool))
+    assert [rows.device.type for rows in metric.metric_state["_rows"]] == ["meta"]
+
+
+def test_a_batch_of_a_longer_side_is_refused():
+    metric = VideoAccuracy([name()], 3)
+    metric.update(torch.zeros(1, 3), torch.tensor([1]))
+    with pytest.raises(ValueError, match=r"another side: use data\.video_accuracy"):
         metric.compute()
