@@ -1,7 +1,8 @@
 """All that mends Lightning's counting, so that a resumed run gets the batches that it missed.
 
 A Trainer may hold a batch that it has not trained on. And after a stop on `max_steps` it runs the
-rest of that epoch under a new number, even if no step of it is left.
+rest of that epoch under a new number, even if no step of it is left. After an interrupt at an
+epoch's start, it takes the last epoch's batches for that one's, and would skip it whole.
 """
 
 from __future__ import annotations
@@ -13,6 +14,14 @@ from typing import Any
 from ntukit._lightning.trainer import steps_taken
 from ntukit._loading.epochs import Shuffled
 from ntukit._loading.position import Position, Stage
+
+
+def begin_interrupted_epoch(trainer: Any) -> None:
+    """Clear the count of batches, if the Trainer resumes in an epoch that had not started."""
+    if trainer is not None and trainer.fit_loop.restarting:
+        epochs = trainer.fit_loop.epoch_progress.total
+        if epochs.ready == epochs.started + 1:
+            trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
 
 
 @dataclasses.dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
 import multiprocessing
 import os
 import weakref
@@ -31,7 +32,7 @@ from ntukit._loading.loader import larger_than_ram
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.sampler import check_dropped
+from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import open_catalog
 
@@ -76,6 +77,7 @@ class NTUDataModule(LightningDataModule):
         pin_memory: Put batches in pinned memory. None does so once CUDA is in use.
     """
 
+    @options.spelling_checked
     def __init__(
         self,
         path: str | Path,
@@ -129,7 +131,8 @@ class NTUDataModule(LightningDataModule):
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
         }
-        self.save_hyperparameters(settings, logger=False)
+        # Left to find the frame, Lightning makes a cycle that keeps a preloaded block alive.
+        self.save_hyperparameters(settings, logger=False, frame=inspect.currentframe())
         self._makers: dict[str, BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
@@ -296,11 +299,8 @@ class NTUDataModule(LightningDataModule):
     def _loader(self, side: str) -> SideLoader:
         settings, maker = self.hparams, self._maker(side)
         if side in _SHUFFLED_SIDES and not len(maker.engine.plan):
-            raise OptionError(
-                f"The {side} side of {self._protocol_name} has no clips: it has "
-                f"{len(maker.engine.names):,} videos from {self._catalog.path}. "
-                "`ntukit info` shows what the store holds."
-            )
+            cause = why_no_clips(maker.engine)
+            raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
         if settings["preload"]:
             self._preload([maker])
         # `overfit_batches` wants the same batches each epoch.

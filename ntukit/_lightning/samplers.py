@@ -17,6 +17,7 @@ from torch.utils.data.distributed import DistributedSampler
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._lightning.counting import begin_interrupted_epoch
 from ntukit._lightning.trainer import ranks_under
 from ntukit._loading.batches import BatchMaker, Request
 from ntukit._loading.epochs import InOrder, Shuffled
@@ -79,6 +80,7 @@ class SideSampler(DistributedSampler):  # type: ignore[type-arg]
 
     def set_epoch(self, epoch: int) -> None:
         if isinstance(self.epochs, Shuffled):
+            begin_interrupted_epoch(self.datamodule.trainer)
             self.epochs.position.set_epoch(options.counter("epoch", epoch))
 
 

@@ -1,7 +1,10 @@
 import dataclasses
+import gc
 import multiprocessing
 import pickle
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,7 +158,8 @@ def test_memory_is_pinned_when_asked_or_when_cuda_is_in_use(
 def test_setup_reports_a_partial_protocol_and_dropped_videos(store, config):
     with pytest.warns(ntukit.NtukitWarning) as caught:
         NTUDataModule(store.path, config).setup("fit")
-    partial, dropped = (str(warning.message) for warning in caught)
+    partial, camera, dropped = (str(warning.message) for warning in caught)
+    assert "64 x 48 pixels, but they get the camera 'pstnet'" in camera
     assert "9 of 40,320 train, 4 of 16,560 test videos" in partial
     assert "1 of 9 train videos (11.1%) are shorter" in dropped
 
@@ -207,3 +211,35 @@ def test_one_shot_exemplars_and_an_empty_training_side(tmp_path, config):
 def test_a_bad_option_fails_at_construction(option, value):
     with pytest.raises(ValueError, match=f"{option}={value!r}: must be"):
         NTUDataModule("anywhere", **{option: value})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_preloaded_memory_goes_with_its_datamodule(own_store, config):
+    def blocks():
+        return Path("/proc/self/maps").read_text().count("memfd:ntukit")
+
+    gc.collect()
+    gc.disable()
+    try:
+        before, data = blocks(), NTUDataModule(own_store.path, config, preload=True)
+        data.setup("fit")
+        assert len(list(data.train_dataloader())) + blocks() == 3 + before + 1
+        del data
+        assert blocks() == before
+    finally:
+        gc.enable()
+
+
+def test_no_clips_gives_the_span_beside_the_lengths(store):
+    with pytest.raises(ValueError, match=r"a clip spans 45 frames .* its 9 videos have 5 to 30"):
+        NTUDataModule(store.path).train_dataloader()
+
+
+@pytest.mark.parametrize(
+    "options", [{"config": {"num_point": 1}}, {"num_points": 1}, {"preloud": 1}]
+)
+def test_a_misspelt_option_is_named(options):
+    with pytest.raises(
+        ValueError, match=r"has no option '(num_points?|preloud)'\. (Did you|It has)"
+    ):
+        NTUDataModule("anywhere", **options)

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import importlib
 import pickle
 import threading
@@ -223,3 +224,63 @@ def test_passes_never_repeat_when_a_loader_is_cycled_or_made_anew(store, config)
     assert digest(loader) == [seen[6]]
     data.batch_size = 12
     assert len(data.train_dataloader()) == 4
+
+
+STEP_HOOKS = [
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+    "on_train_batch_start",
+    "training_step",
+    "on_before_zero_grad",
+    "optimizer_zero_grad",
+    "on_before_backward",
+    "backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "configure_gradient_clipping",
+    "optimizer_step",
+    "on_train_batch_end",
+]
+EPOCH_HOOKS = [
+    "on_train_start",
+    "on_train_epoch_start",
+    "on_validation_model_eval",
+    "on_validation_start",
+    "on_validation_epoch_start",
+    "on_validation_batch_start",
+    "validation_step",
+    "on_validation_batch_end",
+    "on_validation_epoch_end",
+    "on_validation_end",
+    "on_train_epoch_end",
+]
+
+
+@pytest.mark.parametrize("hook", STEP_HOOKS + EPOCH_HOOKS)
+def test_an_interrupt_in_any_hook_skips_no_batch_and_repeats_none(store, config, tmp_path, hook):
+    """The interrupt comes at each call of the hook in turn. An epoch has three steps."""
+
+    def data():
+        return NTUDataModule(store.path, config, batch_size=21)
+
+    whole = [step[1:] for step in fit(data())]
+    for call in range(10):
+        model, calls = make_recorder(), iter(range(call))
+        original = getattr(model, hook)
+
+        def interrupting(*args, original=original, calls=calls, **keywords):
+            if next(calls, None) is None:
+                raise KeyboardInterrupt
+            return original(*args, **keywords)
+
+        setattr(model, hook, functools.wraps(original)(interrupting))
+        saver = pl.callbacks.OnExceptionCheckpoint(tmp_path, str(call))
+        trainer = pl.Trainer(max_epochs=2, callbacks=[saver], default_root_dir=tmp_path, **QUIET)
+        try:
+            trainer.fit(model, data())
+            break
+        except SystemExit:
+            resumed = fit(data(), resume=tmp_path / f"{call}.ckpt")
+        assert [step[1:] for step in resumed] == whole[trainer.global_step :], call
+    assert call > 0
