@@ -8,6 +8,10 @@
 
 from __future__ import annotations
 
+import codecs
+import locale
+import os
+import subprocess
 import sys
 
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
@@ -33,6 +37,11 @@ def main(args: list[str] | None = None, data: type[NTUDataModule] = NTUDataModul
 
 
 if __name__ == "__main__":
+    if codecs.lookup(locale.getpreferredencoding(False)).name != "utf-8":
+        # YAML is UTF-8, but LightningCLI reads and writes it in the locale's encoding.
+        sys.exit(
+            subprocess.call([sys.executable, *sys.argv], env={**os.environ, "PYTHONUTF8": "1"})
+        )
     try:
         main()
     except NtukitError as error:

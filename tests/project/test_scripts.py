@@ -1,5 +1,6 @@
 """The example trainer runs every config, and the benchmark's baselines do the same job."""
 
+import os
 import subprocess
 import sys
 
@@ -64,7 +65,8 @@ def test_the_transformer_trains_and_tests(config, every_side, tmp_path, monkeypa
     monkeypatch.setattr(sys, "argv", ["train.py"])
     flags = [f"--config={config}", f"--data.path={store.path}", "--trainer.devices=1"]
     run = train.main(["fit", *flags, "--trainer.max_epochs=1", "--model.width=8"])
-    assert all(each.grad is not None for each in run.model.transformer.parameters())
+    stepped = run.trainer.optimizers[0].state
+    assert all(each in stepped for each in run.model.transformer.parameters())
     checkpoint = next(tmp_path.rglob("*.ckpt"))
     assert ntukit.NTUDataModule.load_from_checkpoint(checkpoint).config.tubes.frames == 3
     tested = train.main(["test", *flags, f"--ckpt_path={checkpoint}"])
@@ -103,3 +105,12 @@ def test_the_benchmark_prints_its_tables_and_chart(tmp_path):
     )
     assert all(row in output for row in ("| legacy loader |", "| ntukit, shuffled |", "| floor"))
     assert (tmp_path / "a.png").stat().st_size > 1000
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+def test_a_yaml_config_reads_under_any_locale(tmp_path):
+    (tmp_path / "a.yaml").write_text("# 数据\ndata:\n  path: 数据.zarr\n", "utf-8")
+    env = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    flags = ["fit", "--config", tmp_path / "a.yaml", "--print_config"]
+    printed = subprocess.check_output([sys.executable, ROOT / "scripts/train.py", *flags], env=env)
+    assert "path: 数据.zarr" in printed.decode()
