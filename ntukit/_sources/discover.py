@@ -24,6 +24,7 @@ _MAYBE_DEPTH = re.compile(
     re.IGNORECASE,
 )
 _RGB = (".avi", ".mp4")
+_NO_DEPTH = re.compile(r"skeleton|_(rgb|ir)\.(avi|mp4)$", re.IGNORECASE)
 _WHAT_TO_GIVE = (
     "Give NTU's masked depth (nturgbd_depth_masked_s001.zip and so on), folders of its "
     "MDepth-*.png files, legacy .npz files, or the files of MSR-Action3D. Other recordings need "
@@ -51,6 +52,7 @@ class _Search:
         self.hits = 0  # videos and failures, duplicates included
         self.rgb_videos = 0
         self.frameless: dict[str, str] = {}  # folders with a video's name and no frames
+        self.unread_setups: dict[str, str] = {}  # by official name, with the cause
         self._seen: set[tuple[object, ...]] = set()
 
     def fail(self, subject: str, message: object, lost: bool = True) -> None:
@@ -91,11 +93,16 @@ class _Search:
         elif ending == ".zip":
             self.zip(path)
         else:
-            self.found.other_files.append(where)
-            self.rgb_videos += bool(name and ending in _RGB)
-            may_be_a_video = name and ending not in _RGB and "skeleton" not in file.lower()
-            if may_be_a_video or how_to_unpack(file) or (_MAYBE_DEPTH.search(file) and not name):
-                self.found.unread.append(where)
+            self._other_file(where, name)
+
+    def _other_file(self, where: str, name: str | None) -> None:
+        file, advice = os.path.basename(where), unpacking_advice(where)
+        self.found.other_files.append(where)
+        self.rgb_videos += bool(name and file.lower().endswith(_RGB))
+        if advice or (not _NO_DEPTH.search(file) if name else _MAYBE_DEPTH.search(file)):
+            self.found.unread.append(where)
+        if advice and _subject(where) != where:
+            self.unread_setups[_subject(where)] = advice
 
     def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
         """Take in a folder, given how many frames of each kind it holds."""
@@ -147,9 +154,10 @@ class _Search:
             with blaming(path), os.scandir(path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except SourceError as error:
-            self.fail(_find_name(os.path.basename(path)) or _subject(path), error)
+            if os.path.basename(path) != "lost+found":  # Every Linux disk has one, for root alone.
+                self.fail(_find_name(os.path.basename(path)) or _subject(path), error)
             return
-        self.found.opened.add(_subject(path))
+        hits, rgb_videos = self.hits, self.rgb_videos
         kinds: Counter[str] = Counter()
         for entry in entries:
             if frame := frame_file(entry.name):
@@ -157,6 +165,24 @@ class _Search:
             elif not is_litter(entry.name):
                 self.path(entry.path, (*parents, real))
         self.frames(None, path, kinds)
+        if self.hits == hits and _subject(path) != path:
+            self.unread_setups[_subject(path)] = self.why_empty(path, rgb_videos)
+        else:
+            self.found.opened.add(_subject(path))
+
+    def report_what_is_nowhere(self) -> None:
+        """A video or a setup that could not be read in one place may have been found in another."""
+        videos, others = self.found.videos, {os.path.dirname(f): f for f in self.found.other_files}
+        for name, where in self.frameless.items():
+            if name not in videos:
+                cause = ". Extract the video again."
+                if where in others:
+                    cause = f", and files such as {os.path.basename(others[where])} are not read."
+                self.fail(name, f"{where}: it holds no MDepth-*.png or Depth-*.png{cause}")
+        setups, failed = {name[:4] for name in videos}, {f.subject for f in self.found.failures}
+        for subject, cause in self.unread_setups.items():
+            if subject[-4:].upper() not in setups and subject not in failed:
+                self.fail(subject, cause)
 
     def path(self, path: str, parents: tuple[str, ...] = ()) -> None:
         if os.path.isdir(path):
@@ -189,9 +215,6 @@ def discover(sources: Iterable[str | os.PathLike[str]], key: str | None = None) 
             subject = _subject(path)
             search.fail(subject, search.why_empty(path, rgb_videos), lost=subject != path)
             search.found.opened.discard(subject)
-    for name, where in search.frameless.items():
-        if name not in search.found.videos:
-            cause = "it holds no MDepth-*.png or Depth-*.png. Extract the video again."
-            search.fail(name, f"{where}: {cause}")
+    search.report_what_is_nowhere()
     search.found.videos = dict(sorted(search.found.videos.items()))
     return search.found

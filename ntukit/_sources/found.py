@@ -12,7 +12,7 @@ from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure
 
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", ".spotlight-v100", ".trashes"}
-_SYSTEM_FOLDERS = {"lost+found", "$recycle.bin", "system volume information"}
+_SYSTEM_FOLDERS = {"$recycle.bin", "system volume information"}
 
 
 @dataclasses.dataclass

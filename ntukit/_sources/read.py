@@ -90,6 +90,8 @@ def read_video(
     """
     video, left_out = _Frames(spec), {}
     with blaming(copy):
+        if copy.kind == ONE_FILE and len({(file.size, file.version) for file in files}) > 1:
+            raise SourceError("the zip has two different files of this name. Remove one of them.")
         ordered = files[:1] if copy.kind == ONE_FILE else _in_order(copy, files)[:most_files]
     for file in ordered:
         with blaming(copy.place(file.path)):

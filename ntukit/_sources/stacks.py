@@ -12,7 +12,7 @@ from ntukit._sources import limits
 from ntukit._sources.contents import Contents
 from ntukit._store.spec import Spec
 
-_NEAR_CENTRE, _CLEARLY_BETTER = 0.15, 0.05  # as shares of a frame's side
+_NEAR_CENTRE, _AT_CENTRE, _CLEARLY_BETTER = 0.15, 0.01, 0.05  # as shares of a frame's side
 
 
 def frames_of(contents: Contents, spec: Spec) -> Array | list[Array]:
@@ -68,8 +68,8 @@ def _check_axes(read_as: tuple[int, ...], shape: tuple[int, ...], last: bool, sp
     ours = off_centre(height, width)
     other_end = (width, frames) if last else (frames, height)
     for other in (other_end, (width, height)):
-        better = off_centre(*other) < min(ours - _CLEARLY_BETTER, _NEAR_CENTRE)
-        if better or frames == height == width:
+        enough = max(min(ours - _CLEARLY_BETTER, _NEAR_CENTRE), min(ours / 2, _AT_CENTRE))
+        if off_centre(*other) < enough or frames == height == width:
             order = "(height, width, 1, frames)" if last else "(frames, height, width, 1)"
             raise SourceError(
                 f"the order of its axes {shape} could go either way. It would be read as "

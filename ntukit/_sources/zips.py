@@ -8,7 +8,7 @@ import struct
 import zipfile
 
 from ntukit._core.errors import SourceError
-from ntukit._sources.archives import how_to_join
+from ntukit._sources.archives import how_to_read_false_zip
 from ntukit._sources.copies import File, blaming, frame_file, zip_folders
 from ntukit._sources.found import is_litter
 
@@ -18,7 +18,7 @@ _ENTRY_BYTES = 46  # of a directory entry, before its name, its extra field and 
 def list_zip(path: str) -> dict[str, list[File]]:
     """Its files by folder, without litter."""
     with blaming(path):
-        if advice := how_to_join(path):
+        if advice := how_to_read_false_zip(path):
             raise SourceError(advice)
         with zipfile.ZipFile(path) as archive:
             _check_directory(archive)

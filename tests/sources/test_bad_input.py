@@ -1,5 +1,6 @@
 """Bad input is named with its cause, and does not stop the rest."""
 
+import gzip
 import io
 import os
 import struct
@@ -48,7 +49,7 @@ CASES = {
     "colour": ({**FILES, SECOND: png(np.zeros((4, 4, 3), np.uint8))}, SECOND, "8-bit colour"),
     "mixed size": ({**FILES, SECOND: png(MAPS[0, :9])}, SECOND, "mixed size"),
     "other size": (members({BAD: MAPS[:, :9]}), BAD, "it has 64 x 9 pixels"),
-    "no frames": ({f"{BAD}/mm.jpg": b""}, BAD, "holds no MDepth"),
+    "no frames": ({f"{BAD}/mm.jpg": b""}, BAD, "files such as mm.jpg are not read"),
     "two contents": ({**FILES, **members({BAD: video(9)})}, BAD, "two different contents"),
     "two lengths": ({**FILES, **members({BAD: MAPS[:3]})}, BAD, "frame counts differ"),
     "features": ({f"{BAD}.npy": saved(np.save, np.ones((5, 9)))}, f"{BAD}.npy", "no point-cloud"),
@@ -170,8 +171,10 @@ def test_a_flipped_bit_in_a_zip_gives_a_message_and_never_other_depth(tmp_path):
         ("a.TAR.GZ", "tar -xf a.TAR.GZ"),
         ("a.rar", "unrar x a.rar"),
         ("a.7z.001", "7z x a.7z.001"),
-        ("a.zip.001", "cat a.zip.[0-9]* > joined.zip"),
-        ("a.z01", "zip -s 0 a.zip --out joined.zip"),
+        ("a.7z.002", "7z x a.7z.001"),
+        ("a.tar.gz.ab", "cat a.tar.gz.* | tar -xz"),
+        ("a.zip.001", "cat a.zip.[0-9]* > a.joined.zip"),
+        ("a.z01", "zip -s 0 a.zip --out a.joined.zip"),
     ],
 )
 @pytest.mark.parametrize("beside_videos", [False, True])
@@ -189,6 +192,35 @@ def test_the_last_piece_of_a_split_zip_is_not_called_damaged(tmp_path):
     assert ("zip -s 0" in result.err, "damaged" in result.err) == (True, False)
 
 
+def test_a_zip_is_judged_by_its_content(tmp_path):
+    write_tree(tmp_path, {"a.z01": b"1", "b.zip": gzip.compress(b"1")})
+    assert_holds(build(tmp_path / "store", write_zip(tmp_path / "a.zip", FILES)), {BAD: MAPS})
+    result = preprocess(tmp_path / "store", tmp_path / "b.zip")
+    assert ("tar -xf" in result.err, "damaged" in result.err) == (True, False)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_two_different_members_of_one_name_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for value in (1.0, 2.0):
+            archive.writestr(f"{BAD}.npy", saved(np.save, np.full((5, 9, 3), value)))
+    result = preprocess(tmp_path / "store", tmp_path / "a.zip", "--encoding=xyz")
+    assert (result.status, "two different files of this name" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "mended"),
+    [(".tar.gz", ""), (".zip.001", ".joined.zip"), (f"/{name(setup=4)}_rgb.avi", "")],
+)
+def test_a_setup_that_is_not_read_is_missing_until_it_comes(tmp_path, ending, mended):
+    setup, out = "nturgbd_depth_masked_s004", tmp_path / "store"
+    source = write_tree(tmp_path / "in", {**members(GOOD), setup + ending: b"1"})
+    assert preprocess(out, source).status == 1
+    assert list(ntukit.open_store(out).missing) == [setup]
+    (write_zip if mended else write_tree)(source / (setup + mended), members({name(setup=4): MAPS}))
+    assert build(out, source).missing == {}
+
+
 @pytest.mark.parametrize("padding", [0, 60])
 def test_an_extra_field_may_hold_the_signature_of_a_directory(tmp_path, padding):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
@@ -199,7 +231,9 @@ def test_an_extra_field_may_hold_the_signature_of_a_directory(tmp_path, padding)
     assert_holds(build(tmp_path / "store", tmp_path / "a.zip"), {BAD: MAPS})
 
 
-@pytest.mark.parametrize("file", [f"{BAD}.pkl", f"{BAD}.h5", f"{BAD}_depth.bin", f"{BAD}/1.png"])
+@pytest.mark.parametrize(
+    "file", [f"{BAD}{end}" for end in (".pkl", ".h5", "_depth.bin", "/1.png", ".mp4")]
+)
 def test_a_video_in_a_format_that_is_not_read_is_named(tmp_path, file):
     source = write_tree(tmp_path / "in", {**members(GOOD), file: b"1"})
     assert file.partition("/")[0] in preprocess(tmp_path / "store", source).err

@@ -42,7 +42,14 @@ def test_a_sound_store_with_every_video_frees_its_source(store, source):
 @pytest.mark.parametrize("write", [write_tree, write_zip])
 @pytest.mark.parametrize(
     "file",
-    ["notes.txt", f"{name()}.skeleton", f"rgb/{name()}_rgb.avi", f"{name(9)}.pkl", ".hidden"],
+    [
+        "notes.txt",
+        f"{name()}.skeleton",
+        f"rgb/{name()}_rgb.avi",
+        f"{name(9)}.pkl",
+        ".hidden",
+        "lost+found/#1",
+    ],
 )
 def test_any_other_file_keeps_the_source_but_litter_does_not(store, videos, tmp_path, file, write):
     files = {**members(videos), ".DS_Store": b"", "__MACOSX/x": b"", "a/Thumbs.db": b""}
