@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -14,6 +16,8 @@ from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._store.catalog import Catalog
 
 _NUMBER_AT_END = re.compile(r"[\s,;]+(\d{1,18})(?:\.0*)?$", re.ASCII)
+_NUMBER_AT_START = re.compile(r"(\d{1,18})[\s,;]+(?=\S)", re.ASCII)
+_HEADER = re.compile(r"(\W*(video|file|path|name|id|num|total|frame|label|class|action)s?_?)+\W*")
 
 
 class _Line(NamedTuple):
@@ -54,28 +58,50 @@ def _parse(line: str, catalog: Catalog) -> tuple[str | None, list[int]]:
     values: list[int] = []
     while text not in catalog and len(values) < 2 and (match := _NUMBER_AT_END.search(text)):
         text, values = text[: match.start()].strip('" '), [int(match[1]), *values]
+    if text not in catalog and len(values) < 2 and (match := _NUMBER_AT_START.match(text)):
+        text, values = text[match.end() :].strip('" '), [int(match[1]), *values]
     if text in catalog:
         return text, values
     path = text.replace("\\", "/").rstrip("/")
     if catalog.manifest.rows:
         stem = os.path.splitext(path)[0]
         return stem if stem in catalog else path, values
-    folders, _, file = path.rpartition("/")
-    name = catalog.dataset.find_name(file)
-    beside = {catalog.dataset.find_name(word) for word in re.split(r"[\s,;/]", folders)}
-    is_one_name = name and re.fullmatch(r"([_.-][\w.+-]*)?", file[len(name) :])
-    return name if is_one_name and beside <= {name, None} else None, values
+    return _name_in(path, catalog), values
 
 
-def _check_column(lines: list[_Line], column: int, catalog: Catalog) -> tuple[str, dict[int, str]]:
-    """What a column of numbers is, judged by all its lines, and the lines that disagree."""
+def _name_in(path: str, catalog: Catalog) -> str | None:
+    """A dataset's name, with any folders before it, and a suffix or its class's name after it."""
+    dataset = catalog.dataset
+    matches = list(dataset.pattern.finditer(path))
+    names = {dataset.spell(match.group()) for match in matches}
+    if len(names) != 1 or path[: matches[-1].start()][-1:] not in ("", "/"):
+        return None
+    name, rest = names.pop(), path[matches[-1].end() :]
+    suffix = re.match(r"([_./-][\w./+-]*)?", rest)
+    words = rest[suffix.end() if suffix else 0 :].strip('\t ,;"').lower().replace("_", " ")
+    if not words:
+        return name
+    label = int(dataset.tabulate([name])["label"][0])
+    return name if words == dict(enumerate(catalog.class_names)).get(label, "").lower() else None
+
+
+def _check_columns(lines: list[_Line], catalog: Catalog) -> tuple[tuple[str, ...], dict[int, str]]:
+    """What the columns of numbers are, judged by all lines, and the lines that disagree."""
+    readings = []
+    for kinds in itertools.permutations(("frames", "label"), len(lines[0].values)):
+        wrong = [_check_column(lines, *column, catalog) for column in enumerate(kinds)]
+        readings.append((sum(map(len, wrong)), kinds, dict(collections.ChainMap(*wrong))))
+    return min(readings, key=lambda reading: reading[0])[1:]
+
+
+def _check_column(lines: list[_Line], column: int, kind: str, catalog: Catalog) -> dict[int, str]:
     videos = [catalog.number(line.name) for line in lines]
     labels = catalog.table["label"][videos]
-    readings = [("frames", catalog.frames[videos]), ("label", labels), ("label", labels + 1)]
+    readings = [catalog.frames[videos]] if kind == "frames" else [labels, labels + 1]
     found = [line.values[column] for line in lines]
-    kind, expected = max(readings, key=lambda reading: (reading[1] == found).sum())
+    expected = max(readings, key=lambda reading: (reading == found).sum())
     said = "{} frames" if kind == "frames" else "the label {}"
-    return kind, {
+    return {
         line.number: f"{line.name} has {said.format(value)} here and {right} in the store"
         for line, value, right in zip(lines, found, expected.tolist())
         if value != right
@@ -88,7 +114,7 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
         name, values = _parse(text.strip(), catalog)
         if name not in catalog:
             text = " ".join(text.replace('"', "").partition("#")[0].split())
-            if not text.strip(",; "):
+            if not text.strip(",; ") or (number == 1 and _HEADER.fullmatch(text.lower())):
                 continue
             name, values = _parse(text, catalog)
         if name is None:
@@ -97,11 +123,11 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
             faults[number] = f"the store has no video {name}"
         else:
             lines.append(_Line(number, name, values))
-    for width, column in ((1, 0), (2, 1), (2, 0)):
+    for width in (1, 2):
         if alike := [line for line in lines if len(line.values) == width]:
-            kind, wrong = _check_column(alike, column, catalog)
+            kinds, wrong = _check_columns(alike, catalog)
             faults.update(wrong)
-            labels_alone |= kind == "label" and width == 1
+            labels_alone |= kinds == ("label",)
     if faults:
         raise OptionError(
             f"{path} has {count_text(len(faults), 'bad line')} for the store {catalog.path}. "

@@ -27,6 +27,8 @@ def select(store, config, path, data):
         f"{A} 1 26\n{B} 2 14\n{A} 1 26\n",
         f"drink water/{A}_rgb.avi\nD:\\my data\\{B}.skeleton.npy 14\n{A}/{A}_rgb.mp4\n",
         f"# 列表\n{A}\n{B}\n{A}\n".encode("gbk"),
+        f"video_name,label\n{A},drink water\n{B}_rgb.avi,Eat_meal/snack\n{A}/depth\n",
+        f"0 {A} 26\n1 {B} 14\n0 {A} 26\n",
     ],
     ids=[
         "clean",
@@ -41,6 +43,8 @@ def select(store, config, path, data):
         "actions",
         "folders",
         "GBK",
+        "class names",
+        "labels first",
     ],
 )
 def test_a_list_selects_in_order_with_repeats(store, config, tmp_path, data):
@@ -81,6 +85,10 @@ def test_a_column_of_labels_is_taken_with_a_word(store, config, tmp_path):
         (f"{A} 26\n{B} 1\n{A} 26", f"line 2: {B} has 1 frames here and 14 in the store"),
         (f"{A} 0\n{B} 14\n{A} 0", f"line 2: {B} has the label 14 here and 1 in the store"),
         (f"{A} 25 0\n{B} 14 1", f"line 1: {A} has 25 frames here"),
+        (f"{A} 1 0\n{B} 2 1", f"line 1: {A} has [01] frames here"),
+        (f"{A} 26 26", f"line 1: {A} has the label 26 here"),
+        (f"{A},eat meal", "line 1: .* is not `name`"),
+        (f"{A}_{B}", "line 1: .* is not `name`"),
     ],
 )
 def test_a_label_and_a_frame_count_never_pass_for_each_other(store, config, tmp_path, text, fault):
