@@ -87,5 +87,19 @@ class LabelledNames(list):  # type: ignore[type-arg]
         super().__init__(table.names)
         self.labels = dict(zip(table.names, table["label"].tolist()))
 
+    def _holding(self, names: list[str]) -> LabelledNames:
+        other = LabelledNames.__new__(LabelledNames)
+        other[:], other.labels = names, self.labels
+        return other
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return self._holding(found) if isinstance(index, slice) else found
+
+    def copy(self, _memo: object = None) -> LabelledNames:
+        return self._holding(self)
+
+    __copy__ = __deepcopy__ = copy
+
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)

@@ -12,6 +12,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.text import count_text, first_few
+from ntukit._datasets.own import LabelledNames
 from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
@@ -117,7 +118,8 @@ class ClipSampler:
     @property
     def videos(self) -> list[str]:
         """The videos' names by position, those without a clip included."""
-        return list(self._engine.names)
+        catalog, names = self._engine.catalog, self._engine.names
+        return LabelledNames(catalog.table_of(names)) if catalog.manifest.rows else list(names)
 
     @property
     def dropped(self) -> list[str]:

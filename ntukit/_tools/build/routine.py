@@ -15,7 +15,7 @@ from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
 from ntukit._store.spec import Spec
 from ntukit._tools.build import agree
-from ntukit._tools.build.audit import audit_parts
+from ntukit._tools.build.audit import Audit, Findings, audit_parts
 from ntukit._tools.build.convert import Carried, Conversion, convert
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.locked import LockedStore, claim
@@ -56,6 +56,8 @@ def build(
         new = [copies for name, copies in found.videos.items() if name not in stored]
         agree.refuse_other_spec(out, manifest.spec, wanted, bool(new))
         outcome.already_stored = len(found.videos) - len(new)
+        audits = list(audit_parts(stored, found.videos, workers, locked.scratch, thorough=False))
+        outcome.failures += [failure for _, findings in audits for failure in findings.failures]
         _take_table(out, manifest, stored, found, outcome, say)
         if new:
             seen = survey(new, manifest.spec)
@@ -68,7 +70,7 @@ def build(
         elif not manifest.parts:
             raise SourceError("\n".join(failure.message for failure in outcome.failures))
 
-        tasks, damaged = _plan_repairs(locked, stored, found, workers, outcome)
+        tasks, damaged = _plan_repairs(locked, stored, found, audits, outcome)
         size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
         for first in range(0, len(new), size):
             videos = new[first : first + size]
@@ -105,7 +107,11 @@ def _take_table(
     outcome: Outcome,
     say: Callable[[str], None],
 ) -> None:
-    """A stored video's row can be corrected even when its source is gone."""
+    """A stored video's row can be corrected when its source is gone, but not when it differs."""
+    if found.rows:
+        refused = {failure.subject for failure in outcome.failures if failure.subject in stored}
+        rows = {name: row for name, row in found.rows.items() if name not in refused}
+        found = dataclasses.replace(found, rows=rows)
     before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
     if before and manifest.rows:
         now = manifest.rows.videos
@@ -142,14 +148,15 @@ def _check_space(
 
 
 def _plan_repairs(
-    locked: LockedStore, stored: Catalog, found: Found, workers: Workers, outcome: Outcome
+    locked: LockedStore,
+    stored: Catalog,
+    found: Found,
+    audits: list[tuple[Audit, Findings]],
+    outcome: Outcome,
 ) -> tuple[list[Conversion], set[str]]:
-    """Check the stored videos that the sources hold too. Return tasks for the damaged ones."""
+    """Tasks for the stored videos that are damaged, and that the sources hold too."""
     tasks, damaged = [], set()
-    for part, findings in audit_parts(
-        stored, found.videos, workers, locked.scratch, thorough=False
-    ):
-        outcome.failures += findings.failures
+    for part, findings in audits:
         repairable = [name for name in findings.damaged if name in found.videos]
         for name in sorted(findings.damaged.keys() - repairable):
             cause = f"{name} is damaged in the store, and these sources lack it. Add its source."

@@ -1,5 +1,6 @@
 """A table's store: its labels across appends, corrections, kills and damage."""
 
+import copy
 import errno
 import json
 import re
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import ntukit
+from ntukit._datasets.known import labels_of
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build import audit
 
@@ -172,3 +174,18 @@ def test_the_function_is_the_command_and_needs_no_main_guard(tmp_path, table):
 def test_bad_flags(tmp_path, flags, text):
     with pytest.raises(ValueError, match=text):
         ntukit.preprocess(tmp_path, tmp_path / "s", **flags)
+
+
+def test_a_row_whose_file_is_another_video_changes_nothing(own, tmp_path):
+    other = write_takes(
+        tmp_path / "b", "npy", {"cy/kick": video(9)}, {"cy/kick": ("bow", "di", "train")}
+    )
+    before = labels(own), ntukit.split(own, "table")
+    assert "two different contents" in preprocess(own.path, *arguments(other)).err
+    assert (labels(own), ntukit.split(ntukit.open_store(own.path), "table")) == before
+
+
+def test_slices_and_copies_of_names_keep_the_tables_labels(own):
+    names = ntukit.ClipSampler(own, {"frames_per_clip": 1}).videos
+    for each in (names, names.copy(), copy.deepcopy(names), names[::-1][::-1]):
+        assert labels_of(each) == [2, 1, 2, 0]
