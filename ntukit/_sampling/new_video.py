@@ -13,6 +13,7 @@ from ntukit._core.camera import CAMERAS, FRAME_SHAPES, Camera, lens_of, warn_of_
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
+    MAX_DEPTH,
     as_depth_map,
     check_coordinates,
     frame_of,
@@ -24,14 +25,15 @@ from ntukit._store.records import decode_depth, encode, room_for
 from ntukit._store.spec import Settings
 
 _OFF_PIXEL = 0.02  # float32 coordinates are far nearer than this to their pixel.
+_FAR_FROM_MIDDLE = 0.25  # as a share of a frame's side
 
 
 class NewVideo:
     """Depth maps or (P, 3) clouds. A frame is converted only when a clip needs it."""
 
     def __init__(self, frames: Sequence[Any], camera: str | Camera | None, unit_mm: float) -> None:
-        self._frames = [as_array(frame) for frame in frames]
-        self._camera = CAMERAS[camera] if isinstance(camera, str) else camera
+        self._frames = [_without_channel(as_array(frame)) for frame in frames]
+        self._camera = camera
         unit_mm = options.positive("depth_unit_mm", unit_mm)
         self._scale, step_mm = unit_mm / stored_unit_mm(unit_mm), stored_unit_mm(unit_mm)
         self._shape = shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
@@ -79,22 +81,39 @@ class NewVideo:
         check_coordinates(frame)
         if 0 < np.abs(frame).max() < 1 / LARGEST_COORDINATE:
             raise ValueError("holds only values so small that their squares are 0 in float32")
-        if self._camera and not _on_pixels(frame.astype(np.float64), self._camera):
+        if self._camera and not _is_made_by(frame.astype(np.float64), self._camera):
             raise ValueError(
-                "is a cloud that the config's camera did not make, and a camera cannot be applied "
-                "to points. Give the depth maps, or set camera=None."
+                "is a cloud that the config's camera did not make, or not in this unit, and a "
+                "camera cannot be applied to points. Give the depth maps, or set camera=None."
             )
         return frame
 
 
-def _on_pixels(cloud: Array, camera: Camera) -> bool:
+def _without_channel(frame: Array) -> Array:
+    return frame[..., 0] if frame.ndim == 3 and frame.shape[2] == 1 else frame
+
+
+def _is_made_by(cloud: Array, chosen: str | Camera) -> bool:
+    """Its points lie on pixels, and for a published camera at whole depths of 16 bits."""
+    camera = CAMERAS[chosen] if isinstance(chosen, str) else chosen
     with np.errstate(all="ignore"):
-        pixels = cloud[:, :2] / cloud[:, 2:] * (camera.fx, camera.fy) + (camera.cx, camera.cy)
-        return bool((np.abs(pixels - np.rint(pixels)) < _OFF_PIXEL).all())
+        whole = cloud[:, :2] / cloud[:, 2:] * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+        depth = cloud[:, 2] / camera.units_per_mm
+        if isinstance(chosen, str):
+            whole = np.column_stack([whole, depth])
+        # A user's camera may have had steps of a centimetre.
+        deepest = (MAX_DEPTH + 1) * (1 if isinstance(chosen, str) else 10)
+        return bool((np.abs(whole - np.rint(whole)) < _OFF_PIXEL).all() and depth.max() < deepest)
 
 
 def _camera_for(camera: str | Camera | None, shape: tuple[int, ...]) -> Camera:
     if isinstance(camera, Camera):
+        if max(abs(camera.cx / shape[1] - 0.5), abs(camera.cy / shape[0] - 0.5)) > _FAR_FROM_MIDDLE:
+            warn(
+                f"These depth maps have {shape[1]} x {shape[0]} pixels, and the camera's centre "
+                f"({camera.cx:g}, {camera.cy:g}) is far from their middle. Check the camera, and "
+                "that the axes are (frames, H, W)."
+            )
         return camera
     if camera is None:
         camera = next((name for name, size in FRAME_SHAPES.items() if size == shape), None)

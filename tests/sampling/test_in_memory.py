@@ -102,3 +102,17 @@ def test_the_camera_is_applied_or_refused_and_never_guessed_in_silence():
 def test_tensors_with_a_gradient_are_taken():
     frames, config = torch.rand(4, 20, 3, requires_grad=True), ClipConfig(frames_per_clip=2)
     assert_same_array(sample_clip(frames, config), sample_clip(frames.detach().numpy(), config))
+
+
+@pytest.mark.parametrize("factor", [0.01, 1000])
+def test_a_cloud_in_another_unit_than_the_cameras_is_refused(stored, factor):
+    clouds = [factor * stored[name()].points(t, "kinect") for t in (0, 0)]
+    with pytest.raises(ValueError, match="not in this unit"):
+        sample_clip(clouds, ClipConfig(frames_per_clip=1, camera="kinect"))
+
+
+def test_a_channel_axis_is_taken_and_axes_that_do_not_fit_the_camera_are_named():
+    config = ClipConfig(frames_per_clip=2, camera=Camera(fx=70, fy=70, cx=31.5, cy=24))
+    assert_same_array(sample_clip(video(0)[..., None], config), sample_clip(video(0), config))
+    with pytest.warns(NtukitWarning, match="far from their middle"):
+        sample_clip(video(0).transpose(1, 2, 0), config)
