@@ -94,10 +94,15 @@ class ClipDataset(DictDataset):
 
     def __init__(self, sampler: ClipSampler, transform: Transform | None = None) -> None:
         self._maker = BatchMaker(engine_of(sampler), check_transform(transform))
-        self._maker.engine.compile()
         self.sampler = sampler
         # In shared memory, because persistent workers never see an attribute change.
         self._epoch = torch.tensor(_NO_EPOCH, device="cpu").share_memory_()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "sampler":
+            self._maker = BatchMaker(engine_of(value), self._maker.transform)
+            self._maker.engine.compile()
+        super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

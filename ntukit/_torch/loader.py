@@ -124,7 +124,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             cause = "the dataset's own __len__ hides which video each item comes from"
         elif is_shuffle(batches):
             vars(self)["batch_sampler"] = WindowedBatches(
-                batches.sampler, batches.batch_size, batches.drop_last, clips, window
+                batches.sampler, batches.batch_size, batches.drop_last, self.dataset, window
             )
             return
         elif not is_sequential(batches):

@@ -17,7 +17,7 @@ from ntukit._core.random import text_key
 from ntukit._loading.batches import Request
 from ntukit._loading.loader import cut
 from ntukit._loading.order import Ranks, windowed_length, windowed_order
-from ntukit._torch.clips import DatasetClips
+from ntukit._torch.clips import find_clips
 
 
 def is_plain(batch_sampler: Any) -> bool:
@@ -56,12 +56,12 @@ class WindowedBatches(BatchSampler):
         sampler: Any,
         batch_size: int,
         drop_last: bool,
-        clips: DatasetClips | None = None,
+        dataset: Any = None,
         window_videos: int = 0,
     ) -> None:
         super().__init__(sampler, batch_size, drop_last)
-        self._clips, self._window = clips, window_videos
-        self._planned: tuple[Any, Array, Array, int] | None = None
+        self._dataset, self._window = dataset, window_videos
+        self._counted: tuple[object, int] = None, 0
         len(self)  # Refuses at once if a rank would get nothing.
 
     @property
@@ -71,23 +71,25 @@ class WindowedBatches(BatchSampler):
         return Ranks()
 
     def _plan(self) -> tuple[Array, Array, int]:
-        """The items, their videos, and how many a rank gets. A dataset's settings may change."""
-        assert self._clips is not None
-        maker, world_size = self._clips.base._maker, self._ranks.world_size
-        if self._planned is None or self._planned[0] is not maker:
-            sampler: Any = self.sampler
-            count = len(getattr(sampler, "dataset", sampler))
-            items = np.asarray(getattr(sampler, "indices", np.arange(count)), np.int64)
-            videos = self._clips.videos(items)
-            length = windowed_length(videos, world_size) if count else 0
-            if count and not length:
-                raise OptionError(
-                    f"window_videos={self._window}: each rank gets whole videos, and there are "
-                    f"fewer videos than the {world_size} ranks. Leave window_videos out."
-                )
-            spare = length % self.batch_size if self.drop_last else 0
-            self._planned = maker, items, videos, length - spare
-        return self._planned[1:]
+        """The items, their videos, and how many a rank gets. Any may change between passes."""
+        sampler: Any = self.sampler
+        clips, world_size = find_clips(self._dataset), self._ranks.world_size
+        assert clips is not None
+        count = len(getattr(sampler, "dataset", sampler))
+        items = np.asarray(getattr(sampler, "indices", np.arange(count)), np.int64)
+        videos = clips.videos(items)
+        length = windowed_length(videos, world_size) if count else 0
+        if count and not length:
+            raise OptionError(
+                f"window_videos={self._window}: each rank gets whole videos, and there are "
+                f"fewer videos than the {world_size} ranks. Leave window_videos out."
+            )
+        length -= length % self.batch_size if self.drop_last else 0
+        self._counted = self._sizes(), length
+        return items, videos, length
+
+    def _sizes(self) -> tuple[int, int]:
+        return len(self._dataset), len(self.sampler)  # type: ignore[arg-type]
 
     def order(self) -> Array:
         """This rank's items for a new pass."""
@@ -101,15 +103,19 @@ class WindowedBatches(BatchSampler):
         return items[windowed_order(videos, seed, epoch, self._ranks, self._window)[:length]]
 
     def __len__(self) -> int:
-        return super().__len__() if self._clips is None else -(-self._plan()[2] // self.batch_size)
+        if self._dataset is None:
+            return super().__len__()
+        if self._counted[0] != self._sizes():  # Scripts ask at every step, and a plan is slow.
+            self._plan()
+        return -(-self._counted[1] // self.batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
         """For torch's own loader. The window reads ahead of it, into the system's file cache."""
-        if self._clips is None:
+        if (clips := find_clips(self._dataset)) is None:
             yield from super().__iter__()
             return
-        order, base = self.order(), self._clips.base
-        whole = Request(base._clips(self._clips.in_base(order)), 0)
+        order, base = self.order(), clips.base
+        whole = Request(base._clips(clips.in_base(order)), 0)
         with contextlib.closing(cut(base._maker, whole, self.batch_size, True)) as reads:
             for first, _ in zip(range(0, len(order), self.batch_size), reads):
                 yield order[first : first + self.batch_size].tolist()

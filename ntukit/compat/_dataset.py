@@ -101,10 +101,31 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             raise
 
     def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
-        vars(self)[name] = value
-        if name == "videos":
+        engine = self._maker.engine
+        if name == "index_map" and value is not self.index_map:
+            value = tuple(value)
+        if name == "videos" and list(value) != engine.names:
             labels = catalog.table_of(value)["label"].tolist()
-            vars(self).update(labels=labels, index_map=IndexMap(self._maker.engine))
+            own_labels = list(self.labels) not in (labels, engine.labels.tolist())
+            if own_labels or self._chosen is not None:
+                warn("Assigning videos resets labels and index_map. Assign those after it.")
+            vars(self).update(labels=labels, index_map=IndexMap(engine))
+        vars(self)[name] = value
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_engine" in state:  # From release 1.0.
+            vars(self)["protocol"] = None
+            self._plan(vars(self).pop("_engine").catalog)
+
+    def _labels_of(self, batch: Batch) -> list[Any]:
+        """A list that was edited in place would pair clips with other videos' labels."""
+        names, positions = self._maker.engine.names, batch["video"].tolist()
+        if len(self.videos) != len(names) or any(self.videos[i] != names[i] for i in positions):
+            raise OptionError("videos was edited in place. Assign it: dataset.videos = [...]")
+        if len(self.labels) != len(names):
+            raise OptionError(f"labels has {len(self.labels)} items, for {len(names)} videos.")
+        return [self.labels[position] for position in positions]
 
     def _count(self) -> int:
         return super()._count() if self._chosen is None else len(self._chosen)
@@ -114,13 +135,9 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         return clips if self._chosen is None else self._chosen[clips]
 
     def _items(self, batch: Batch) -> list[tuple[Any, ...]]:
-        pairs = zip(batch["points"].numpy(), batch["video"].tolist())
-        if self._with_label:
-            return [(clip, self.labels[video], video) for clip, video in pairs]
-        return list(pairs)
+        items = zip(batch["points"].numpy(), self._labels_of(batch), batch["video"].tolist())
+        return [item if self._with_label else item[::2] for item in items]
 
     def _collated(self, batch: Batch) -> list[Any]:
-        if not self._with_label:
-            return [batch["points"], batch["video"]]
-        labels = default_collate([self.labels[video] for video in batch["video"].tolist()])
-        return [batch["points"], labels, batch["video"]]
+        columns = [batch["points"], default_collate(self._labels_of(batch)), batch["video"]]
+        return columns if self._with_label else columns[::2]

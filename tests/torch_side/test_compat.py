@@ -138,7 +138,8 @@ def test_assigning_train_videos_labels_and_index_map(store, meta):
     dataset.index_map, dataset.labels = dataset.index_map[3::5], [7, 8, 9, 10]
     assert (len(dataset), dataset[0][1:], dataset[-1][1:]) == (4, (7, 0), (10, 3))
     np.testing.assert_array_equal(dataset[0][0], expected)
-    dataset.videos = [name(1, 3)]
+    with pytest.warns(NtukitWarning, match="resets labels and index_map"):
+        dataset.videos = [name(1, 3)]
     assert (dataset.index_map, dataset.labels) == ([(0, 0), (0, 2)], [2])
 
 
@@ -161,3 +162,15 @@ def test_an_assignment_that_cannot_take_effect_is_refused_and_changes_nothing(
     with pytest.raises(ValueError, match=setting):
         setattr(dataset, setting, value)
     assert all(vars(dataset)[key] is before[key] for key in before)
+
+
+def test_lists_that_no_longer_agree_are_refused_and_anothers_index_map_is_taken(store, meta):
+    dataset, other = (CLASSES[0](store.path, meta, 4, step, 16) for step in (2, 4))
+    dataset.index_map = other.index_map
+    assert len(dataset) == len(other)
+    del dataset.videos[0]
+    with pytest.raises(ValueError, match="videos was edited in place"):
+        dataset[0]
+    other.labels = [1, 2]
+    with pytest.raises(ValueError, match="labels has 2 items, for 4 videos"):
+        other[0]

@@ -285,3 +285,12 @@ loader = torch.utils.data.DataLoader(dataset, 8, num_workers=2, multiprocessing_
 print(len(list(loader)))
 """
     assert subprocess.check_output([sys.executable, "-c", code, store.path]) == b"6\n"
+
+
+def test_a_window_follows_indices_that_change_between_epochs(store):
+    subset = data.Subset(legacy(store), [0, 1, 2])
+    sampler = data.SubsetRandomSampler([0, 1])
+    loader = ntukit.DataLoader(subset, sampler=sampler, window_videos=2)
+    for subset.indices, sampler.indices in (([9, 20, 40], [0, 2]), ([5, 6, 7, 30], [1, 2, 3])):
+        expected = sorted(subset[i][0].tobytes() for i in sampler.indices)
+        assert (len(loader), sorted(clips_seen(loader))) == (len(expected), expected)

@@ -62,3 +62,11 @@ def test_a_transform_gets_each_view_and_a_seeded_generator(store, config):
     assert digest([dataset[0]]) == digest([dataset[0]])
     with pytest.raises(ValueError, match="returns the clip"):
         ClipDataset(sampler, transform=lambda clip, rng: None)[0]
+
+
+def test_an_assigned_sampler_takes_effect(store, config, sampler):
+    dataset, other = ClipDataset(sampler), ClipSampler(store, config, [name(1, 3)])
+    dataset.sampler = other
+    np.testing.assert_array_equal(
+        [item["points"] for item in dataset], other.sample_batch(range(len(other)))
+    )
