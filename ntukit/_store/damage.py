@@ -28,13 +28,19 @@ def damaged(path: Path, cause: object, way_out: str = _REPAIR) -> StoreError:
 
 def unreadable(path: Path, error: OSError) -> StoreError:
     name = errno.errorcode.get(error.errno or 0, "an I/O error")
-    way_out = (
-        "Raise `ulimit -n`." if error.errno == errno.EMFILE else "Check the disk or the mount."
-    )
+    way_out = "Check the disk or the mount."
+    if error.errno == errno.EMFILE:
+        way_out = "Raise `ulimit -n`."
+    elif error.errno == errno.EIO:
+        way_out += f" If this file alone stays unreadable, delete it. Then {_REPAIR}"
     return StoreError(
         f"{path} cannot be read: {error.strerror or error} ({name}). The file itself may be sound. "
         + way_out
     )
+
+
+def exists(path: Path) -> bool:
+    return retrying(path, path.exists)
 
 
 def retrying(path: Path, read: Callable[[], _Result]) -> _Result:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
+import time
 import weakref
 from collections import OrderedDict
 from pathlib import Path
 
 _MOST_KEPT = 512
+_LOOK_EVERY_S = 30
 
 # No lock guards this, since a fork or a finaliser could meet it held. Each step on it is atomic.
 _KEPT: OrderedDict[object, OpenFile] = OrderedDict()
@@ -20,6 +23,22 @@ class OpenFile:
     def __init__(self, path: Path) -> None:
         self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self._version, self._looked_at = self._look(), time.monotonic()
+
+    def _look(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_ctime_ns
+
+    def may_have_changed(self) -> bool:
+        """A look gives up the GIL, which is slow to get back, so a loader's thread looks seldom."""
+        now, is_main = time.monotonic(), threading.current_thread() is threading.main_thread()
+        if not is_main and now - self._looked_at < _LOOK_EVERY_S:
+            return False
+        with contextlib.suppress(OSError):
+            if self._look() == self._version:
+                self._looked_at = now
+                return False
+        return True
 
 
 def most_kept() -> int:
@@ -29,7 +48,11 @@ def most_kept() -> int:
 
 
 def kept(key: object) -> OpenFile | None:
-    return _KEPT.get(key)
+    """None if the file must be opened, and so checked, again."""
+    if (file := _KEPT.get(key)) is not None and file.may_have_changed():
+        forget(key)
+        return None
+    return file
 
 
 def keep(key: object, file: OpenFile) -> None:

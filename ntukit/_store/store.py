@@ -23,7 +23,7 @@ from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.text import first_few
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import DamageError
+from ntukit._store.damage import DamageError, exists
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 
@@ -31,7 +31,7 @@ from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 def open_catalog(path: str | os.PathLike[str]) -> Catalog:
     """Read a store's manifest, and warn if the store is not all that it was meant to be."""
     root = Path(path).expanduser().absolute()
-    if not (root / METADATA).exists():
+    if not exists(root / METADATA):
         if (root / BUILD_FOLDER).exists():
             raise StoreError(
                 f"{root} is unfinished: its build is running or was interrupted. "
@@ -43,7 +43,7 @@ def open_catalog(path: str | os.PathLike[str]) -> Catalog:
     manifest = read_manifest(root)
     if not all(entry.name for entry in manifest.parts):
         raise StoreError(f"{root} is one part of a store. Open {root.parent.parent} instead.")
-    if (root / BUILD_FOLDER / PENDING).exists():
+    if exists(root / BUILD_FOLDER / PENDING):
         warn(
             f"{root} has an unfinished append, which is running or was interrupted. "
             "It opens with the videos that it held before."

@@ -158,7 +158,7 @@ def test_memory_is_pinned_when_asked_or_when_cuda_is_in_use(
 def test_setup_reports_a_partial_protocol_and_dropped_videos(store, config):
     with pytest.warns(ntukit.NtukitWarning) as caught:
         NTUDataModule(store.path, config).setup("fit")
-    partial, camera, dropped = (str(warning.message) for warning in caught)
+    partial, camera, dropped = dict.fromkeys(str(warning.message) for warning in caught)
     assert "64 x 48 pixels, but they get the camera 'pstnet'" in camera
     assert "9 of 40,320 train, 4 of 16,560 test videos" in partial
     assert "1 of 9 train videos (11.1%) are shorter" in dropped

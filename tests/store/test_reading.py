@@ -2,7 +2,9 @@
 
 import ctypes
 import errno
+import functools
 import os
+import shutil
 import subprocess
 import sys
 
@@ -28,6 +30,7 @@ from helpers import (
 )
 
 CHUNK = zstd.CHUNK_BYTES
+copy_over = functools.partial(shutil.copytree, dirs_exist_ok=True)
 
 
 @pytest.fixture
@@ -97,7 +100,7 @@ def test_verify_does_not_call_an_unreadable_disk_damage(own_store, faults):
 
 @pytest.mark.parametrize("sealed", [True, False], ids=["sealed", "as release 1.0 wrote it"])
 @pytest.mark.parametrize("swapped", ["stream/c/0", "."])
-@pytest.mark.parametrize("when", ["before opening", "after opening"])
+@pytest.mark.parametrize("when", ["before opening", "after opening", "in place"])
 def test_a_file_of_another_part_of_equal_size_is_damage(
     tmp_path, monkeypatch, sealed, swapped, when
 ):
@@ -106,12 +109,15 @@ def test_a_file_of_another_part_of_equal_size_is_damage(
     for i in range(2):
         clouds = np.random.default_rng(i).random((4, 512, 3), "f4")
         store = build(tmp_path / "s", write_npz(tmp_path, name(i + 1), clouds), "--encoding=xyz")
-    if when == "after opening":
+    if when != "before opening":
         store[name(1)].points(0)
     first, second = (part / swapped for part in sorted(store.path.glob("parts/0*")))
-    first.rename(tmp_path / "aside")
-    second.rename(first)
-    shard.open_files._KEPT.clear()
+    if when == "in place":
+        (shutil.copyfile if first.is_file() else copy_over)(second, first)
+    else:
+        first.rename(tmp_path / "aside")
+        second.rename(first)
+        shard.open_files._KEPT.clear()
     with pytest.raises(ntukit.StoreError, match=r"damaged.*(another part|has changed)"):
         ntukit.ClipSampler(store, {"frames_per_clip": 2}).sample(0)
 
