@@ -145,7 +145,16 @@ class NTUDataModule(LightningDataModule):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loaders=weakref.WeakSet())
+        if "_host" in state:  # Of release 1.0, only the settings are taken.
+            for_training, for_others = (state["_transforms"][train] for train in (True, False))
+            settings = {
+                **state["_hparams"],
+                "transform": for_training,
+                "eval_transform": for_others,
+            }
+            NTUDataModule.__init__(self, **settings)
+        else:
+            vars(self).update(state, _loaders=weakref.WeakSet())
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""

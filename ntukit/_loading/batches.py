@@ -62,6 +62,9 @@ class BatchMaker:
         self.engine, self.transform = engine, transform
         self.preloaded: list[Preloaded] = []
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"preloaded": [], **state})  # Release 1.0 kept that elsewhere.
+
     def has_preloaded(self, videos: Array) -> bool:
         return any(block.covers(videos) for block in self.preloaded)
 

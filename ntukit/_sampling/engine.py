@@ -78,7 +78,11 @@ class Engine:
         return {**vars(self), "_local": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _local=threading.local())
+        if "pipeline" in state:
+            vars(self).update(state, _local=threading.local())
+        else:  # From release 1.0.
+            kept = {key: state[key] for key in ("catalog", "config", "names", "train", "seed")}
+            Engine.__init__(self, **kept, cache_mb=state["_cache_bytes"] // 10**6)
 
     @functools.cached_property
     def labels(self) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.jit import kernel, summing_kernel
+from ntukit._core.pickled import Gone
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
 
@@ -170,3 +171,6 @@ def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Arr
         for axis in range(3):
             affine[row, 3] -= affine[row, axis] * centre[axis]
     return affine
+
+
+Recipe = Gone  # Pickles from release 1.0 name it.

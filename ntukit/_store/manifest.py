@@ -14,7 +14,7 @@ from typing import Any
 
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import Rows
-from ntukit._store.damage import damaged, retrying
+from ntukit._store.damage import damaged, exists, retrying
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
@@ -51,6 +51,12 @@ class Manifest:
     # Entries of a later release. They change nothing that this one reads, or the version would
     # be higher, and an append keeps them.
     unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "spec" not in state:  # From release 1.0.
+            spec = Spec(state.pop("settings"), state.pop("geometry"))
+            state = vars(Manifest(spec, **state))
+        vars(self).update(state)
 
 
 _PART_KEYS = [field.name for field in dataclasses.fields(PartEntry) if field.name != "unknown"]
@@ -97,7 +103,7 @@ def _damaged(path: Path, cause: object) -> StoreError:
 
 def read_manifest(group: Path) -> Manifest:
     path = group / METADATA
-    if not path.exists():
+    if not exists(path):
         raise _damaged(path, "there is no such file")
     try:
         metadata = json.loads(retrying(path, path.read_bytes))
