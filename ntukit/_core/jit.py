@@ -21,25 +21,16 @@ def _kernel_revision() -> str:
 _REVISION = _kernel_revision()
 
 
-def _compile(function: _Function, **options: Any) -> _Function:
+def kernel(function: _Function) -> _Function:
+    """Compile with strict floating point, so that results are the same on every CPU."""
     # Numba's cache misses an edit to a callee in another file. It names its files after the
     # function, so a name that changes with any kernel's source keeps stale code out.
     function.__qualname__ += f"_{_REVISION}"
-    options.update(nogil=True, error_model="numpy")
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
     try:
         return cast(_Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder for the cache is writable.
         return cast(_Function, numba.njit(**options)(function))
-
-
-def kernel(function: _Function) -> _Function:
-    """Compile with strict floating point, so that results are the same on every CPU."""
-    return _compile(function, fastmath=False)
-
-
-def summing_kernel(function: _Function) -> _Function:
-    """Compile with leave to reorder additions, without which a float sum cannot vectorise."""
-    return _compile(function, fastmath={"reassoc", "nsz"})
 
 
 def in_python(compiled: _Function) -> _Function:

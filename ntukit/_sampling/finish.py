@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import kernel, summing_kernel
+from ntukit._core.jit import kernel
 from ntukit._core.pickled import Gone
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
 
 # The streams under a view's key. Frame t draws its points from stream FIRST_FRAME + t.
 _AFFINE, _JITTER, FIRST_FRAME = 0, 1, 2
+_FRAMES_A_SUM = 32  # A longer sum in float32 would lose digits.
 
 
 class Finish(NamedTuple):
@@ -55,22 +56,22 @@ def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
     return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
-@summing_kernel
-def _mean(clip: Array, axis: int) -> np.float64:
-    """Summed in float32 about the first point, which keeps it exact where all points are one."""
-    total, pivot = np.float64(0), clip[0, axis, 0]
-    for t in range(len(clip)):
-        frame_total = np.float32(0)
-        for i in range(clip.shape[2]):
-            frame_total += _minus(clip[t, axis, i], pivot)
-        total += frame_total
-    return np.float64(pivot + total / (clip.size // 3))
-
-
 @kernel
-def _minus(value: np.float32, pivot: np.float32) -> np.float32:
-    """A subtraction that the sum around it may not take apart."""
-    return value - pivot
+def _mean(clip: Array, axis: int) -> np.float64:
+    """Summed in float32 about the first point, which keeps it exact where all points are one.
+
+    Adding whole frames vectorises in a fixed order, so no compiler can change the last bit.
+    """
+    total, pivot, sums = np.float64(0), clip[0, axis, 0], np.zeros(clip.shape[2], np.float32)
+    for t in range(len(clip)):
+        row = clip[t, axis]
+        for i in range(len(sums)):
+            sums[i] += row[i] - pivot
+        if (t + 1) % _FRAMES_A_SUM == 0 or t + 1 == len(clip):
+            for i in range(len(sums)):
+                total += sums[i]
+            sums[:] = 0
+    return np.float64(pivot + total / (clip.size // 3))
 
 
 @kernel

@@ -183,3 +183,15 @@ def test_the_sampler_imports_no_torch(store):
         ".sample(0); ntukit.sample_clip, ntukit.split; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, store.path]).returncode == 0
+
+
+@pytest.mark.full
+def test_the_run_that_compiles_gives_the_bytes_of_later_runs(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = """
+import sys, ntukit
+sampler = ntukit.ClipSampler(sys.argv[1], ntukit.ClipConfig(frames_per_clip=6), train=True)
+sys.stdout.buffer.write(sampler.sample_batch(range(len(sampler))).tobytes())
+"""
+    runs = {subprocess.check_output([sys.executable, "-c", code, store.path]) for _ in range(2)}
+    assert len(runs) == 1
