@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -65,6 +66,15 @@ class Rows:
         if self.classes:
             return list(self.classes)
         return [str(n) for n in range(max(row["label"] for row in self.videos.values()) + 1)]
+
+    def classes_spelt_alike(self) -> list[str]:
+        """Groups of classes in use that differ only in letter case, width or punctuation."""
+        groups, used = defaultdict(list), {row["label"] for row in self.videos.values()}
+        for name in filter(used.__contains__, self.classes):
+            groups[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())].append(
+                name
+            )
+        return [" and ".join(map(repr, names)) for names in groups.values() if len(names) > 1]
 
     def tabulate(self, names: list[str]) -> VideoTable:
         rows, numbers = [self.videos[name] for name in names], _places(self.classes)

@@ -113,6 +113,8 @@ def _take_table(
         rows = {name: row for name, row in found.rows.items() if name not in refused}
         found = dataclasses.replace(found, rows=rows)
     before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
+    if manifest.rows and (twins := manifest.rows.classes_spelt_alike()):
+        say("Note: these are separate classes, though their names are alike." + some_lines(twins))
     if before and manifest.rows:
         now = manifest.rows.videos
         outcome.corrected = sum(before.videos[name] != now[name] for name in stored.names)

@@ -189,3 +189,8 @@ def test_slices_and_copies_of_names_keep_the_tables_labels(own):
     names = ntukit.ClipSampler(own, {"frames_per_clip": 1}).videos
     for each in (names, names.copy(), copy.deepcopy(names), names[::-1][::-1]):
         assert labels_of(each) == [2, 1, 2, 0]
+
+
+def test_classes_that_are_spelt_alike_are_named(tmp_path, table):
+    result = preprocess(tmp_path / "store", *arguments(edit(table, (",kick,", ",Wave.,"))))
+    assert "'Wave.' and 'wave'" in result.out + result.err
