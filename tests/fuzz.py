@@ -1,22 +1,25 @@
 """Fuzz one parser with atheris: `python tests/fuzz.py png -max_total_time=180`."""
 
+import gc
 import sys
 import tempfile
+import types
 import warnings
 from pathlib import Path
 
 import atheris
 
-if __name__ == "__main__":
-    # Kernels cannot be instrumented, so theirs run with Numba's bounds checks instead.
-    plain = ["npy", "unpickle", "table", "ply", "msr_bin", "contents"]
-    modules = [f"ntukit._sources.{each}" for each in plain]
-    modules += ["ntukit._store.lists", "ntukit._store.shard", "ntukit._core.text", "pickletools"]
-    with atheris.instrument_imports(include=modules):
-        for module in modules:
-            __import__(module)
-    from parsers import PARSERS
+from parsers import PARSERS
 
+# Kernels cannot be instrumented, so they run with Numba's bounds checks instead.
+MODULES = ("ntukit._sources.", "ntukit._store.lists", "ntukit._store.shard", "pickletools")
+
+if __name__ == "__main__":
+    for each in gc.get_objects():
+        if type(each) is types.FunctionType and str(each.__module__).startswith(MODULES):
+            known = getattr(sys.modules[each.__module__], each.__name__, None)
+            if not hasattr(known, "py_func") and "<locals>" not in each.__qualname__:
+                atheris.instrument_func(each)
     warnings.simplefilter("ignore")
     parse, seeds = PARSERS[sys.argv[1]]
     with tempfile.TemporaryDirectory() as corpus:

@@ -20,6 +20,7 @@ import ntukit
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import frame_of
 from ntukit._sources.contents import Choice
+from ntukit._sources.copies import blaming
 from ntukit._sources.msr_bin import read_bin
 from ntukit._sources.npy import read_numpy
 from ntukit._sources.ply import read_ply
@@ -55,7 +56,9 @@ def parse_png(data):
 
 def _file_parser(read):
     def parse(data):
-        with contextlib.suppress(SourceError):
+        # The build turns zipfile's errors into messages for every reader, and so does this.
+        in_zip = blaming("a.npz") if data.startswith(b"PK") else contextlib.nullcontext()
+        with contextlib.suppress(SourceError), in_zip:
             assert isinstance(
                 read(io.BytesIO(data), len(data), Choice()).values, (list, np.ndarray)
             )
