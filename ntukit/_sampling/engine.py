@@ -27,6 +27,7 @@ from ntukit._store.open_files import OpenFile, most_kept
 from ntukit._store.store import camera_for
 
 DEFAULT_CACHE_MB = 64
+_NO_FILE = 2**31 - 1
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
 
 
@@ -160,15 +161,21 @@ class Engine:
             elif (first := stop) == len(rows.video):
                 return out
 
-    def _open_files(self, rows: Rows, first: int) -> list[OpenFile]:
+    def _open_files(self, rows: Rows, first: int) -> list[OpenFile | None]:
         """The files of the clips from `first`, or of as many as may be open at once."""
-        files, distinct, most = [], set(), most_kept() // 4
+        files: list[OpenFile | None] = []
+        distinct, most = set(), most_kept() // 4
         for video in rows.video[first:].tolist():
             distinct.add(self.catalog.part_of[video])
             if len(distinct) > most:
                 break
-            files.append(self.catalog.file(video))
-        rows.descriptor[first : first + len(files)] = [file.descriptor for file in files]
+            try:
+                files.append(self.catalog.file(video))
+            except DamageError:  # The clip may be in the cache. If not, its read fails.
+                files.append(None)
+        rows.descriptor[first : first + len(files)] = [
+            f.descriptor if f else _NO_FILE for f in files
+        ]
         return files
 
     def _read_plainly(self, video: int, give_up: bool) -> None:

@@ -148,7 +148,7 @@ SOUND = msr_bin(VIDEOS["a02_s02_e03"])
 @pytest.mark.parametrize(
     ("file", "data", "text"),
     [
-        ("Depth.rar", b"Rar!", "`unrar x Depth.rar`"),
+        ("Depth.rar", b"Rar!", "`unrar x Depth.rar Depth/`"),
         ("msr.zip", zipped({"Depth.rar": b"Rar!"}), "unzip the zip around it first"),
         ("a01_s01_e01_depth.bin", SOUND, "MSRDailyActivity3D"),
         ("a01_s01_e01_sdepth.bin", SOUND + bytes(9 * 240 * 320), "MSRDailyActivity3D"),
