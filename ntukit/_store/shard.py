@@ -61,9 +61,9 @@ class Shard:
         """The file again, if it is still the one whose index was read."""
         file = OpenFile(self.path)
         first, last = np.empty(SEAL_BYTES, np.uint8), np.empty(4, np.uint8)
-        self._fill(file, self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
-        self._fill(file, self._size - 4, last)
-        if (first.tobytes(), last.tobytes()) != self._marks:
+        got = read_at(file.descriptor, self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
+        got += read_at(file.descriptor, self._size - 4, last)
+        if got < SEAL_BYTES + 4 or (first.tobytes(), last.tobytes()) != self._marks:
             raise damaged(self.path, "it has changed since the store was opened")
         open_files.keep(self._key, file)
         return file

@@ -68,5 +68,5 @@ def test_an_assigned_sampler_takes_effect(store, config, sampler):
     dataset, other = ClipDataset(sampler), ClipSampler(store, config, [name(1, 3)])
     dataset.sampler = other
     np.testing.assert_array_equal(
-        [item["points"] for item in dataset], other.sample_batch(range(len(other)))
+        [item["points"].numpy() for item in dataset], other.sample_batch(range(len(other)))
     )
