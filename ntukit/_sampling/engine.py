@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Mapping, Sequence
@@ -163,16 +164,17 @@ class Engine:
 
     def _open_files(self, rows: Rows, first: int) -> list[OpenFile | None]:
         """The files of the clips from `first`, or of as many as may be open at once."""
+        videos, most = rows.video[first:], most_kept() // 4
         files: list[OpenFile | None] = []
-        distinct, most = set(), most_kept() // 4
-        for video in rows.video[first:].tolist():
-            distinct.add(self.catalog.part_of[video])
-            if len(distinct) > most:
-                break
-            try:
-                files.append(self.catalog.file(video))
-            except DamageError:  # The clip may be in the cache. If not, its read fails.
-                files.append(None)
+        of_part: dict[int, OpenFile | None] = {}
+        for video, part in zip(videos.tolist(), self.catalog.part_of[videos].tolist()):
+            if part not in of_part:
+                if len(of_part) == most:
+                    break
+                of_part[part] = None
+                with contextlib.suppress(DamageError):  # The cache may serve; else its read fails.
+                    of_part[part] = self.catalog.file(video)
+            files.append(of_part[part])
         rows.descriptor[first : first + len(files)] = [
             f.descriptor if f else _NO_FILE for f in files
         ]

@@ -68,10 +68,21 @@ def _mean(clip: Array, axis: int) -> np.float64:
         for i in range(len(sums)):
             sums[i] += row[i] - pivot
         if (t + 1) % _FRAMES_A_SUM == 0 or t + 1 == len(clip):
-            for i in range(len(sums)):
-                total += sums[i]
+            total += _fold(sums)
             sums[:] = 0
     return np.float64(pivot + total / (clip.size // 3))
+
+
+@kernel
+def _fold(values: Array) -> np.float32:
+    """Their sum, by adding one half onto the other until one value is left."""
+    count = len(values)
+    while count > 1:
+        low, high = values[: count // 2], values[count - count // 2 : count]
+        for i in range(len(low)):
+            low[i] += high[i]
+        count -= count // 2
+    return np.float32(values[0])
 
 
 @kernel

@@ -63,7 +63,9 @@ class Shard:
         first, last = np.empty(SEAL_BYTES, np.uint8), np.empty(4, np.uint8)
         got = read_at(file.descriptor, self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
         got += read_at(file.descriptor, self._size - 4, last)
-        if got < SEAL_BYTES + 4 or (first.tobytes(), last.tobytes()) != self._marks:
+        if got < SEAL_BYTES + 4:
+            raise damaged(self.path, "it has changed since the store was opened, and ends early")
+        if (first.tobytes(), last.tobytes()) != self._marks:
             raise damaged(self.path, "it has changed since the store was opened")
         open_files.keep(self._key, file)
         return file
