@@ -17,7 +17,10 @@ from ntukit._lightning import monitor as wait
 from helpers import digest, store_of
 from recorder import QUIET, fit, make_recorder
 
-PACKAGES = ["pytorch_lightning", "lightning.pytorch"]
+PACKAGES = [
+    "pytorch_lightning",
+    pytest.param("lightning.pytorch", marks=pytest.mark.needs("lightning")),
+]
 
 
 @pytest.mark.parametrize("package", PACKAGES)
