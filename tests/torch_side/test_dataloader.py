@@ -205,7 +205,8 @@ def test_evaluation_reads_each_video_once_unasked(store, reads):
 @pytest.mark.parametrize("cls", [NTU60Subject, Doubled])
 def test_a_preloaded_dataset_needs_no_disk(own_store, cls):
     expected = clips_seen(data.DataLoader(legacy(own_store, cls=cls), 9))
-    loader = ntukit.DataLoader(legacy(own_store, cls=cls), 9, num_workers=1, preload=True)
+    start = {"multiprocessing_context": "fork"} if cls is Doubled else {}  # Not Python 3.14's way.
+    loader = ntukit.DataLoader(legacy(own_store, cls=cls), 9, num_workers=1, preload=True, **start)
     for path in own_store.path.glob("parts/*/stream/c/0"):
         path.write_bytes(b"")
     assert clips_seen(loader) == expected
