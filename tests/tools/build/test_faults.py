@@ -109,6 +109,7 @@ def test_200_kills_at_random_moments(tmp_path, videos, source):
             build_s = time.monotonic() - started
         else:
             time.sleep(rng.uniform(0, 1.1 * build_s))
+            build_s *= 1.01 if process.is_alive() else 0.9  # The machine's speed drifts.
             process.kill()
             process.join()
         if (out / "zarr.json").exists():
