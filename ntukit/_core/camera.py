@@ -20,7 +20,7 @@ from ntukit._core.frames import (
     as_depth_map,
     frame_of,
 )
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._core.versions import dataclass
 
 
@@ -111,7 +111,7 @@ def lens_of(camera: Camera, width: int, unit_mm: float = 1.0) -> Lens:
     return Lens(*map(np.float32, values))
 
 
-@kernel
+@allocating_kernel
 def unproject(lens: Lens, x: Array, y: Array, z: Array) -> None:
     """Turn raster positions in `x` and millimetres in `z` into coordinates, in place."""
     width, cx, cy, per_fx, per_fy, per_value = lens

@@ -7,7 +7,7 @@ from typing import NamedTuple, Union
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 
 MAX_DEPTH = 65535
 MAX_SIDE = 4096  # `unproject` relies on this.
@@ -40,7 +40,7 @@ def same_frame(first: Frame, second: Frame) -> bool:
     return np.array_equal(first, second)
 
 
-@kernel
+@allocating_kernel
 def _nonzero(flat: Array) -> tuple[Array, Array]:
     count = 0
     for i in range(len(flat)):

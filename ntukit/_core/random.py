@@ -11,14 +11,14 @@ import hashlib
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
 
 
-@kernel
+@allocating_kernel
 def word(key: np.uint64, position: int) -> np.uint64:
     """The 64 random bits at `position` of the stream `key`; also the key of a sub-stream."""
     z = np.uint64(key) + (np.uint64(position) + np.uint64(1)) * _GAMMA
@@ -27,12 +27,12 @@ def word(key: np.uint64, position: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-@kernel
+@allocating_kernel
 def uniform(key: np.uint64, position: int, low: float, high: float) -> float:
     return low + (high - low) * float(word(key, position) >> np.uint64(11)) * 2.0**-53
 
 
-@kernel
+@allocating_kernel
 def _fold_rows(fields: Array) -> Array:
     keys = np.zeros(fields.shape[1], np.uint64)
     for field in fields:
@@ -54,7 +54,7 @@ def text_key(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-@kernel
+@allocating_kernel
 def _swap_targets(key: np.uint64, total: int, count: int, targets: Array) -> None:
     """Set each ``targets[i]`` exactly uniformly in ``[i, total)``, by Lemire's method."""
     suspect = False
@@ -73,7 +73,7 @@ def _swap_targets(key: np.uint64, total: int, count: int, targets: Array) -> Non
         targets[i] = np.uint64(i) + (((bits >> _HALF) * choices) >> _HALF)
 
 
-@kernel
+@allocating_kernel
 def draw_distinct(key: np.uint64, total: int, picks: Array, deck: Array) -> None:
     """Fill `picks` with distinct numbers below `total`, uniformly and in random order.
 
@@ -90,7 +90,7 @@ def draw_distinct(key: np.uint64, total: int, picks: Array, deck: Array) -> None
         deck[i] = i
 
 
-@kernel
+@allocating_kernel
 def _log(x: np.float32) -> np.float32:
     """The natural logarithm to float32 precision. Unlike libm's, it vectorises."""
     bits = np.float32(x).view(np.int32)
@@ -103,7 +103,7 @@ def _log(x: np.float32) -> np.float32:
     return np.float32(exponent) * np.float32(np.log(2.0)) + s * series
 
 
-@kernel
+@allocating_kernel
 def _sine(angle: np.float32) -> np.float32:
     """The sine to float32 precision, for angles within a quarter turn of zero."""
     series = np.float32(1)
@@ -112,7 +112,7 @@ def _sine(angle: np.float32) -> np.float32:
     return angle * series
 
 
-@kernel
+@allocating_kernel
 def add_noise(key: np.uint64, values: Array, sd: float, cap: float) -> None:
     """Add independent normal noise, clipped to `cap`, by the Box-Muller transform."""
     limit = np.float32(cap)

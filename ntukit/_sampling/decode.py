@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._store.fetch import IN_MEMORY, Fetcher, inflate_piece, read_chunks
 from ntukit._store.records import HEAD, TAIL, Record, decode_axis, decode_depth, room_for
 
@@ -53,7 +53,7 @@ def make_cache(num_bytes: int, video_frames: int, frame_points: int, xyz: bool) 
     )
 
 
-@kernel
+@allocating_kernel
 def nearest_with_points(counts: Array, frame: int) -> int:
     """The nearest frame that is not empty, the earlier one of two. The video must have one."""
     for distance in range(len(counts)):
@@ -63,7 +63,7 @@ def nearest_with_points(counts: Array, frame: int) -> int:
     return frame
 
 
-@kernel
+@allocating_kernel
 def storage_order(frames: Array, places: Array) -> Array:
     """The clip's positions in the order of their records, which they mostly have already."""
     order = np.empty(len(frames), np.int64)
@@ -76,7 +76,7 @@ def storage_order(frames: Array, places: Array) -> Array:
     return order
 
 
-@kernel
+@allocating_kernel
 def _uncached_ranges(frames: Array, cache: FrameCache) -> Array:
     """The (start, stop) of the heads, and of the tails, of the frames that must be read."""
     wanted = np.zeros((2, 2), np.int64)
@@ -88,7 +88,7 @@ def _uncached_ranges(frames: Array, cache: FrameCache) -> Array:
     return wanted
 
 
-@kernel
+@allocating_kernel
 def _decode_record(
     record: Record, depth: Depth | None, xyz_scale: float | None, cache: FrameCache, at: int
 ) -> bool:
@@ -113,7 +113,7 @@ class Source(NamedTuple):
     keep: bool  # whether decoded frames stay in the cache
 
 
-@kernel
+@allocating_kernel
 def read_frames(frames: Array, source: Source, fetcher: Fetcher, cache: FrameCache) -> bool:
     """Read, in one piece, what the cache lacks of these frames. False if that fails."""
     if source.descriptor == IN_MEMORY:
@@ -123,7 +123,7 @@ def read_frames(frames: Array, source: Source, fetcher: Fetcher, cache: FrameCac
     return sound
 
 
-@kernel
+@allocating_kernel
 def decode_frame(
     frame: int,
     source: Source,

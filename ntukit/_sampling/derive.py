@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.intrinsics import BALL_LANES, lowest_bit, within_ball
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 
 
 class TubeOutputs(NamedTuple):
@@ -20,7 +20,7 @@ class TubeOutputs(NamedTuple):
     neighbours: Array
 
 
-@kernel
+@allocating_kernel
 def find_anchors(x: Array, y: Array, z: Array, nearest: Array, anchors: Array) -> None:
     """Farthest-point sampling from point 0. Ties go to the lower index."""
     # Squares sort as their bits do, and only an integer maximum vectorises.
@@ -38,7 +38,7 @@ def find_anchors(x: Array, y: Array, z: Array, nearest: Array, anchors: Array) -
         pick = int(np.int64(first)) % len(x)  # With NaN among the points, none may be found.
 
 
-@kernel
+@allocating_kernel
 def find_neighbours(
     axes: Array, centre: tuple[np.float32, ...], squared_radius: np.float32, out: Array
 ) -> None:
@@ -55,7 +55,7 @@ def find_neighbours(
         out[k] = out[0]
 
 
-@kernel
+@allocating_kernel
 def derive_tubes(tubes: TubeOutputs, view: int, row: int, clip: Array) -> None:
     """Fill one clip's anchors and neighbours, from its (T, N, 3) points."""
     length, points, _ = clip.shape

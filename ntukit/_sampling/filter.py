@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, unproject
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._sampling.floor import FLOOR_TOP_M, FRAMES_TO_FIT, levelling_turn
 from ntukit._store.records import all_pixels, pixel_of
 
@@ -22,7 +22,7 @@ class Filter(NamedTuple):
     floors: Array  # (videos, 4), NaN until fitted. Threads that race write the same numbers.
 
 
-@kernel
+@allocating_kernel
 def frames_to_fit(counts: Array) -> Array:
     """A few frames with points, spread over a video. Even ones lie beside most clips' own."""
     frames = np.empty(len(counts), np.int64)
@@ -37,7 +37,7 @@ def frames_to_fit(counts: Array) -> Array:
     return chosen
 
 
-@kernel
+@allocating_kernel
 def spread_points(metric: Lens, finder: Array, depths: Array, x: Array, y: Array, z: Array) -> None:
     """Fill x, y and z with points that are evenly spaced in a decoded frame."""
     for i in range(len(x)):
@@ -46,7 +46,7 @@ def spread_points(metric: Lens, finder: Array, depths: Array, x: Array, y: Array
     unproject(metric, x, y, z)
 
 
-@kernel
+@allocating_kernel
 def keep_points(rule: Filter, floor: Array, finder: Array, depths: Array, kept: Array) -> int:
     """Put the numbers of a decoded frame's points that pass into `kept`, and count them."""
     points, lens = len(depths), rule.metric
@@ -76,7 +76,7 @@ def keep_points(rule: Filter, floor: Array, finder: Array, depths: Array, kept: 
     return int(np.int64(count))
 
 
-@kernel
+@allocating_kernel
 def level_clip(rule: Filter, lens: Lens, floor: Array, clip: Array) -> Array:
     """Turn a (T, 3, N) clip about the camera until its floor is horizontal. Return the turn."""
     # The floor's normal among the points of `lens`, which may stretch and shift the true ones.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._core.pickled import Gone
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
@@ -56,7 +56,7 @@ def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
     return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
-@kernel
+@allocating_kernel
 def _mean(clip: Array, axis: int) -> np.float64:
     """Summed in float32 about the first point, which keeps it exact where all points are one.
 
@@ -73,7 +73,7 @@ def _mean(clip: Array, axis: int) -> np.float64:
     return np.float64(pivot + total / (clip.size // 3))
 
 
-@kernel
+@allocating_kernel
 def _fold(values: Array) -> np.float32:
     """Their sum, by adding one half onto the other until one value is left."""
     count = len(values)
@@ -85,7 +85,7 @@ def _fold(values: Array) -> np.float32:
     return np.float32(values[0])
 
 
-@kernel
+@allocating_kernel
 def _radius(clip: Array, centre: Array) -> float:
     cx, cy, cz = centre[0], centre[1], centre[2]
     largest = np.int32(0)
@@ -97,7 +97,7 @@ def _radius(clip: Array, centre: Array) -> float:
     return float(np.sqrt(np.float64(np.int32(largest).view(np.float32))))
 
 
-@kernel
+@allocating_kernel
 def _bounds(clip: Array, axis: int) -> tuple[np.float32, np.float32]:
     bits = clip.view(np.int32)
     low, high = np.int32(2**31 - 1), np.int32(-(2**31))
@@ -108,13 +108,13 @@ def _bounds(clip: Array, axis: int) -> tuple[np.float32, np.float32]:
     return np.int32(_sortable(low)).view(np.float32), np.int32(_sortable(high)).view(np.float32)
 
 
-@kernel
+@allocating_kernel
 def _sortable(bits: np.int32) -> np.int32:
     """Map a float's bits to an integer that sorts alike, and back."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@kernel
+@allocating_kernel
 def _measure(clip: Array, finish: Finish, centre: Array) -> float:
     """Set the point about which the clip is turned, and return the size to divide it by."""
     size = 1.0
@@ -131,7 +131,7 @@ def _measure(clip: Array, finish: Finish, centre: Array) -> float:
     return size if size > 0 else 1.0  # A clip of one repeated point has no size.
 
 
-@kernel
+@allocating_kernel
 def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
     x, y, z = axes[0], axes[1], axes[2]
     cx, cy, cz = centre[0], centre[1], centre[2]
@@ -145,7 +145,7 @@ def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
         out[3 * i + 2] = zx * dx + zy * dy + zz * dz + zs
 
 
-@kernel
+@allocating_kernel
 def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Array) -> Array:
     """Normalise, scale, turn, shift and jitter a (T, 3, N) clip, leaving (T, N, 3) in its place.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 
 FLOOR_TOP_M = 0.04  # Three times the noise of NTU's floor.
 FRAMES_TO_FIT, POINTS_A_FRAME = 4, 2048  # With 512, a narrow patch of floor is over 1 degree off.
@@ -25,27 +25,27 @@ _BANDS_M = (0.05, 0.04, 0.035, 0.035, 0.035)
 _LEAST_SHARE, _MOST_BELOW, _LEAST_SPREAD_M = 0.02, 0.02, 0.06
 
 
-@kernel
+@allocating_kernel
 def no_floor() -> Array:
     """Under this, every point is a metre high."""
     return np.array([0.0, 0.0, 0.0, 1.0])
 
 
-@kernel
+@allocating_kernel
 def _plane(roll: float, pitch: float, offset: float) -> Array:
     """The floor on which ``y + roll * x + pitch * z`` is `offset`. y points down."""
     length = np.sqrt(1 + roll * roll + pitch * pitch)
     return np.array([-roll / length, -1 / length, -pitch / length, offset / length])
 
 
-@kernel
+@allocating_kernel
 def _height(floor: Array, cloud: Array, i: int) -> float:
     return float(
         floor[0] * cloud[0, i] + floor[1] * cloud[1, i] + floor[2] * cloud[2, i] + floor[3]
     )
 
 
-@kernel
+@allocating_kernel
 def _lowest_layer(cloud: Array) -> Array:
     """Of all directions, the layer of 6 cm that has the most points and few beneath it."""
     best, best_score = no_floor(), 0
@@ -68,7 +68,7 @@ def _lowest_layer(cloud: Array) -> Array:
     return best
 
 
-@kernel
+@allocating_kernel
 def _refit(floor: Array, cloud: Array, band: float) -> Array:
     """By least squares, over the points within `band`. They must spread in two directions."""
     n = x = y = z = xx = xz = zz = xy = zy = 0.0
@@ -93,7 +93,7 @@ def _refit(floor: Array, cloud: Array, band: float) -> Array:
     return _plane(roll, pitch, y + roll * x + pitch * z)
 
 
-@kernel
+@allocating_kernel
 def _is_floor(floor: Array, cloud: Array) -> bool:
     """A floor is a thin sheet, with next to nothing below it and something above it."""
     total, below, on, just_above, above = cloud.shape[1], 0, 0, 0, 0
@@ -110,7 +110,7 @@ def _is_floor(floor: Array, cloud: Array) -> bool:
     )
 
 
-@kernel
+@allocating_kernel
 def fit_floor(cloud: Array) -> Array:
     """The floor of (3, P) points in metres. Without one, up is (0, 0, 0)."""
     floor = _lowest_layer(cloud[:, ::4].copy())
@@ -119,7 +119,7 @@ def fit_floor(cloud: Array) -> Array:
     return floor if _is_floor(floor, cloud) else no_floor()
 
 
-@kernel
+@allocating_kernel
 def levelling_turn(x: float, y: float, z: float) -> Array:
     """The smallest turn that takes a vector to (0, -1, 0)."""
     length = np.sqrt(x * x + y * y + z * z)

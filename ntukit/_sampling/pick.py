@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, unproject
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._core.random import draw_distinct, word
 from ntukit._store.records import pixel_of, room_for
 
@@ -30,7 +30,7 @@ def make_scratch(num_points: int, frame_points: int) -> Scratch:
     )
 
 
-@kernel
+@allocating_kernel
 def pick_random(key: np.uint64, total: int, picks: Array, deck: Array) -> None:
     """The legacy rule: as many whole copies of a small frame as fit, then distinct points."""
     copied = len(picks) - len(picks) % total if total <= len(picks) else 0
@@ -40,13 +40,13 @@ def pick_random(key: np.uint64, total: int, picks: Array, deck: Array) -> None:
     draw_distinct(key, total, picks[copied:], deck)
 
 
-@kernel
+@allocating_kernel
 def _order(distance: np.float32) -> np.int32:
     """A distance as an integer that sorts alike, because only an integer maximum vectorises."""
     return np.float32(distance).view(np.int32)
 
 
-@kernel
+@allocating_kernel
 def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) -> None:
     """Exact farthest-point sampling from a random first point. Ties go to the lower index.
 
@@ -90,7 +90,7 @@ def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) ->
         pick = block * _BLOCK + _first_largest(nearest[block])
 
 
-@kernel
+@allocating_kernel
 def _first_largest(values: Array) -> int:
     """`argmax` as two reductions that vectorise."""
     largest, first = np.int32(_TAKEN), np.int32(len(values))
@@ -101,7 +101,7 @@ def _first_largest(values: Array) -> int:
     return int(np.int64(first))
 
 
-@kernel
+@allocating_kernel
 def pick_from_cloud(
     key: np.uint64, farthest: bool | None, cloud: Array, scratch: Scratch, out: Array
 ) -> None:
@@ -116,7 +116,7 @@ def pick_from_cloud(
             out[axis, i] = cloud[axis, picks[i]]
 
 
-@kernel
+@allocating_kernel
 def pick_from_depth(
     key: np.uint64,
     lens: Lens,
@@ -150,7 +150,7 @@ def pick_from_depth(
     unproject(lens, x, y, z)
 
 
-@kernel
+@allocating_kernel
 def write_pixels(finder: Array, picks: Array, lens: Lens, out: Array) -> None:
     """Fill (N, 2) with the column and the row of each pick."""
     width = np.uint32(lens.width)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.intrinsics import borrowed
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._core.random import word
 from ntukit._sampling.decode import (
     NOTHING,
@@ -55,7 +55,7 @@ class Outputs(NamedTuple):
     affine: Array
 
 
-@kernel
+@allocating_kernel
 def _find_floor(
     source: Source, depth: Any, rule: Filter, fetcher: Fetcher, cache: FrameCache, floor: Array
 ) -> bool:
@@ -78,7 +78,7 @@ def _find_floor(
     return True
 
 
-@kernel
+@allocating_kernel
 def _open_video(
     rows: Rows, row: int, tables: Tables, xyz: bool, fetcher: Fetcher, cache: FrameCache
 ) -> Source:
@@ -99,7 +99,7 @@ def _open_video(
     return Source(table, tables.chunks, rows.descriptor[row], rows.origin[row:], keep)
 
 
-@kernel
+@allocating_kernel
 def _write_affine(applied: Array, turn: Array | None, out: Array) -> None:
     """Fill (4, 4) with the map of `finish_clip`, after a turn."""
     for i in range(4):
@@ -112,7 +112,7 @@ def _write_affine(applied: Array, turn: Array | None, out: Array) -> None:
                 out[i, j] = x * turn[0, j] + y * turn[1, j] + z * turn[2, j]
 
 
-@kernel
+@allocating_kernel
 def sample_clips(
     rows: Rows,
     first: int,

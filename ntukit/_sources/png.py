@@ -14,7 +14,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -58,7 +58,7 @@ def split_png(data: bytes) -> tuple[bytes, bytes]:
     return header, b"".join(pieces)
 
 
-@kernel
+@allocating_kernel
 def _paeth(left: int, above: int, corner: int) -> int:
     to_left, to_above = abs(above - corner), abs(left - corner)
     to_corner = abs(left + above - 2 * corner)
@@ -67,7 +67,7 @@ def _paeth(left: int, above: int, corner: int) -> int:
     return above if to_above <= to_corner else corner
 
 
-@kernel
+@allocating_kernel
 def _unfilter(lines: Array, image: Array) -> bool:
     """Undo each line's filter in place, and write its big-endian pixels to `image`."""
     height, width = image.shape

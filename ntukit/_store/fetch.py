@@ -8,7 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.intrinsics import call_address
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._store.catalog import Sizes
 from ntukit._store.native import Decompressor, pread_address
 from ntukit._store.zstd import CHUNK_BYTES
@@ -38,7 +38,7 @@ def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
     )
 
 
-@kernel
+@allocating_kernel
 def _read_fully(pread: int, descriptor: int, offset: int, size: int, target: int) -> bool:
     while size > 0:
         count = call_address(pread, (descriptor, target, size, offset))
@@ -48,7 +48,7 @@ def _read_fully(pread: int, descriptor: int, offset: int, size: int, target: int
     return True
 
 
-@kernel
+@allocating_kernel
 def read_spans(pread: int, spans: Array) -> int:
     """Read rows of (descriptor, offset, size, target). Return the first that fails, or -1."""
     for row in range(len(spans)):
@@ -57,7 +57,7 @@ def read_spans(pread: int, spans: Array) -> int:
     return -1
 
 
-@kernel
+@allocating_kernel
 def read_chunks(
     fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array
 ) -> tuple[bool, int]:
@@ -82,7 +82,7 @@ def read_chunks(
     return _read_fully(fetcher.pread, descriptor, low, high - low, target), target - low
 
 
-@kernel
+@allocating_kernel
 def inflate_piece(fetcher: Fetcher, chunks: Array, origin: int, piece: int, place: Array) -> Array:
     """The bytes of one head or tail. There are none if a chunk is damaged.
 

@@ -18,7 +18,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
 from ntukit._core.intrinsics import LANES, count_bits, lowest_bit, running_sum_block
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._store.spec import Settings
 
 HEAD, TAIL = 0, 1
@@ -34,7 +34,7 @@ class Record(NamedTuple):
     tail: Array
 
 
-@kernel
+@allocating_kernel
 def record_sizes(points: Any, detail: Any, xyz: bool) -> tuple[Any, Any]:
     """The lengths of the head and the tail of one record, or of an array of them."""
     if xyz:
@@ -49,7 +49,7 @@ def in_stream_order(records: Sequence[Record]) -> list[Array]:
     return [r.head for r in even] + [r.tail for r in (*even, *odd)] + [r.head for r in odd]
 
 
-@kernel
+@allocating_kernel
 def record_places(table: Array, xyz: bool, base: int, places: Array) -> None:
     """Set ``places[t, piece]`` to the start and stop of each head and tail of a video at `base`."""
     for piece, parity in ((HEAD, 0), (TAIL, 0), (TAIL, 1), (HEAD, 1)):
@@ -59,22 +59,22 @@ def record_places(table: Array, xyz: bool, base: int, places: Array) -> None:
             places[t, piece, 1] = base
 
 
-@kernel
+@allocating_kernel
 def _signed_byte(value: int) -> int:
     return ((value + 128) & 0xFF) - 128
 
 
-@kernel
+@allocating_kernel
 def _zigzag(value: int) -> int:
     return (value << 1) ^ (value >> 63)
 
 
-@kernel
+@allocating_kernel
 def _open_run(runs: Array, run: int, gap: int, jump: int) -> None:
     runs[0, run], runs[1, run], runs[2, run] = gap & 0xFF, _zigzag(jump) << 2 | gap >> 8, 0
 
 
-@kernel
+@allocating_kernel
 def _encode_depth(pixels: Array, levels: Array) -> tuple[int, Array, Array]:
     points, quads = len(pixels), (len(pixels) + 3) // 4
     changes = np.zeros(4 * quads, np.uint8)
@@ -107,7 +107,7 @@ def _encode_depth(pixels: Array, levels: Array) -> tuple[int, Array, Array]:
     return count, head, tail.reshape(-1)
 
 
-@kernel
+@allocating_kernel
 def _unpack_changes(high: Array, tail: Array, words: Array) -> None:
     """Write four signed one-byte changes in depth to each 32-bit word."""
     quads = len(tail) // 3
@@ -119,13 +119,13 @@ def _unpack_changes(high: Array, tail: Array, words: Array) -> None:
         words[q] = (zigzag >> 1 & 127 * _EACH) ^ (zigzag & _EACH) * 255
 
 
-@kernel
+@allocating_kernel
 def room_for(points: int) -> int:
     """The entries that `decode_depth` needs in each of its outputs."""
     return (points + points // 16) // 32 * 32 + 64
 
 
-@kernel
+@allocating_kernel
 def decode_depth(record: Record, area: int, step_mm: int, finder: Array, depths: Array) -> bool:
     """Fill `depths` for every point, and `finder` for `pixel_of`. False if the record is invalid.
 
@@ -171,7 +171,7 @@ def decode_depth(record: Record, area: int, step_mm: int, finder: Array, depths:
     return True
 
 
-@kernel
+@allocating_kernel
 def pixel_of(finder: Array, point: Any) -> np.int32:
     """The raster position of a point of a decoded frame."""
     group = np.uint64(point) >> np.uint64(5) << np.uint64(1)
@@ -179,7 +179,7 @@ def pixel_of(finder: Array, point: Any) -> np.int32:
     return np.int32(point + finder[finder[group + np.uint64(1)] + opened])
 
 
-@kernel
+@allocating_kernel
 def all_pixels(finder: Array, points: int, pixels: Array) -> None:
     """`pixel_of` for every point, as a running sum of steps. `pixels` needs `room_for` them."""
     for point in range(points):
@@ -201,7 +201,7 @@ def all_pixels(finder: Array, points: int, pixels: Array) -> None:
         pixel = running_sum_block(pixels, first, pixel)
 
 
-@kernel
+@allocating_kernel
 def decode_axis(data: Array, axis: int, scale: float, out: Array) -> None:
     """Fill `out` with one coordinate of every point of an xyz record, times `scale`."""
     points = len(out)

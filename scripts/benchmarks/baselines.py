@@ -11,7 +11,7 @@ import numpy as np
 import ntukit
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, lens_of
-from ntukit._core.jit import kernel
+from ntukit._core.jit import allocating_kernel
 from ntukit._core.random import word
 from ntukit._sampling.finish import Finish, finish_clip, finish_of
 from ntukit._sampling.pick import Scratch, make_scratch, pick_from_depth
@@ -92,7 +92,7 @@ class PerFrameHdf5:
         return tuned_clip([dataset[offsets[t] : offsets[t + 1]] for t in _frames(start)], self._rng)
 
 
-@kernel
+@allocating_kernel
 def _floor_clips(
     spans: Array,
     finders: Array,
