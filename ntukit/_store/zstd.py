@@ -16,7 +16,7 @@ CHUNK_BYTES = 16384
 
 # The magic number, a promise of a checksum, and the exact length. zstd would accept a frame
 # without a checksum, or a shorter one.
-_HEADER = b"\x28\xb5\x2f\xfd\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little")
+HEADER = b"\x28\xb5\x2f\xfd\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little")
 _NO_SEARCH = -50_000  # A level at which zstd looks for next to no repeats.
 _ALLOWANCE = CHUNK_BYTES // 20  # What a chunk may grow by, to inflate faster.
 _LEVEL, _CHECKSUM, _CODE_LITERALS = 100, 201, 1002  # Parameter numbers from zstd.h.
@@ -58,14 +58,14 @@ def compress(chunk: bytes) -> bytes:
     allowed = len(smallest) + _ALLOWANCE
     faster = _at_level(chunk, _NO_SEARCH) if allowed >= CHUNK_BYTES else _huffman_only(chunk)
     frame = faster if faster and len(faster) <= allowed else smallest
-    if not frame.startswith(_HEADER):
+    if not frame.startswith(HEADER):
         raise RuntimeError("this release of zstandard writes frames that ntukit cannot read")
     return frame
 
 
 def inflate(frame: bytes, out: Array) -> bool:
     """Decompress one chunk into `out`, and say whether it passed its checksum."""
-    if not frame.startswith(_HEADER):
+    if not frame.startswith(HEADER):
         return False
     try:
         chunk = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
