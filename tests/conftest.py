@@ -75,3 +75,18 @@ def fake_cuda(monkeypatch):
     from fake_cuda import FakeCuda
 
     return FakeCuda(monkeypatch)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The sizes of the whole-video reads made."""
+    from ntukit._store import held
+
+    sizes, read_spans = [], held.read_spans
+
+    def recorded(pread, spans):
+        sizes.extend(spans[:, 2].tolist())
+        return read_spans(pread, spans)
+
+    monkeypatch.setattr(held, "read_spans", recorded)
+    return sizes

@@ -63,6 +63,14 @@ def noise(key, count, sd, cap):
     return (sd * np.sqrt(-2 * np.log(fraction)) * np.sin(angle)).clip(-cap, cap)
 
 
+def draft(clip):
+    """A (T, N, 3) clip with the points of each whole block of 16 laid out axis by axis."""
+    out, whole = clip.copy(), clip.shape[1] // 16 * 16
+    blocks = clip[:, :whole].reshape(len(clip), whole // 16, 16, 3).transpose(0, 1, 3, 2)
+    out[:, :whole] = blocks.reshape(len(clip), whole, 3)
+    return out
+
+
 def finish(key, clip, config, train):
     points = clip.reshape(-1, 3).astype(np.float64)
     if config.normalize == "unit_ball":

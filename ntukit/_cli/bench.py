@@ -8,7 +8,7 @@ from ntukit._cli.config import config_for
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
-from ntukit._core.text import size_text
+from ntukit._core.text import count_text, size_text
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import why_no_clips
 from ntukit._store.native import is_native
@@ -23,8 +23,11 @@ def run(args: argparse.Namespace) -> int:
     engine = Engine(catalog, config, catalog.names, train=True, seed=0)
     if not len(engine.plan):
         raise OptionError(f"{catalog.path} has no clips: {why_no_clips(engine)}")
-    size, ram = catalog.estimate_stored_bytes(engine.videos), available_memory()
-    print(f"Store {size_text(size)}, RAM available {size_text(ram)}, {usable_cores()} cores.")
+    size, ram = engine.estimate_bytes(engine.videos_with_clips), available_memory()
+    print(
+        f"This config reads {size_text(size)} of the store. {size_text(ram)} of RAM is available, "
+        f"and {count_text(usable_cores(), 'core')}."
+    )
     rates = measure(engine, seconds)
     rows = {f"sampling from RAM, num_threads={n}": rate for n, rate in rates.by_threads.items()}
     rows["disk, one read per clip (shuffle='full')"] = rates.full

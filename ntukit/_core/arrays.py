@@ -14,3 +14,11 @@ def as_array(value: Any) -> Array:
         value = value.detach().cpu()
         value = value.float() if "bfloat" in str(value.dtype) else value
     return np.asarray(value)
+
+
+def aligned(count: int, dtype: Any) -> Array:
+    """An empty array that begins on a line of the CPU's cache. Untouched pages take no memory."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    array: Array = memory[-memory.ctypes.data % 64 :][:size].view(dtype)
+    return array

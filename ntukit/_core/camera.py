@@ -20,7 +20,9 @@ from ntukit._core.frames import (
     as_depth_map,
     frame_of,
 )
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.jit import kernel
+from ntukit._core.lanes import Lanes, as_lanes, floor, interleave, where
+from ntukit._core.traced import Buffer, blocks, traced
 from ntukit._core.versions import dataclass
 
 
@@ -111,28 +113,41 @@ def lens_of(camera: Camera, width: int, unit_mm: float = 1.0) -> Lens:
     return Lens(*map(np.float32, values))
 
 
-@allocating_kernel
-def unproject(lens: Lens, x: Array, y: Array, z: Array) -> None:
-    """Turn raster positions in `x` and millimetres in `z` into coordinates, in place."""
-    width, cx, cy, per_fx, per_fy, per_value = lens
-    per_width, one = np.float32(1) / width, np.float32(1)
-    for i in range(len(x)):
-        # Integer division does not vectorise. Positions stay below 2**24, where float32 is
-        # exact, and the estimate of the row is at most one off.
-        row = np.floor(x[i] * per_width)
-        column = x[i] - row * width
-        if column < 0:
-            row, column = row - one, column + width
-        if column >= width:
-            row, column = row + one, column - width
-        depth = z[i] * per_value
-        x[i] = (column - cx) * per_fx * depth
-        y[i] = (row - cy) * per_fy * depth
-        z[i] = depth
+def column_and_row(lens: Lens, pixels: Lanes) -> tuple[Lanes, Lanes]:
+    """Of raster positions, as floats.
+
+    There is no vector instruction for integer division. Positions stay below 2**24, where float32
+    is exact, and the estimate of the row is right or one too many.
+    """
+    width: Any = lens.width
+    places = pixels.view(np.int32).astype(np.float32)
+    row = floor(places * (as_lanes(1 + 2**-21, np.float32) / width))
+    column = places - row * width
+    too_far = column < 0
+    return column + where(too_far, width, 0), row - where(too_far, as_lanes(1, np.float32), 0)
+
+
+def unproject(lens: Lens, pixels: Lanes, depths: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """x, y and z, from raster positions and depth values as floats."""
+    column, row = column_and_row(lens, pixels)
+    z = depths * lens.per_value
+    return (column - lens.cx) * lens.per_fx * z, (row - lens.cy) * lens.per_fy * z, z
+
+
+@traced()
+def _write_points(lens: Lens, pixels: Buffer, depths: Buffer, out: Buffer) -> None:
+    for at, count in blocks(pixels.size, 8):
+        axes = unproject(lens, pixels.load(at, count), depths.load(at, count).astype(np.float32))
+        out.store(3 * at, interleave(*axes))
+
+
+@kernel
+def _unproject_frame(lens: Lens, pixels: Array, depths: Array, out: Array) -> None:
+    _write_points(lens, pixels, depths, out)
 
 
 def points_of(frame: DepthFrame, lens: Lens) -> Array:
-    axes = np.empty((3, len(frame.pixels)), np.float32)
-    axes[0], axes[2] = frame
-    unproject(lens, *axes)
-    return np.ascontiguousarray(axes.T)
+    points = np.empty((len(frame.pixels), 3), np.float32)
+    pixels, depths = np.array(frame.pixels, np.uint32), np.array(frame.depths)
+    _unproject_frame(lens, pixels, depths, points)
+    return points

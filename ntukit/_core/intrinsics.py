@@ -9,41 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 16
 BALL_LANES = 64
-
-
-@intrinsic
-def running_sum_block(_typing: Any, values: Any, at: Any, carry: Any) -> Any:
-    """Replace ``values[at : at + LANES]`` by its running sum plus `carry`; return the new carry.
-
-    LLVM does not vectorise a running sum. This does it in log2(LANES) shifted additions.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        item = context.get_value_type(values.dtype)
-        vector = ir.VectorType(item, LANES)
-        zeros, lane = vector([0] * LANES), ir.IntType(32)
-
-        def shuffled(first: Any, second: Any, order: list[int]) -> Any:
-            return builder.shuffle_vector(first, second, ir.VectorType(lane, LANES)(order))
-
-        data = context.make_array(values)(context, builder, args[0]).data
-        pointer = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
-        block = builder.load(pointer, align=1)
-        for shift in (1, 2, 4, 8):
-            order = list(range(LANES - shift, 2 * LANES - shift))
-            block = builder.add(block, shuffled(zeros, block, order))
-        carried = shuffled(builder.insert_element(zeros, args[2], lane(0)), zeros, [0] * LANES)
-        builder.store(builder.add(block, carried), pointer, align=1)
-        return builder.add(args[2], builder.extract_element(block, lane(LANES - 1)))
-
-    return values.dtype(values, types.intp, values.dtype), generate
-
-
-@intrinsic
-def count_bits(_typing: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
 @intrinsic
@@ -99,26 +65,6 @@ def call_address(_typing: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], function.as_pointer()), words)
 
     return types.intp(types.intp, arguments), generate
-
-
-@intrinsic
-def borrowed(_typing: Any, value: Any) -> Any:
-    """An array, or a tuple with arrays, that is not reference-counted. Its owner must outlive it.
-
-    Numba counts each slice and each call with an atomic operation, hundreds of them a frame.
-    """
-
-    def strip(context: Any, builder: Any, kind: Any, item: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, item)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
-        for i, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-            stripped = strip(context, builder, member, builder.extract_value(item, i))
-            item = builder.insert_value(item, stripped, i)
-        return item
-
-    return value(value), lambda context, builder, _, args: strip(context, builder, value, args[0])
 
 
 def _make_array(context: Any, builder: Any, kind: Any, pointer: Any, count: Any) -> Any:

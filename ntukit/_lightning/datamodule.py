@@ -13,8 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
 from ntukit._datasets import splits
@@ -291,7 +289,7 @@ class NTUDataModule(LightningDataModule):
         return self._makers[side]
 
     def _warn_if_larger_than_ram(self, engine: Engine) -> None:
-        if sizes := larger_than_ram(self._catalog, engine.videos):
+        if sizes := larger_than_ram(engine, engine.videos):
             self._report(
                 f"The training side takes {sizes}. If the disk is slow, use shuffle='windowed'. "
                 "`ntukit bench` tells."
@@ -301,9 +299,9 @@ class NTUDataModule(LightningDataModule):
         """The videos that are not in RAM yet get one new block together."""
         for maker in makers:
             maker.preloaded = self._preloaded
-        wanted = [maker.engine.videos_with_clips for maker in makers]
-        if absent := [videos for videos in wanted if not makers[0].has_preloaded(videos)]:
-            self._preloaded.append(Preloaded(self._catalog, np.concatenate(absent)))
+        absent = [m.engine for m in makers if not m.has_preloaded(m.engine.videos_with_clips)]
+        if wanted := [engine.needs(engine.videos_with_clips) for engine in absent]:
+            self._preloaded.append(Preloaded(self._catalog, *wanted))
 
     def _loader(self, side: str) -> SideLoader:
         settings, maker = self.hparams, self._maker(side)

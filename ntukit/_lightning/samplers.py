@@ -122,5 +122,5 @@ class SideBatches(BatchSampler):
             indices=whole.indices.take(rows, mode="clip"), valid=rows < len(whole.indices)
         )
         with contextlib.closing(cut(maker, whole, self.batch_size, epochs.windowed)) as requests:
-            for clips, epoch, valid, _ in requests:
+            for clips, epoch, valid, *_ in requests:
                 yield [Key(clip, epoch, ok) for clip, ok in zip(clips.tolist(), valid.tolist())]  # type: ignore[arg-type,union-attr]

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     epoch: int | Array  # one for all, or one for each
     valid: Array | None = None  # false for padding; None if there is none
     held: Mapping[int, HeldVideo] | None = None  # their videos, if a window holds them
+    caches: Mapping[int, Array] | None = None  # and their decoded frames
 
     def rows(self, rows: slice) -> Request:
         epoch = self.epoch if isinstance(self.epoch, int) else self.epoch[rows]
@@ -66,18 +67,18 @@ class BatchMaker:
         vars(self).update({"preloaded": [], **state})  # Release 1.0 kept that elsewhere.
 
     def has_preloaded(self, videos: Array) -> bool:
-        return any(block.covers(videos) for block in self.preloaded)
+        return any(block.covers(self.engine.needs(videos)) for block in self.preloaded)
 
     def _from_ram(self, indices: Array) -> Mapping[int, HeldVideo] | None:
         for block in self.preloaded:
-            if block.covers(videos := self.engine.videos_of(indices)):
-                return block.held(videos)
+            if block.covers(needs := self.engine.needs(self.engine.videos_of(indices))):
+                return block.held(needs.videos)
         return None
 
     def task(self, request: Request, memory: Memory) -> Callable[[], Batch]:
         """Do a batch's Python work now, and return the rest for any thread to run."""
         held = request.held or self._from_ram(request.indices)
-        planned = self.engine.prepare(request.indices, request.epoch, held=held)
+        planned = self.engine.prepare(request.indices, request.epoch, None, held, request.caches)
         columns = self.engine.columns(planned)
         if request.valid is not None:
             columns["valid"][:] = request.valid

@@ -10,9 +10,10 @@ from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, cores_per_rank
 from ntukit._core.text import size_text
 from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
+from ntukit._loading.caches import WindowCaches
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.window import Window
-from ntukit._store.catalog import Catalog
+from ntukit._sampling.engine import Engine
 
 _MAX_DEFAULT_THREADS = 4
 _Item = TypeVar("_Item")
@@ -22,20 +23,25 @@ def default_threads(local_ranks: int | None = None) -> int:
     return min(cores_per_rank(local_ranks), _MAX_DEFAULT_THREADS)
 
 
-def larger_than_ram(catalog: Catalog, videos: Array) -> str | None:
-    """The two sizes in words, if these videos cannot stay in the file cache."""
-    size, ram = catalog.estimate_stored_bytes(videos), available_memory()
+def larger_than_ram(engine: Engine, videos: Array) -> str | None:
+    """The two sizes in words, if what is read of these videos cannot stay in the file cache."""
+    size, ram = engine.estimate_bytes(videos), available_memory()
     return f"{size_text(size)}, and {size_text(ram)} of RAM is available" if size > ram else None
 
 
 def cut(maker: BatchMaker, whole: Request, batch_size: int, windowed: bool) -> Generator[Request]:
-    """A pass as batches. If `windowed`, each video is read once, and kept until its last clip."""
-    firsts = range(0, len(whole.indices), batch_size)
-    requests = (whole.rows(slice(first, first + batch_size)) for first in firsts)
-    if not windowed or maker.has_preloaded(videos := maker.engine.videos_of(whole.indices)):
+    """A pass as batches. If `windowed`, each video is read and decoded once, and then let go."""
+    batches = (slice(at, at + batch_size) for at in range(0, len(whole.indices), batch_size))
+    if not windowed:
+        yield from map(whole.rows, batches)
+        return
+    videos = maker.engine.videos_of(whole.indices)
+    caches = WindowCaches(maker.engine, videos)
+    requests = (whole.rows(rows)._replace(caches=caches.take(videos[rows])) for rows in batches)
+    if maker.has_preloaded(videos):
         yield from requests
         return
-    with contextlib.closing(Window(maker.engine.catalog, videos, batch_size)) as window:
+    with contextlib.closing(Window(maker.engine, videos, batch_size)) as window:
         for request in requests:
             yield request._replace(held=window.take(len(request.indices)))
 

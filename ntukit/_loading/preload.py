@@ -23,18 +23,20 @@ from ntukit._core.machine import available_memory
 from ntukit._core.text import progress_bar, size_text
 from ntukit._loading import memory_file
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, read_videos, span_of
+from ntukit._store.held import HeldVideo, Needs, read_videos
 
 CAN_SHARE = memory_file.AVAILABLE
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
 
 
 class Preloaded:
-    """Holds some videos of a store. `held` gives them to an engine."""
+    """Holds some videos of a store, or their even frames. `held` gives them to an engine."""
 
-    def __init__(self, catalog: Catalog, videos: Array) -> None:
+    def __init__(self, catalog: Catalog, *wanted: Needs) -> None:
+        videos, whole = map(np.concatenate, zip(*wanted))
         self._catalog, self._videos = catalog, np.unique(videos)
-        spans = [span_of(catalog, video) for video in self._videos.tolist()]
+        self._whole = np.isin(self._videos, videos[whole])
+        spans = Needs(self._videos, self._whole).spans(catalog)
         self._offsets, self._sizes = np.array(spans, np.int64).reshape(-1, 2).T
         self._starts = np.concatenate([[0], self._sizes.cumsum()])
         self._block: Array | None = None
@@ -45,11 +47,14 @@ class Preloaded:
             self._fill()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Preloaded, (self._catalog, self._videos)
+        return Preloaded, (self._catalog, Needs(self._videos, self._whole))
 
-    def covers(self, videos: Array) -> bool:
-        places = self._videos.searchsorted(videos)
-        return bool((places < len(self._videos)).all() and (self._videos[places] == videos).all())
+    def covers(self, needs: Needs) -> bool:
+        places = self._videos.searchsorted(needs.videos)
+        if (places == len(self._videos)).any():
+            return False
+        is_enough = self._whole[places] | ~needs.whole
+        return bool(((self._videos[places] == needs.videos) & is_enough).all())
 
     def held(self, videos: Array) -> dict[int, HeldVideo] | None:
         if self._block is None:

@@ -10,8 +10,8 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.machine import check_fits
 from ntukit._core.pools import ThreadPool
-from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, read_videos, span_of
+from ntukit._sampling.engine import Engine
+from ntukit._store.held import HeldVideo, read_videos
 
 DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
@@ -23,12 +23,12 @@ class Window:
     One thread reads, because a hard disk is slower under several.
     """
 
-    def __init__(self, catalog: Catalog, videos: Array, batch_size: int) -> None:
-        self._catalog, self._videos, self._ahead = catalog, videos, 2 * batch_size
+    def __init__(self, engine: Engine, videos: Array, batch_size: int) -> None:
+        self._engine, self._videos, self._ahead = engine, videos, 2 * batch_size
         self._first_uses = np.sort(np.unique(videos, return_index=True)[1])
         self._is_last_use = np.zeros(len(videos), bool)
         self._is_last_use[len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1]] = True
-        mean_bytes = catalog.estimate_stored_bytes(videos) // max(len(self._first_uses), 1)
+        mean_bytes = engine.estimate_bytes(videos) // max(len(self._first_uses), 1)
         check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
         self._held: dict[int, HeldVideo] = {}
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
@@ -51,11 +51,10 @@ class Window:
     def _ask(self, total: int) -> None:
         while self._asked < total:
             stop = min(self._asked + _VIDEOS_PER_TASK, total)
-            videos = self._videos[self._first_uses[self._asked : stop]].tolist()
-            spans = [span_of(self._catalog, video) for video in videos]
-            held = [HeldVideo(offset, np.empty(size, np.uint8)) for offset, size in spans]
+            needs = self._engine.needs(self._videos[self._first_uses[self._asked : stop]])
+            videos, held = needs.videos.tolist(), needs.room(self._engine.catalog)
             self._held.update(zip(videos, held))
-            read = self._reader.submit(read_videos, self._catalog, videos, held)
+            read = self._reader.submit(read_videos, self._engine.catalog, videos, held)
             self._reads.append((self._asked, read))
             self._asked = stop
 

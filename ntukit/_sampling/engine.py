@@ -16,19 +16,19 @@ from ntukit._core.errors import StoreError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import NOTHING, Depth
+from ntukit._sampling.decode import Depth
 from ntukit._sampling.pipeline import Pipeline, Videos, metric_lens
-from ntukit._sampling.plan import ClipPlan, Clips
-from ntukit._sampling.stages import ALL_FILTERED, DAMAGED, Rows
+from ntukit._sampling.plan import ClipPlan, Clips, asks_for_odd_frames
+from ntukit._sampling.rows import Rows, origins_of
+from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._store.catalog import Catalog
 from ntukit._store.damage import DamageError
-from ntukit._store.fetch import IN_MEMORY
-from ntukit._store.held import HeldVideo
+from ntukit._store.fetch import NO_FILE
+from ntukit._store.held import HeldVideo, Needs
 from ntukit._store.open_files import OpenFile, most_kept
 from ntukit._store.store import camera_for
 
 DEFAULT_CACHE_MB = 64
-_NO_FILE = 2**31 - 1
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
 
 
@@ -37,7 +37,8 @@ class PlannedBatch(NamedTuple):
 
     positions: Array  # of each clip's video in the engine's list
     rows: Rows
-    held: list[HeldVideo] | None  # the memory that `rows` points to; None for files
+    held: Mapping[int, HeldVideo] | None  # None for files
+    caches: Mapping[int, Array] | None  # `rows` points into both, so they must stay alive.
 
 
 def _videos_in(catalog: Catalog, config: ClipConfig) -> Videos:
@@ -73,7 +74,7 @@ class Engine:
         if config.clips_per_video:  # An epoch's order takes a few words a clip.
             check_fits(32 * len(self.plan), f"An epoch of clips_per_video={config.clips_per_video}")
         self.pipeline = Pipeline(config, train, _videos_in(catalog, config))
-        self._cache_bytes = cache_mb * 10**6
+        self._cache_bytes, self._clips_that_fit = cache_mb * 10**6, 0
         self._local = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,14 +109,35 @@ class Engine:
         videos: Array = self.videos[self.plan.positions(indices)]
         return videos
 
+    @functools.cached_property
+    def _asks_for_odd_frames(self) -> Array:
+        """For each video of the store. A filter may empty any frame, and so need its neighbour."""
+        filters = self.config.remove_floor or self.config.depth_range_mm is not None
+        return asks_for_odd_frames(self.catalog.frames, self.config) | filters
+
+    def needs(self, videos: Array) -> Needs:
+        """How much of these videos their clips can ask for."""
+        self.catalog.load(videos)  # An odd frame stands in for an empty even one.
+        return Needs(
+            videos, self._asks_for_odd_frames[videos] | self.catalog.has_empty_even[videos]
+        )
+
+    def estimate_bytes(self, videos: Array) -> int:
+        """About the size of `needs`, without reading a part. A video counts once."""
+        videos = np.unique(videos)
+        return self.catalog.estimate_stored_bytes(videos, self._asks_for_odd_frames[videos])
+
     def _check_size(self, clips: int) -> None:
         config = self.config
+        if clips <= self._clips_that_fit:
+            return
         check_fits(
             self.pipeline.count_bytes(clips),
             f"A batch of {clips:,} clips with frames_per_clip={config.frames_per_clip} and "
             f"num_points={config.num_points}"
             + (f", tubes={config.tubes}," if config.tubes else ""),
         )
+        self._clips_that_fit = clips
 
     def prepare(
         self,
@@ -123,21 +145,20 @@ class Engine:
         epoch: int | Array,
         views: Sequence[int] | None = None,
         held: Mapping[int, HeldVideo] | None = None,
+        caches: Mapping[int, Array] | None = None,
     ) -> PlannedBatch:
-        """Plan a batch. With `held`, its videos come from memory and not from files."""
+        """Plan a batch. With `held`, its videos come from memory and not from files.
+
+        A video in `caches` keeps its decoded frames there, for any thread.
+        """
         self._check_size(len(indices))
         clips = self.clips(indices, epoch)
         videos = self.videos[clips.positions]
-        descriptor, origin = np.full(len(videos), IN_MEMORY, np.int64), np.zeros_like(videos)
-        pieces = None if held is None else [held[video] for video in videos.tolist()]
-        if pieces is not None:
-            origin[:] = [piece.origin for piece in pieces]
-        for video in videos.tolist():
-            self.catalog.locate(video)  # Loads its part's tables.
-        wanted = np.array(range(self.config.num_views) if views is None else views)
+        self.catalog.load(videos)
+        wanted = np.arange(self.config.num_views) if views is None else np.array(views)
         keys = make_keys(clips.keys[:, None], wanted)
-        rows = Rows(videos, descriptor, origin, clips.frames, keys)
-        return PlannedBatch(clips.positions, rows, pieces)
+        rows = Rows(videos, origins_of(videos, held, caches), clips.frames, keys)
+        return PlannedBatch(clips.positions, rows, held, caches)
 
     def run(self, batch: PlannedBatch, out: dict[str, Array] | None = None) -> dict[str, Array]:
         """Fill the pipeline's outputs, or new arrays for them. Any thread may call this."""
@@ -158,7 +179,7 @@ class Engine:
             if status == DAMAGED:
                 first, tries = row, tries + 1 if row == first else 1
                 self._read_plainly(int(rows.video[row]), give_up=tries == _TRIES)
-                work.cache.video[0] = NOTHING
+                work.scratch.video[0] = -1
             elif (first := stop) == len(rows.video):
                 return out
 
@@ -175,9 +196,8 @@ class Engine:
                 with contextlib.suppress(DamageError):  # The cache may serve; else its read fails.
                     of_part[part] = self.catalog.file(video)
             files.append(of_part[part])
-        rows.descriptor[first : first + len(files)] = [
-            f.descriptor if f else _NO_FILE for f in files
-        ]
+        descriptors = [file.descriptor if file else NO_FILE for file in files]
+        rows.origin["descriptor"][first : first + len(files)] = descriptors
         return files
 
     def _read_plainly(self, video: int, give_up: bool) -> None:

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import Lens, unproject
+from ntukit._core.camera import Lens, column_and_row
 from ntukit._core.jit import allocating_kernel
-from ntukit._sampling.floor import FLOOR_TOP_M, FRAMES_TO_FIT, levelling_turn
-from ntukit._store.records import all_pixels, pixel_of
+from ntukit._core.lanes import Lanes
+from ntukit._core.traced import Buffer, Variable, index, store_chosen, traced
+from ntukit._sampling.decode import Depth, Source, decode_frame, read_frames
+from ntukit._sampling.draft import each_block, store_block
+from ntukit._sampling.finish import dot
+from ntukit._sampling.floor import (
+    FLOOR_TOP_M,
+    FRAMES_TO_FIT,
+    POINTS_A_FRAME,
+    fit_floor,
+    levelling_turn,
+)
+from ntukit._sampling.pick import write_axes
+from ntukit._store.decoded import Decoded, each_point
+from ntukit._store.fetch import Fetcher
 
 
 class Filter(NamedTuple):
@@ -38,62 +51,79 @@ def frames_to_fit(counts: Array) -> Array:
 
 
 @allocating_kernel
-def spread_points(metric: Lens, finder: Array, depths: Array, x: Array, y: Array, z: Array) -> None:
-    """Fill x, y and z with points that are evenly spaced in a decoded frame."""
-    for i in range(len(x)):
-        point = np.uint32((2 * i + 1) * len(depths) // (2 * len(x)))
-        x[i], z[i] = pixel_of(finder, point), depths[point]
-    unproject(metric, x, y, z)
+def find_floor(source: Source, depth: Depth, rule: Filter, fetcher: Fetcher, floor: Array) -> bool:
+    """Fit `floor` to evenly spaced points of a few frames of a video. False if one is damaged."""
+    frames, picks = frames_to_fit(source.table[:, 0]), np.empty(POINTS_A_FRAME, np.uint32)
+    cloud = np.empty((3, len(frames) * POINTS_A_FRAME), np.float32)
+    span, axes = read_frames(frames, source, fetcher), np.empty((3, POINTS_A_FRAME), np.float32)
+    found = np.empty(2 * POINTS_A_FRAME, np.uint32)
+    for n in range(len(frames)):
+        is_sound, words = decode_frame(frames[n], source, span, depth, None, fetcher)
+        if not is_sound:
+            return False
+        points = np.int64(source.table[frames[n], 0])
+        for i in range(POINTS_A_FRAME):
+            picks[i] = (2 * i + 1) * points // (2 * POINTS_A_FRAME)
+        write_axes(rule.metric, Decoded(words, points, depth.step_mm), picks, found, axes)
+        for axis in range(3):
+            for i in range(POINTS_A_FRAME):
+                cloud[axis, n * POINTS_A_FRAME + i] = axes[axis, i]
+    fitted = fit_floor(cloud)
+    for i in range(4):
+        floor[i] = fitted[i]
+    return True
 
 
-@allocating_kernel
-def keep_points(rule: Filter, floor: Array, finder: Array, depths: Array, kept: Array) -> int:
-    """Put the numbers of a decoded frame's points that pass into `kept`, and count them."""
-    points, lens = len(depths), rule.metric
-    all_pixels(finder, points, kept)
+@traced(np.int64, apart=True)
+def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes:
+    """Put the numbers of a frame's points that pass into `kept`, and count them.
+
+    `kept` needs room for 8 more than the frame has.
+    """
     # A point's height is the camera's, plus its depth times a linear function of its pixel.
-    scale = np.float64(lens.per_value) * rule.remove_floor
-    per_column, per_row = floor[0] * lens.per_fx * scale, floor[1] * lens.per_fy * scale
-    base = np.float32(floor[2] * scale - per_column * lens.cx - per_row * lens.cy)
-    a, b, limit = np.float32(per_column), np.float32(per_row), np.float32(FLOOR_TOP_M - floor[3])
-    near, far = np.float32(rule.near), np.float32(rule.far)
-    width, per_width = lens.width, np.float32(1) / lens.width
-    for i in range(points):
-        pixel, depth = np.float32(np.int32(kept[i])), np.float32(depths[i])
-        row = np.floor(pixel * per_width)
-        column = pixel - row * width
-        if column < 0:  # As in `unproject`, the estimate of the row is at most one off.
-            row, column = row - np.float32(1), column + width
-        if column >= width:
-            row, column = row + np.float32(1), column - width
-        above = depth * (a * column + b * row + base) > limit
-        kept[i] = above & (depth >= near) & (depth <= far)
-    count = np.uint64(0)
-    for i in range(points):
-        passes = np.uint64(kept[i])
-        kept[count] = i
-        count += passes
-    return int(np.int64(count))
+    lens = Lens(*(value.astype(np.float64) for value in rule.metric))
+    scale = rule.remove_floor.astype(np.float64) * lens.per_value
+    per_column, per_row = floor.load(0) * lens.per_fx * scale, floor.load(1) * lens.per_fy * scale
+    base = floor.load(2) * scale - per_column * lens.cx - per_row * lens.cy
+    wide = per_column, per_row, base, FLOOR_TOP_M - floor.load(3), rule.near, rule.far
+    per_column, per_row, base, limit, near, far = (value.astype(np.float32) for value in wide)
+
+    count = Variable(index(0))
+    for points, pixels, depths in each_point(frame):
+        column, row = column_and_row(rule.metric, pixels)
+        passes = depths * (per_column * column + per_row * row + base) > limit
+        passes &= (depths >= near) & (depths <= far)
+        passes &= points.view(np.int32) < frame.points.astype(np.int32)
+        count.value += store_chosen(kept, count.value, points, passes)
+    return count.value
 
 
 @allocating_kernel
-def level_clip(rule: Filter, lens: Lens, floor: Array, clip: Array) -> Array:
-    """Turn a (T, 3, N) clip about the camera until its floor is horizontal. Return the turn."""
+def find_turn(rule: Filter, lens: Lens, floor: Array, turn: Array) -> bool:
+    """Fill (3, 3) with the turn about the camera that levels a clip. False if it needs none."""
     # The floor's normal among the points of `lens`, which may stretch and shift the true ones.
     metric = rule.metric
     x, y = floor[0] * metric.per_fx, floor[1] * metric.per_fy
     z = floor[2] + x * (lens.cx - metric.cx) + y * (lens.cy - metric.cy)
     if not (rule.level and floor[1]):
-        return np.eye(3)
-    turn: Array = levelling_turn(x / lens.per_fx, y / lens.per_fy, z)
-    xx, xy, xz = np.float32(turn[0, 0]), np.float32(turn[0, 1]), np.float32(turn[0, 2])
-    yx, yy, yz = np.float32(turn[1, 0]), np.float32(turn[1, 1]), np.float32(turn[1, 2])
-    zx, zy, zz = np.float32(turn[2, 0]), np.float32(turn[2, 1]), np.float32(turn[2, 2])
-    for t in range(len(clip)):
-        xs, ys, zs = clip[t, 0], clip[t, 1], clip[t, 2]
-        for i in range(len(xs)):
-            px, py, pz = xs[i], ys[i], zs[i]
-            xs[i] = xx * px + xy * py + xz * pz
-            ys[i] = yx * px + yy * py + yz * pz
-            zs[i] = zx * px + zy * py + zz * pz
-    return turn
+        return False
+    found = levelling_turn(x / lens.per_fx, y / lens.per_fy, z)
+    for i in range(9):
+        turn[i] = found[i // 3, i % 3]
+    return True
+
+
+@traced()
+def turn_draft(turn: Buffer, draft: Buffer) -> None:
+    rows = [[turn.load(3 * i + j) for j in range(3)] for i in range(3)]
+    for point, axes in each_block(draft):
+        store_block(draft, point, [dot(row, axes) for row in rows])
+
+
+@traced()
+def put_turn_first(turn: Buffer, affine: Buffer) -> None:
+    """Make a (4, 4) map start from the points as they were before `turn_draft`."""
+    for i in range(3):
+        row = [affine.load(4 * i + j) for j in range(3)]
+        for j in range(3):
+            affine.store(4 * i + j, dot(row, [turn.load(3 * k + j) for k in range(3)]))

@@ -1,24 +1,40 @@
 """The stage that normalises and augments a clip.
 
-A frame arrives with x, y and z in separate rows, so that every loop vectorises. Centring,
-scaling, turning and shifting fold into one affine map, applied as the rows are interleaved.
+Centring, scaling, turning and shifting fold into one affine map.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.jit import allocating_kernel
+from ntukit._core.lanes import (
+    Lanes,
+    as_lanes,
+    constant,
+    cos,
+    interleave,
+    maximum,
+    minimum,
+    padded,
+    reduce,
+    sin,
+    sqrt,
+    where,
+)
 from ntukit._core.pickled import Gone
 from ntukit._core.random import add_noise, uniform, word
+from ntukit._core.traced import Buffer, Variable, only_if, steps, traced
 from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.draft import BLOCK, blocks_between, each_block
 
 # The streams under a view's key. Frame t draws its points from stream FIRST_FRAME + t.
 _AFFINE, _JITTER, FIRST_FRAME = 0, 1, 2
-_FRAMES_A_SUM = 32  # A longer sum in float32 would lose digits.
+_POINTS_A_SUM = 64 * BLOCK  # A longer sum in float32 would lose digits.
 
 
 class Finish(NamedTuple):
@@ -56,133 +72,118 @@ def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
     return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
-@allocating_kernel
-def _mean(clip: Array, axis: int) -> np.float64:
-    """Summed in float32 about the first point, which keeps it exact where all points are one.
-
-    Adding whole frames vectorises in a fixed order, so no compiler can change the last bit.
-    """
-    total, pivot, sums = np.float64(0), clip[0, axis, 0], np.zeros(clip.shape[2], np.float32)
-    for t in range(len(clip)):
-        row = clip[t, axis]
-        for i in range(len(sums)):
-            sums[i] += row[i] - pivot
-        if (t + 1) % _FRAMES_A_SUM == 0 or t + 1 == len(clip):
-            total += _fold(sums)
-            sums[:] = 0
-    return np.float64(pivot + total / (clip.size // 3))
-
-
-@allocating_kernel
-def _fold(values: Array) -> np.float32:
-    """Their sum, by adding one half onto the other until one value is left."""
-    count = len(values)
-    while count > 1:
-        low, high = values[: count // 2], values[count - count // 2 : count]
-        for i in range(len(low)):
-            low[i] += high[i]
-        count -= count // 2
-    return np.float32(values[0])
+def _mean(draft: Buffer) -> list[Lanes]:
+    """Summed about the first point, which keeps it exact where all points are one."""
+    frames, points, _ = draft.shape
+    first_block = where(points < BLOCK, 1, as_lanes(BLOCK, np.int64))
+    pivots = [draft.load(axis * first_block) for axis in range(3)]
+    totals = [Variable(as_lanes(0, np.float64, BLOCK)) for _ in range(3)]
+    for frame in steps(0, frames * points, points):
+        for first in steps(frame, frame + points, _POINTS_A_SUM):
+            sums = [Variable(as_lanes(0, np.float32, BLOCK)) for _ in range(3)]
+            stop = minimum(first + _POINTS_A_SUM, frame + points)
+            for _, axes in blocks_between(draft, first, stop):
+                for part, values, pivot in zip(sums, axes, pivots):
+                    part.value += padded(values - pivot, BLOCK)
+            for total, part in zip(totals, sums):
+                total.value += part.value.astype(np.float64)
+    count = (frames * points).astype(np.float64)
+    return [p.astype(np.float64) + reduce(t.value) / count for p, t in zip(pivots, totals)]
 
 
-@allocating_kernel
-def _radius(clip: Array, centre: Array) -> float:
-    cx, cy, cz = centre[0], centre[1], centre[2]
-    largest = np.int32(0)
-    for t in range(len(clip)):
-        for i in range(clip.shape[2]):
-            dx, dy, dz = clip[t, 0, i] - cx, clip[t, 1, i] - cy, clip[t, 2, i] - cz
-            # Squares sort as their bits do, and only an integer maximum vectorises.
-            largest = max(largest, np.float32(dx * dx + dy * dy + dz * dz).view(np.int32))
-    return float(np.sqrt(np.float64(np.int32(largest).view(np.float32))))
+def _radius(draft: Buffer, centre: Sequence[Lanes]) -> Lanes:
+    largest = Variable(as_lanes(0, np.float32, BLOCK))
+    for _, axes in each_block(draft):
+        dx, dy, dz = (values - middle for values, middle in zip(axes, centre))
+        largest.value = maximum(largest.value, dx * dx + dy * dy + dz * dz)
+    return sqrt(reduce(largest.value, maximum).astype(np.float64))
 
 
-@allocating_kernel
-def _bounds(clip: Array, axis: int) -> tuple[np.float32, np.float32]:
-    bits = clip.view(np.int32)
-    low, high = np.int32(2**31 - 1), np.int32(-(2**31))
-    for t in range(len(clip)):
-        for i in range(clip.shape[2]):
-            rank = _sortable(bits[t, axis, i])
-            low, high = min(low, rank), max(high, rank)
-    return np.int32(_sortable(low)).view(np.float32), np.int32(_sortable(high)).view(np.float32)
+def _bounds(draft: Buffer) -> list[list[Lanes]]:
+    """The least, and the most, of each axis."""
+    lows, highs = (
+        [Variable(as_lanes(start, np.float32, BLOCK)) for _ in range(3)]
+        for start in (np.inf, -np.inf)
+    )
+    for _, axes in each_block(draft):
+        for low, high, values in zip(lows, highs, axes):
+            low.value, high.value = minimum(low.value, values), maximum(high.value, values)
+    return [
+        [reduce(bound.value, combine).astype(np.float64) for bound in bounds]
+        for bounds, combine in ((lows, minimum), (highs, maximum))
+    ]
 
 
-@allocating_kernel
-def _sortable(bits: np.int32) -> np.int32:
-    """Map a float's bits to an integer that sorts alike, and back."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+def _measure(draft: Buffer, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lanes]:
+    """The point about which the clip is turned, and the size to divide it by."""
+    centre = [Variable(constant(0, np.float32)) for _ in range(3)]
+    size = Variable(constant(1, np.float64))
+    with only_if(finish.height):
+        lows, highs = _bounds(draft)
+        for middle, low, high in zip(centre, lows, highs):
+            middle.value = ((low + high) / 2).astype(np.float32)
+        size.value = highs[1] - lows[1]
+    with only_if(~finish.height & (finish.unit_ball | turns)):
+        for middle, mean in zip(centre, _mean(draft)):
+            middle.value = mean.astype(np.float32)
+    with only_if(finish.unit_ball):
+        size.value = _radius(draft, [middle.value for middle in centre])
+    # A clip of one repeated point has no size.
+    return [middle.value for middle in centre], where(size.value > 0, size.value, 1)
 
 
-@allocating_kernel
-def _measure(clip: Array, finish: Finish, centre: Array) -> float:
-    """Set the point about which the clip is turned, and return the size to divide it by."""
-    size = 1.0
-    for axis in range(3):
-        if finish.height:
-            low, high = _bounds(clip, axis)
-            centre[axis] = (np.float64(low) + high) / 2
-            if axis == 1:
-                size = float(np.float64(high) - low)
-        elif finish.unit_ball or finish.yaw or finish.pitch:
-            centre[axis] = _mean(clip, axis)
-    if finish.unit_ball:
-        size = _radius(clip, centre)
-    return size if size > 0 else 1.0  # A clip of one repeated point has no size.
+def dot(weights: Sequence[Lanes], axes: Sequence[Lanes]) -> Lanes:
+    return weights[0] * axes[0] + weights[1] * axes[1] + weights[2] * axes[2]
 
 
-@allocating_kernel
-def _transform(axes: Array, centre: Array, affine: Array, out: Array) -> None:
-    x, y, z = axes[0], axes[1], axes[2]
-    cx, cy, cz = centre[0], centre[1], centre[2]
-    xx, xy, xz, xs = affine[0, 0], affine[0, 1], affine[0, 2], affine[0, 3]
-    yx, yy, yz, ys = affine[1, 0], affine[1, 1], affine[1, 2], affine[1, 3]
-    zx, zy, zz, zs = affine[2, 0], affine[2, 1], affine[2, 2], affine[2, 3]
-    for i in range(len(x)):
-        dx, dy, dz = x[i] - cx, y[i] - cy, z[i] - cz
-        out[3 * i] = xx * dx + xy * dy + xz * dz + xs
-        out[3 * i + 1] = yx * dx + yy * dy + yz * dz + ys
-        out[3 * i + 2] = zx * dx + zy * dy + zz * dz + zs
-
-
-@allocating_kernel
-def finish_clip(key: np.uint64, finish: Finish, jitter: Jitter | None, clip: Array) -> Array:
-    """Normalise, scale, turn, shift and jitter a (T, 3, N) clip, leaving (T, N, 3) in its place.
-
-    Return the (3, 4) map that it applied before the jitter.
-    With a separate output, a default clip and its inputs would not fit a core's 1 MB of cache.
-    """
-    centre = np.zeros(3, np.float32)
-    size = _measure(clip, finish, centre)
-
-    stream = word(key, _AFFINE)
+def _random_map(key: Lanes, finish: Any, centre: list[Lanes], size: Lanes) -> tuple[Any, Any]:
+    """The matrix for the centred points, and the shift that follows it."""
+    stream, zero = word(key, _AFFINE), constant(0, np.float64)
     yaw = uniform(stream, 0, -finish.yaw, finish.yaw)
     pitch = uniform(stream, 1, -finish.pitch, finish.pitch)
-    cos_y, sin_y, cos_p, sin_p = np.cos(yaw), np.sin(yaw), np.cos(pitch), np.sin(pitch)
+    cos_y, sin_y, cos_p, sin_p = cos(yaw), sin(yaw), cos(pitch), sin(pitch)
     rotation = (  # Yaw about y, then pitch about x.
-        (cos_y, 0.0, sin_y),
+        (cos_y, zero, sin_y),
         (sin_p * sin_y, cos_p, -sin_p * cos_y),
         (-cos_p * sin_y, sin_p, cos_p * cos_y),
     )
-    affine = np.empty((3, 4), np.float32)
+    scales = [uniform(stream, 2 + axis, finish.min_scale, finish.max_scale) for axis in range(3)]
+    matrix = [[(x * s / size).astype(np.float32) for x, s in zip(row, scales)] for row in rotation]
+    shifts = []
     for axis in range(3):
-        scale = uniform(stream, 2 + axis, finish.min_scale, finish.max_scale)
-        for row in range(3):
-            affine[row, axis] = rotation[row][axis] * scale / size
-        home = 0.0 if finish.unit_ball or finish.height else centre[axis] * scale
-        affine[axis, 3] = home + uniform(stream, 5 + axis, -finish.shift, finish.shift)
-    spare = np.empty(clip[0].size, np.float32)
-    for t in range(len(clip)):
-        flat = clip[t].reshape(-1)
-        for i in range(len(flat)):
-            spare[i] = flat[i]
-        _transform(spare.reshape(3, -1), centre, affine, flat)
-    if jitter is not None:
-        add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)
-    for row in range(3):
-        for axis in range(3):
-            affine[row, 3] -= affine[row, axis] * centre[axis]
-    return affine
+        home = centre[axis].astype(np.float64) * scales[axis]
+        home = where(finish.unit_ball | finish.height, 0, home)
+        shift = uniform(stream, 5 + axis, -finish.shift, finish.shift)
+        shifts.append((home + shift).astype(np.float32))
+    return matrix, shifts
+
+
+@traced(apart=True)
+def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
+    """Normalise, scale, turn and shift a draft, leaving (T, N, 3) points in its place.
+
+    The (4, 4) `affine` gets the map that was applied.
+    """
+    turns = (finish.yaw != 0) | (finish.pitch != 0)
+    centre, size = _measure(draft, finish, turns)
+    matrix, shifts = _random_map(key, finish, centre, size)
+    for is_turned in (True, False):  # Without a turn, half of the arithmetic is not needed.
+        with only_if(turns == is_turned):
+            for point, axes in each_block(draft):
+                axes = [values - middle for values, middle in zip(axes, centre)]
+                moved = [
+                    dot(m, axes) if is_turned else m[i] * axes[i] for i, m in enumerate(matrix)
+                ]
+                draft.store(3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
+    for i, (row, shift) in enumerate(zip(matrix, shifts)):
+        for j, value in enumerate([*row, shift - dot(row, centre)]):
+            affine.store(4 * i + j, value)
+    affine.store(12, constant([0, 0, 0, 1], np.float32))
+
+
+@allocating_kernel
+def add_jitter(key: np.uint64, jitter: Jitter, clip: Array) -> None:
+    add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)
 
 
 Recipe = Gone  # Pickles from release 1.0 name it.

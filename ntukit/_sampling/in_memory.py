@@ -17,9 +17,9 @@ from ntukit._sampling.decode import nearest_with_points
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
-from ntukit._sampling.stages import ALL_FILTERED, Rows
+from ntukit._sampling.rows import Rows, origins_of
+from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables
-from ntukit._store.fetch import IN_MEMORY
 
 
 @options.spelling_checked
@@ -107,19 +107,15 @@ def _run(
     video: NewVideo, config: ClipConfig, train: bool, numbers: Array, keys: Array
 ) -> dict[str, Array]:
     pipeline, length = Pipeline(config, train, video.form), len(video.counts)
-    table, zero = (
-        np.column_stack([video.counts, np.zeros_like(video.counts)]),
-        np.zeros(1, np.int64),
-    )
+    table, zero = video.table, np.zeros(1, np.int64)
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
     check_fits(pipeline.count_bytes(len(keys)), f"A batch with num_points={config.num_points}")
     needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
-    work = pipeline.workspace(Sizes(length, int(video.counts.max())), 12 * video.room(needed))
-    video.fill(work.cache, needed)
-    zeros = np.zeros(len(keys), np.int64)
-    rows = Rows(zeros, zeros + IN_MEMORY, zeros.copy(), numbers, np.ascontiguousarray(keys))
+    work = pipeline.workspace(Sizes(length, int(video.counts.max())), cache_bytes=0)
+    caches, videos = {0: video.decoded(needed)}, np.zeros(len(keys), np.int64)
+    rows = Rows(videos, origins_of(videos, None, caches), numbers, np.ascontiguousarray(keys))
     out = pipeline.allocate(rows)
     if pipeline.run(rows, range(len(keys)), tables, work, out)[0] == ALL_FILTERED:
         raise pipeline.all_filtered("this video")

@@ -19,9 +19,11 @@ from ntukit._core.frames import (
     frame_of,
     stored_unit_mm,
 )
-from ntukit._sampling.decode import NOTHING, Depth, FrameCache
+from ntukit._sampling.cache import filled_cache
+from ntukit._sampling.decode import Depth
 from ntukit._sampling.pipeline import Videos, metric_lens
-from ntukit._store.records import decode_depth, encode, room_for
+from ntukit._store.decoded import decoded_words
+from ntukit._store.records import encode
 from ntukit._store.spec import Settings
 
 _OFF_PIXEL = 0.02  # float32 coordinates are far nearer than this to their pixel.
@@ -46,34 +48,32 @@ class NewVideo:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
         count: Any = np.count_nonzero if self.form.depth else (lambda frame: -(-frame.size // 3))
         self.counts = np.array([count(frame) for frame in self._frames], np.uint32)
+        self.table = np.column_stack([self.counts, np.zeros_like(self.counts)])  # as a store's
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
 
-    def room(self, numbers: Iterable[int]) -> int:
-        return sum(room_for(int(self.counts[number])) for number in numbers)
-
-    def fill(self, cache: FrameCache, numbers: Iterable[int]) -> None:
-        """Put these frames into a cache, so that the kernel reads nothing."""
-        cache.video[0], cache.slots[:], cache.places[:], at = 0, NOTHING, 0, 0
+    def decoded(self, numbers: Iterable[int]) -> Array:
+        """A cache with these frames, so that the kernel reads nothing."""
+        frames = {}
         for number in numbers:
             try:
-                self._put(self._frames[number], cache, at)
+                frames[number] = self._as_words(number)
             except ValueError as error:
                 raise OptionError(f"frames[{number}] {error}") from None
-            cache.slots[number] = at
-            at += room_for(int(self.counts[number]))
+        return filled_cache(len(self._frames), frames)
 
-    def _put(self, frame: Array, cache: FrameCache, at: int) -> None:
+    def _as_words(self, number: int) -> Array:
+        frame = self._frames[number]
         if self.form.depth is None:
-            cache.clouds[3 * at :][: frame.size].reshape(3, -1)[:] = self._cloud(frame).T
-            return
+            return np.ascontiguousarray(self._cloud(frame).T, np.float32).view(np.uint32).ravel()
         if frame.shape != self._shape:
             raise ValueError(f"has shape {frame.shape}, but the first has {self._shape}")
         try:
             record = encode(frame_of(as_depth_map(frame, self._scale)), Settings())
         except ValueError as error:
             raise ValueError(f"is no depth map: {error}") from None
-        decode_depth(record, self.form.depth.area, 1, cache.finders[at:], cache.depths[at:])
+        self.table[number] = record[:2]
+        return decoded_words(record, self.form.depth.area)  # type: ignore[return-value]
 
     def _cloud(self, frame: Array) -> Array:
         if frame.ndim != 2 or frame.shape[1] != 3:

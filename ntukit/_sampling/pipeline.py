@@ -10,18 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
+from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import CAMERAS, Camera, Lens, lens_of
 from ntukit._core.errors import OptionError
+from ntukit._core.jit import in_python
+from ntukit._core.random import make_deck
+from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import Depth, make_cache
+from ntukit._sampling.decode import Depth
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
-from ntukit._sampling.pick import make_scratch
-from ntukit._sampling.stages import Outputs, Rows, sample_clips
+from ntukit._sampling.rows import Rows
+from ntukit._sampling.stages import Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
+from ntukit._store.decoded import words_for
 from ntukit._store.fetch import make_fetcher
 from ntukit._store.native import Decompressor
 
@@ -48,8 +52,22 @@ class Workspace:
     def __init__(self, sizes: Sizes, config: ClipConfig, xyz: bool, cache_bytes: int) -> None:
         self.sizes, self._decompressor = sizes, Decompressor()
         self.fetcher = make_fetcher(sizes, self._decompressor)
-        self.cache = make_cache(cache_bytes, sizes.video_frames, sizes.frame_points, xyz)
-        self.scratch = make_scratch(config.num_points, sizes.frame_points)
+        frames, points, length = sizes.video_frames, sizes.frame_points, config.frames_per_clip
+        one_frame = in_python(words_for)(points, sizes.record_bytes // 3, xyz)
+        self.scratch = Scratch(
+            video=np.full(1, -1, np.int64),
+            places=np.empty((frames, 2, 2), np.int64),
+            counts=np.empty(frames, np.uint32),
+            # It is emptied when half full.
+            cache=make_cache(frames, min(cache_bytes // 4, 2 * (frames + 1) * one_frame)),
+            spare=aligned(one_frame, np.uint32),
+            waiting=np.empty(length, np.int64),
+            frames=np.empty(length, np.int64),
+            picks=aligned(config.num_points, np.uint32),
+            found=aligned(2 * config.num_points, np.uint32),
+            deck=make_deck(points),
+            kept=np.empty(points + 8, np.uint32),
+        )
 
 
 class Videos(NamedTuple):
@@ -176,9 +194,8 @@ class Pipeline:
             self._finish,
             self._jitter,
             work.fetcher,
-            work.cache,
             work.scratch,
-            Outputs(points.reshape(*points.shape[:3], 3, self._config.num_points), frames, affine),
+            Outputs(points, frames, affine),
             out.get("pixels"),
             self._tubes_into(out),
         )

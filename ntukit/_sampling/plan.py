@@ -38,12 +38,23 @@ def count_starts(lengths: Array, config: ClipConfig) -> Array:
     return np.where(lengths > 0, starts.clip(min=int(padded)), 0)
 
 
+def asks_for_odd_frames(lengths: Array, config: ClipConfig) -> Array:
+    """Whether any clip of videos of these lengths may name an odd frame."""
+    if config.frame_sampling != "step" or (config.frame_step % 2 and config.frames_per_clip > 1):
+        return np.ones(len(lengths), bool)
+    odd_start = (count_starts(lengths, config) > 1) & bool(config.clip_stride % 2)
+    odd_padding = lengths % 2 == (config.short_videos == "loop")
+    return np.where(lengths < clip_span(config), odd_padding, odd_start)
+
+
 def clip_frames(starts: Array, lengths: Array, keys: Array | None, config: ClipConfig) -> Array:
     """The frame numbers of clips. `keys` are given in training only."""
     steps, lengths = np.arange(config.frames_per_clip), lengths[:, None]
     if config.frame_sampling == "step":
         frames = starts[:, None] + steps * config.frame_step
-        return frames % lengths if config.short_videos == "loop" else frames.clip(max=lengths - 1)
+        return (
+            frames % lengths if config.short_videos == "loop" else np.minimum(frames, lengths - 1)
+        )
     within = lengths // 2
     if config.frame_sampling == "random_segments" and keys is not None:
         within = _below(make_keys(_FRAME_CHOICE, keys[:, None], steps), lengths)

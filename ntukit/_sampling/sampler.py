@@ -59,10 +59,10 @@ def check_indices(indices: Any, count: int) -> Array:
     array = np.asarray(list(indices) if not hasattr(indices, "__len__") else indices)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"clip indices must be integers in a flat sequence, not {indices!r}")
-    outside = (array >= count) | (array < -count)
-    if outside.any():
-        raise IndexError(f"clip {array[outside][0]} is out of range: there are {count:,} clips")
-    return array.astype(np.int64) % max(count, 1)
+    numbers = array.tolist()  # For a batch's few, Python is quicker than NumPy.
+    if outside := [number for number in numbers if not -count <= number < count]:
+        raise IndexError(f"clip {outside[0]} is out of range: there are {count:,} clips")
+    return np.array([number % count for number in numbers], np.int64)
 
 
 class ClipSampler:

@@ -11,181 +11,190 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.intrinsics import borrowed
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.intrinsics import array_at, local_array
+from ntukit._core.jit import kernel, signed
 from ntukit._core.random import word
-from ntukit._sampling.decode import (
-    NOTHING,
-    Depth,
-    FrameCache,
-    Source,
-    decode_frame,
-    nearest_with_points,
-    read_frames,
-    storage_order,
-)
+from ntukit._sampling.cache import clear, is_half_full
+from ntukit._sampling.decode import Source, decode_frame, nearest_with_points, read_frames
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
-from ntukit._sampling.filter import Filter, frames_to_fit, keep_points, level_clip, spread_points
-from ntukit._sampling.finish import FIRST_FRAME, Finish, Jitter, finish_clip
-from ntukit._sampling.floor import POINTS_A_FRAME, fit_floor
-from ntukit._sampling.pick import Scratch, pick_from_cloud, pick_from_depth, write_pixels
+from ntukit._sampling.filter import (
+    Filter,
+    find_floor,
+    find_turn,
+    keep_points,
+    put_turn_first,
+    turn_draft,
+)
+from ntukit._sampling.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
+from ntukit._sampling.pick import (
+    farthest_of_cloud,
+    farthest_of_depth,
+    pick_random,
+    write_from_cloud,
+    write_from_depth,
+    write_pixels,
+)
+from ntukit._sampling.rows import Rows
 from ntukit._store.catalog import Tables
-from ntukit._store.fetch import Fetcher
-from ntukit._store.records import record_places
+from ntukit._store.decoded import Decoded
+from ntukit._store.fetch import START, STOP, Fetcher, Span
+from ntukit._store.records import HEAD, record_places
 from ntukit._store.zstd import CHUNK_BYTES
 
 DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
 
 
-class Rows(NamedTuple):
-    """The clips of a batch, one per row."""
+class Scratch(NamedTuple):
+    """One thread's working arrays."""
 
-    video: Array  # its number in the store
-    descriptor: Array  # of the video's file, or IN_MEMORY
-    origin: Array  # in memory: the address that offset 0 of that file would have
-    frames: Array  # (clips, T)
-    keys: Array  # (clips, views)
+    video: Array  # one number: the video that the next three are for, or -1
+    places: Array
+    counts: Array  # the points of each frame; 0 if the filter has emptied it
+    cache: Array
+    spare: Array
+    waiting: Array  # the places in a clip that have no points yet
+    frames: Array  # the frame for each of those
+    picks: Array  # (N,) the points chosen last
+    found: Array  # see look_up
+    deck: Array  # see draw_distinct
+    kept: Array  # the points of a frame that pass a filter
 
 
 class Outputs(NamedTuple):
     """What every batch has. The leading axes are the view and the clip."""
 
-    points: Array  # (T, 3, N) each, which `finish_clip` turns into (T, N, 3) in place
+    points: Array
     frames: Array
     affine: Array
 
 
-@allocating_kernel
-def _find_floor(
-    source: Source, depth: Any, rule: Filter, fetcher: Fetcher, cache: FrameCache, floor: Array
-) -> bool:
-    """Fit `floor` to a few frames of the video. False if one is damaged."""
-    frames = frames_to_fit(source.table[:, 0])
-    cloud = np.empty((3, len(frames) * POINTS_A_FRAME), np.float32)
-    if not read_frames(frames, source, fetcher, cache):
-        return False
-    for i, frame in enumerate(frames):
-        at = decode_frame(frame, source, depth, None, fetcher, cache)
-        if at == NOTHING:
-            return False
-        depths = cache.depths[at : at + source.table[frame, 0]]
-        some = slice(i * POINTS_A_FRAME, (i + 1) * POINTS_A_FRAME)
-        x, y, z = cloud[0][some], cloud[1][some], cloud[2][some]
-        spread_points(rule.metric, cache.finders[at:], depths, x, y, z)
-    fitted = fit_floor(cloud)
-    for i in range(4):
-        floor[i] = fitted[i]
-    return True
-
-
-@allocating_kernel
+@kernel
 def _open_video(
-    rows: Rows, row: int, tables: Tables, xyz: bool, fetcher: Fetcher, cache: FrameCache
+    rows: Rows, row: int, tables: Tables, xyz: bool, held: Array, scratch: Scratch
 ) -> Source:
-    """Make the cache ready for a clip's video."""
-    video = rows.video[row]
+    video, origin, cache = rows.video[row], rows.origin[row], scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
+    is_same = video == scratch.video[0]
+    if not is_same:
+        scratch.video[0], held[0, STOP], held[1, STOP] = video, 0, 0
+        start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
+        record_places(table, xyz, start, scratch.places)
+        for frame in range(len(table)):
+            scratch.counts[frame] = table[frame, 0]
+    if not is_same or is_half_full(cache):
+        clear(cache, len(table))
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
     # kilobytes, which stay in the CPU's cache.
-    same = video == cache.video[0] and cache.capacity > 0
-    keep = same or (row + 1 < len(rows.video) and rows.video[row + 1] == video)
-    if not same:
-        fetcher.held[:] = 0
-        start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
-        record_places(table, xyz, start, cache.places)
-    if not same or cache.used[0] > cache.capacity // 2:
-        cache.slots[: len(table)] = NOTHING
-        cache.video[0], cache.used[0] = video, 0
-    return Source(table, tables.chunks, rows.descriptor[row], rows.origin[row:], keep)
+    keep = is_same or (row + 1 < len(rows.video) and rows.video[row + 1] == video)
+    if origin.cache_words:
+        cache, keep = array_at(origin.cache, origin.cache_words, np.uint32), True
+    span = Span(origin.offset, origin.size, origin.address)
+    return Source(
+        table, scratch.places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
+    )
 
 
-@allocating_kernel
-def _write_affine(applied: Array, turn: Array | None, out: Array) -> None:
-    """Fill (4, 4) with the map of `finish_clip`, after a turn."""
-    for i in range(4):
-        for j in range(4):
-            out[i, j] = applied[i, j] if i < 3 else j == 3
-    if turn is not None:
-        for i in range(3):
-            for j in range(3):
-                x, y, z = applied[i, 0], applied[i, 1], applied[i, 2]
-                out[i, j] = x * turn[0, j] + y * turn[1, j] + z * turn[2, j]
+@kernel
+def _choose_frames(
+    asked: Array, counts: Array, places: Array, waiting: Array, frames: Array
+) -> None:
+    """Give each waiting place a frame with points, and sort both as the frames lie in the store."""
+    for i in range(len(waiting)):
+        t, at = waiting[i], i
+        frame = nearest_with_points(counts, asked[t])
+        while at and places[frames[at - 1], HEAD, START] > places[frame, HEAD, START]:
+            waiting[at], frames[at] = waiting[at - 1], frames[at - 1]
+            at -= 1
+        waiting[at], frames[at] = t, frame
 
 
-@allocating_kernel
+@kernel
 def sample_clips(
     rows: Rows,
     first: int,
     stop: int,
     tables: Tables,
-    depth: Depth | None,
+    depth: Any,  # a Depth, or None for clouds
     xyz_scale: float | None,
     rule: Filter | None,
     farthest: bool | None,
     finish: Finish,
     jitter: Jitter | None,
     fetcher: Fetcher,
-    cache: FrameCache,
     scratch: Scratch,
     out: Outputs,
     pixels: Array | None,
     tubes: TubeOutputs | None,
 ) -> tuple[int, int]:
     """Fill the outputs of some rows. Return DONE, or what stopped it and at which clip."""
-    # The caller holds every argument until the kernel returns.
-    rows, tables, out = borrowed((rows, tables, out))
-    fetcher, cache, scratch = borrowed((fetcher, cache, scratch))
+    waiting, frames, counts, picks = scratch.waiting, scratch.frames, scratch.counts, scratch.picks
+    views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
-        source = _open_video(rows, row, tables, xyz_scale is not None, fetcher, cache)
-        counts, views = source.table[:, 0], rows.keys.shape[1]
+        source = _open_video(rows, row, tables, depth is None, fetcher.held, scratch)
         if rule is not None:
-            floor, counts = rule.floors[rows.video[row]], source.table.copy()[:, 0]
-            unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
-            if unknown and not _find_floor(source, depth, rule, fetcher, cache, floor):
+            floor = rule.floors[rows.video[row]]
+            is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
+            if is_unknown and not find_floor(source, depth, rule, fetcher, floor):
                 return DAMAGED, row
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
         # waits for another round. Without a filter there is one round.
-        waiting = np.arange(rows.frames.shape[1])
-        while len(waiting):
-            frames, left = np.empty_like(waiting), 0
-            for i in range(len(waiting)):
-                frames[i] = nearest_with_points(counts, rows.frames[row, waiting[i]])
+        left = len(waiting)
+        for t in range(left):
+            waiting[t] = t
+        while left:
+            _choose_frames(rows.frames[row], counts, source.places, waiting[:left], frames)
             if counts[frames[0]] == 0:
                 return ALL_FILTERED, row
-            if not read_frames(frames, source, fetcher, cache):
-                return DAMAGED, row
-            order = storage_order(frames, cache.places)
-            for i in order:
-                t, points = waiting[i], int(np.int64(source.table[frames[i], 0]))
-                at = decode_frame(frames[i], source, depth, xyz_scale, fetcher, cache)
-                if at == NOTHING:
+            span, todo, left = read_frames(frames[:left], source, fetcher), left, 0
+            for i in range(todo):
+                t, total = waiting[i], signed(source.table[frames[i], 0])
+                is_sound, words = decode_frame(frames[i], source, span, depth, xyz_scale, fetcher)
+                if not is_sound:
                     return DAMAGED, row
-                finder, depths, kept = cache.finders[at:], cache.depths[at : at + points], None
+                frame = Decoded(words, total, step_mm)
                 if rule is not None:
-                    kept = scratch.kept[: keep_points(rule, floor, finder, depths, scratch.kept)]
-                    if len(kept) == 0:
-                        counts[frames[i]], order[left], left = 0, t, left + 1
+                    total = keep_points(rule, floor, frame, scratch.kept)
+                    if total == 0:
+                        counts[frames[i]], waiting[left], left = 0, t, left + 1
                         continue
                 for view in range(views):
-                    key = word(rows.keys[row, view], FIRST_FRAME + t)
-                    axes, out.frames[view, row, t] = out.points[view, row, t], frames[i]
+                    key, draft = (
+                        word(rows.keys[row, view], FIRST_FRAME + t),
+                        out.points[view, row, t],
+                    )
+                    if farthest is None or total <= len(picks):
+                        pick_random(key, total, picks, scratch.deck, (words, draft))
+                    elif farthest is not None:
+                        if depth is not None:
+                            kept = None if rule is None else scratch.kept
+                            farthest_of_depth(key, depth.lens, frame, kept, total, picks)
+                        if xyz_scale is not None:
+                            farthest_of_cloud(key, frame, picks)
+                    if rule is not None:
+                        for n in range(len(picks)):
+                            picks[n] = scratch.kept[picks[n]]
+                    out.frames[view, row, t] = frames[i]
                     if depth is not None:
-                        lens = depth.lens
-                        pick_from_depth(key, lens, farthest, finder, depths, kept, scratch, axes)
+                        write_from_depth(depth.lens, frame, picks, scratch.found, draft)
                     if xyz_scale is not None:
-                        cloud = cache.clouds[3 * at : 3 * (at + points)].reshape(3, points)
-                        pick_from_cloud(key, farthest, cloud, scratch, axes)
+                        write_from_cloud(frame, picks, draft)
                     if pixels is not None:
-                        write_pixels(finder, scratch.picks, lens, pixels[view, row, t])
-            waiting = order[:left]
+                        write_pixels(depth.lens, frame, picks, scratch.found, pixels[view, row, t])
 
         for view in range(views):
-            clip, turn = out.points[view, row], None
+            key, clip, affine = rows.keys[row, view], out.points[view, row], out.affine[view, row]
             if rule is not None:
-                turn = level_clip(rule, depth.lens, floor, clip)  # type: ignore[union-attr]
-            applied = finish_clip(rows.keys[row, view], finish, jitter, clip)
-            _write_affine(applied, turn, out.affine[view, row])
+                turn = local_array(9, np.float32)
+                is_turned = find_turn(rule, depth.lens, floor, turn)
+                if is_turned:
+                    turn_draft(turn, clip)
+            finish_clip(key, finish, clip, affine)
+            if rule is not None:  # noqa: SIM102
+                if is_turned:
+                    put_turn_first(turn, affine)
+            if jitter is not None:
+                add_jitter(key, jitter, clip)
             if tubes is not None:
-                derive_tubes(tubes, view, row, clip.reshape(len(clip), -1, 3))
+                derive_tubes(tubes, view, row, clip)
     return DONE, 0

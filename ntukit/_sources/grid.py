@@ -10,7 +10,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.jit import kernel
 from ntukit._store.spec import Geometry, Spec
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no
@@ -18,7 +18,7 @@ from ntukit._store.spec import Geometry, Spec
 _TOLERANCE = 4 * 2.0**-23
 
 
-@allocating_kernel
+@kernel
 def _recover(
     cloud: Array, lens: tuple[float, ...], shape: tuple[int, int], pixels: Array, depths: Array
 ) -> int:

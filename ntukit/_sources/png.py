@@ -14,7 +14,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.jit import allocating_kernel, kernel
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -58,7 +58,7 @@ def split_png(data: bytes) -> tuple[bytes, bytes]:
     return header, b"".join(pieces)
 
 
-@allocating_kernel
+@kernel
 def _paeth(left: int, above: int, corner: int) -> int:
     to_left, to_above = abs(above - corner), abs(left - corner)
     to_corner = abs(left + above - 2 * corner)

@@ -21,6 +21,7 @@ from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest, read_manifest
 from ntukit._store.open_files import OpenFile
 from ntukit._store.part import Part
+from ntukit._store.zstd import CHUNK_BYTES
 
 _LOCK = threading.Lock()
 # A worker must not inherit the lock from a thread that held it.
@@ -83,6 +84,7 @@ class Catalog:
             first_byte=np.zeros(len(rows), np.int64),
         )
         self.largest = Sizes()
+        self.has_empty_even = np.zeros(len(rows), bool)  # Like `tables`, it waits for `load`.
         self._parts: dict[int, Part] = {}
 
     @functools.cached_property
@@ -118,11 +120,15 @@ class Catalog:
             raise UnknownVideoError(f"{self.path} has no video {name!r}{hint}")
         return self._numbers[name]
 
-    def estimate_stored_bytes(self, videos: Array) -> int:
-        """About what these videos take on disk, without reading a part."""
-        entries, videos = self.manifest.parts, np.unique(videos)
-        per_point = np.array([e.stored_bytes / max(sum(e.points), 1) for e in entries])
-        return int((per_point[self.part_of[videos]] * self.points[videos]).sum())
+    def estimate_stored_bytes(self, videos: Array, whole: Array) -> int:
+        """About what these videos take on disk, without reading a part.
+
+        Where `whole` is false, only the even frames count.
+        """
+        per_point = np.array([e.stored_bytes / max(sum(e.points), 1) for e in self.manifest.parts])
+        sizes, frames = per_point[self.part_of[videos]] * self.points[videos], self.frames[videos]
+        halves = np.minimum(sizes * ((frames + 1) // 2) / frames + CHUNK_BYTES, sizes)
+        return int(np.where(whole, sizes, halves).sum())
 
     def locate(self, video: int) -> tuple[Part, int]:
         """A video's part and its slot there."""
@@ -131,6 +137,12 @@ class Catalog:
             return self._parts.get(number) or self._load(number), int(self.slot_of[video])
         except DamageError as error:
             raise self.explained(error, video) from None
+
+    def load(self, videos: Array) -> None:
+        """Fill these videos' rows of `tables`."""
+        if len(self._parts) < len(self.manifest.parts):
+            for video in videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist():
+                self.locate(video)
 
     def _load(self, number: int) -> Part:
         entry = self.manifest.parts[number]
@@ -143,6 +155,7 @@ class Catalog:
         slots = self.slot_of[videos]
         self.tables.first_frame[videos] = self._first_frames[number] + part.first_rows[slots]
         self.tables.first_byte[videos] = part.first_bytes[slots]
+        self.has_empty_even[videos] = part.has_empty_even[slots]
         span = max(part.span(slot)[1] for slot in range(len(entry.videos)))
         sizes = Sizes(max(entry.frames), part.largest_frame, part.largest_record, span)
         with _LOCK:

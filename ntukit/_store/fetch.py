@@ -6,39 +6,54 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntukit._core.arrays import Array
-from ntukit._core.intrinsics import call_address
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.arrays import Array, aligned
+from ntukit._core.intrinsics import call_address, move_bytes
+from ntukit._core.jit import as_c_function, kernel, signed
 from ntukit._store.catalog import Sizes
+from ntukit._store.inflate import WORK_BYTES, inflate_plain
 from ntukit._store.native import Decompressor, pread_address
 from ntukit._store.zstd import CHUNK_BYTES
 
-IN_MEMORY = -1  # In place of a descriptor: the bytes are at an address.
+NO_FILE = -1  # In place of a descriptor
+START, STOP = 0, 1
+FAILED = -1
+
+
+class Span(NamedTuple):
+    """A piece of a part's file that lies in memory."""
+
+    offset: int
+    size: int
+    address: int
 
 
 class Fetcher(NamedTuple):
-    """One thread's means to read and inflate chunks."""
+    """One thread's means to read and inflate chunks. The integers are addresses."""
 
     pread: int
+    inflate_plain: int
     decompress: int
     context: int
+    work: Array  # for `inflate_plain`
     stored: Array  # chunks as they lie in the file
-    inflated: Array  # for heads and for tails: a few consecutive chunks, inflated
-    held: Array  # for each: the first of those as a row of the chunk table, and the row after
+    inflated: Array  # for heads and for tails: a stretch of the stream that ends with a chunk
+    held: Array  # for each: the START and the STOP of that stretch
 
 
 def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
     return Fetcher(
         pread_address(),
+        as_c_function(inflate_plain).address if sizes.span_bytes else 0,
         decompressor.address,
         decompressor.context,
+        aligned(WORK_BYTES, np.uint8),
         np.empty(sizes.span_bytes, np.uint8),
         np.empty((2, sizes.record_bytes + 2 * CHUNK_BYTES), np.uint8),
         np.zeros((2, 2), np.int64),
     )
 
 
-@allocating_kernel
+@kernel
 def _read_fully(pread: int, descriptor: int, offset: int, size: int, target: int) -> bool:
     while size > 0:
         count = call_address(pread, (descriptor, target, size, offset))
@@ -48,7 +63,7 @@ def _read_fully(pread: int, descriptor: int, offset: int, size: int, target: int
     return True
 
 
-@allocating_kernel
+@kernel
 def read_spans(pread: int, spans: Array) -> int:
     """Read rows of (descriptor, offset, size, target). Return the first that fails, or -1."""
     for row in range(len(spans)):
@@ -57,57 +72,55 @@ def read_spans(pread: int, spans: Array) -> int:
     return -1
 
 
-@allocating_kernel
-def read_chunks(
-    fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array
-) -> tuple[bool, int]:
-    """Read, in one piece, the chunks for a (start, stop) range of heads and one of tails.
+@kernel
+def read_chunks(fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array) -> Span:
+    """Read, in one piece, the chunks for the START and STOP of some heads, then of some tails.
 
-    Positions count through the streams of all parts. Return success and the `origin`: the
-    address that offset 0 of the file would now have.
+    Positions count through the streams of all parts. The result is empty if the read fails.
     """
     first, end = len(chunks), 0
     for piece in range(2):
-        low, high = wanted[piece, 0] // CHUNK_BYTES, -(-wanted[piece, 1] // CHUNK_BYTES)
-        if fetcher.held[piece, 0] <= low < fetcher.held[piece, 1]:
-            low = fetcher.held[piece, 1]
-        if low < high and wanted[piece, 0] < wanted[piece, 1]:
-            first, end = min(first, low), max(end, high)
-    if first >= end:
-        return True, 0
-    low, high = chunks[first, 0], 0
+        start, stop = wanted[2 * piece + START], wanted[2 * piece + STOP]
+        if fetcher.held[piece, START] <= start < fetcher.held[piece, STOP]:
+            start = fetcher.held[piece, STOP]
+        if start < stop:
+            first, end = min(first, start // CHUNK_BYTES), max(end, (stop - 1) // CHUNK_BYTES + 1)
+    low, high = chunks[first, 0] if first < end else 0, 0
     for chunk in range(first, end):
         low, high = min(low, chunks[chunk, 0]), max(high, chunks[chunk, 0] + chunks[chunk, 1])
-    target = int(np.int64(fetcher.stored.ctypes.data))
-    return _read_fully(fetcher.pread, descriptor, low, high - low, target), target - low
+    target = signed(fetcher.stored.ctypes.data)
+    is_read = _read_fully(fetcher.pread, descriptor, low, high - low, target)
+    return Span(low, high - low if is_read else 0, target)
 
 
-@allocating_kernel
-def inflate_piece(fetcher: Fetcher, chunks: Array, origin: int, piece: int, place: Array) -> Array:
-    """The bytes of one head or tail. There are none if a chunk is damaged.
+@kernel
+def inflate_piece(
+    fetcher: Fetcher, chunks: Array, span: Span, piece: int, start: int, stop: int
+) -> int:
+    """Where one head or tail begins in ``fetcher.inflated[piece]``.
 
-    Pieces of one kind must be asked for in ascending order after `read_chunks`. Neighbours share
-    a chunk, which is kept from one call to the next.
+    FAILED if a chunk is damaged, or not in `span`. Pieces of one kind must be asked for in
+    ascending order after `read_chunks`. Neighbours share a chunk, which is kept between calls.
     """
-    inflated: Array = fetcher.inflated[piece]
-    held, start, stop = fetcher.held[piece], place[0], place[1]
     if start == stop:
-        return inflated[:0]
-    first, end = start // CHUNK_BYTES, -(-stop // CHUNK_BYTES)
-    if not held[0] <= first < held[1]:
-        held[0], held[1] = first, first
-    if end > held[1] and first > held[0]:  # Make room by moving what is still needed to the front.
-        for chunk in range(first, held[1]):
-            source = inflated[(chunk - held[0]) * CHUNK_BYTES :]
-            target = inflated[(chunk - first) * CHUNK_BYTES :]
-            for i in range(CHUNK_BYTES):
-                target[i] = source[i]
-        held[0] = first
-    for chunk in range(held[1], end):
-        address = inflated[(chunk - held[0]) * CHUNK_BYTES :].ctypes.data
-        offset, size = chunks[chunk, 0], chunks[chunk, 1]
-        arguments = (fetcher.context, address, CHUNK_BYTES, origin + offset, size)
-        if call_address(fetcher.decompress, arguments) != CHUNK_BYTES:
-            return inflated[:0]
-        held[1] = chunk + 1
-    return inflated[start - held[0] * CHUNK_BYTES : stop - held[0] * CHUNK_BYTES]
+        return 0
+    inflated, held = fetcher.inflated[piece], fetcher.held[piece]
+    if not held[START] <= start < held[STOP]:
+        held[START] = held[STOP] = start & -CHUNK_BYTES
+    elif stop > held[STOP]:  # Make room by moving what is still needed to the front.
+        move_bytes(inflated, inflated[start - held[START] :], held[STOP] - start)
+        held[START] = start
+    while held[STOP] < stop:
+        offset, size = chunks[held[STOP] // CHUNK_BYTES, 0], chunks[held[STOP] // CHUNK_BYTES, 1]
+        if offset < span.offset or offset + size > span.offset + span.size:
+            return FAILED
+        source = span.address + offset - span.offset
+        target = signed(inflated.ctypes.data) + held[STOP] - held[START]
+        if not call_address(
+            fetcher.inflate_plain, (fetcher.work.ctypes.data, target, source, size)
+        ):
+            arguments = (fetcher.context, target, CHUNK_BYTES, source, size)
+            if call_address(fetcher.decompress, arguments) != CHUNK_BYTES:
+                return FAILED
+        held[STOP] += CHUNK_BYTES
+    return start - held[START]  # type: ignore[no-any-return]

@@ -15,20 +15,26 @@ from ntukit._store.native import pread_address
 
 
 class HeldVideo(NamedTuple):
-    """A piece of a part's file that holds a whole video."""
+    """A piece of a part's file that holds a video, or its even frames."""
 
     offset: int
     data: Array
 
-    @property
-    def origin(self) -> int:
-        """The address that offset 0 of the file would have."""
-        return self.data.ctypes.data - self.offset
 
+class Needs(NamedTuple):
+    """Some videos, and how much of each is wanted."""
 
-def span_of(catalog: Catalog, video: int) -> tuple[int, int]:
-    part, slot = catalog.locate(video)
-    return part.span(slot)
+    videos: Array
+    whole: Array  # false where the even frames are enough
+
+    def spans(self, catalog: Catalog) -> list[tuple[int, int]]:
+        """The offset and size of each in its part's file."""
+        places = map(catalog.locate, self.videos.tolist())
+        return [part.span(slot, whole) for (part, slot), whole in zip(places, self.whole.tolist())]
+
+    def room(self, catalog: Catalog) -> list[HeldVideo]:
+        """For `read_videos` to fill."""
+        return [HeldVideo(offset, np.empty(size, np.uint8)) for offset, size in self.spans(catalog)]
 
 
 def read_videos(catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVideo]) -> None:

@@ -13,9 +13,10 @@ from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
 from ntukit._core.jit import in_python
 from ntukit._store.damage import DamageError, damaged
+from ntukit._store.decoded import decode
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
-from ntukit._store.records import Record, decode, record_places, record_sizes
+from ntukit._store.records import Record, record_places, record_sizes
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Spec
 
@@ -39,6 +40,9 @@ class Part:
         points, detail = self.table.astype(np.int64).T
         sizes = np.add(*in_python(record_sizes)(points, detail, self._spec.xyz))
         self.first_bytes = np.cumsum([0, *np.add.reduceat(sizes, self.first_rows[:-1])])
+        is_even = (np.arange(len(sizes)) - np.repeat(self.first_rows[:-1], entry.frames)) % 2 == 0
+        self._even_bytes = np.add.reduceat(sizes * is_even, self.first_rows[:-1])
+        self.has_empty_even = np.logical_or.reduceat(is_even & (points == 0), self.first_rows[:-1])
         self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
         if (
             self.first_bytes[-1] != entry.stream_bytes
@@ -65,9 +69,10 @@ class Part:
     def _bytes_of(self, slot: int) -> tuple[int, int]:
         return int(self.first_bytes[slot]), int(self.first_bytes[slot + 1])
 
-    def span(self, slot: int) -> tuple[int, int]:
-        """The offset and size of the piece of the stream's file that holds a video."""
-        return self.stream.span(*self._bytes_of(slot))
+    def span(self, slot: int, whole: bool = True) -> tuple[int, int]:
+        """The offset and size of the piece of the file that holds a video, or its even frames."""
+        start, stop = self._bytes_of(slot)
+        return self.stream.span(start, stop if whole else start + int(self._even_bytes[slot]))
 
     def _layout(self, slot: int, base: int) -> tuple[Array, Array]:
         """A video's rows of the frame table, and the places of its records."""

@@ -16,7 +16,7 @@ from ntukit._core.machine import usable_cores
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
-from ntukit._store.held import HeldVideo, read_videos, span_of
+from ntukit._store.held import HeldVideo, read_videos
 
 _BATCH_SIZE = 16
 _VIDEOS_IN_RAM = 64
@@ -31,15 +31,9 @@ class Rates(NamedTuple):
     windowed: float  # and with one read per video
 
 
-def _load(engine: Engine, video: int) -> HeldVideo:
-    offset, size = span_of(engine.catalog, video)
-    piece = HeldVideo(offset, np.empty(size, np.uint8))
-    read_videos(engine.catalog, [video], [piece])
-    return piece
-
-
 def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
-    held = {video: _load(engine, video) for video in engine.videos.tolist()}
+    held = dict(zip(engine.videos.tolist(), engine.needs(engine.videos).room(engine.catalog)))
+    read_videos(engine.catalog, list(held), list(held.values()))
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(engine.plan), size=_BATCH_SIZE) for _ in itertools.count())
     tasks = (functools.partial(engine.run, engine.prepare(d, 0, None, held)) for d in draws)
@@ -58,13 +52,15 @@ def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[t
     catalog, config = engine.catalog, engine.config
     for position in positions:
         video = int(engine.videos[position])
-        offset, size = span_of(catalog, video)
+        needs = engine.needs(np.array([video]))
+        ((offset, size),) = needs.spans(catalog)
         if CAN_EVICT:  # With a margin, since the system keeps large pages that a range only cuts.
             margin = 2**21
             region = max(offset - margin, 0), size + 2 * margin
             os.posix_fadvise(catalog.file(video).descriptor, *region, os.POSIX_FADV_DONTNEED)
         if not whole:
-            share = 1.5 * config.frames_per_clip / int(engine.lengths[position])  # heads to tails
+            frames = engine.lengths[position] / (1 if needs.whole[0] else 2)
+            share = 1.5 * config.frames_per_clip / frames  # It reads from its heads to its tails.
             size = min(size, int(size * share))
         piece, started = HeldVideo(offset, np.empty(size, np.uint8)), time.perf_counter()
         read_videos(catalog, [video], [piece])
@@ -100,8 +96,8 @@ def advise(rates: Rates, size: int, ram: int) -> str:
     if rates.full >= best:
         choice, why = "shuffle='full'", "The disk keeps up with the cores."
     elif size <= USABLE_SHARE * ram:
-        choice, why = "shuffle='full', preload=True", "The store fits in RAM."
+        choice, why = "shuffle='full', preload=True", "What this config reads fits in RAM."
     else:
         choice = "shuffle='windowed'"
-        why = "The store is larger than RAM, and the disk is the limit."
+        why = "What this config reads is larger than RAM, and the disk is the limit."
     return f"Use num_threads={threads}, {choice}. {why} Ranks share the cores and the disk."

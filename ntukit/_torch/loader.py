@@ -112,7 +112,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         if self.window_videos:
             self._set_up_window(clips, self.window_videos)
         if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
-            maker.preloaded.append(Preloaded(maker.engine.catalog, videos))
+            maker.preloaded.append(Preloaded(maker.engine.catalog, maker.engine.needs(videos)))
         if not (self.window_videos or maker.preloaded or is_sequential(self.batch_sampler)):
             self._warn_if_larger_than_ram(clips)
         if clips.plain and (option := self._option_for_processes()):
@@ -141,7 +141,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
     def _warn_if_larger_than_ram(self, clips: DatasetClips) -> None:
         if clips.base._warned_of_size or group_ranks().rank:
             return
-        if sizes := larger_than_ram(clips.base._maker.engine.catalog, clips.all_videos()):
+        if sizes := larger_than_ram(clips.base._maker.engine, clips.all_videos()):
             clips.base._warned_of_size = True
             warn(
                 f"The dataset takes {sizes}. If the disk is slow, give the DataLoader "

@@ -10,25 +10,12 @@ import pytest
 import ntukit
 from ntukit._loading import preload
 from ntukit._loading.window import Window
-from ntukit._store import fetch, held, native
+from ntukit._store import fetch, native
 
 from helpers import digest
 
 NO_READS_FOR_A_CLIP = ctypes.CFUNCTYPE(ctypes.c_ssize_t)(lambda: -1)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory files are Linux's")
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """The sizes of the whole-video reads made."""
-    sizes, read_spans = [], held.read_spans
-
-    def recorded(pread, spans):
-        sizes.extend(spans[:, 2].tolist())
-        return read_spans(pread, spans)
-
-    monkeypatch.setattr(held, "read_spans", recorded)
-    return sizes
 
 
 @pytest.mark.parametrize(("side", "count"), [("train", 8), ("test", 4)])
@@ -48,7 +35,7 @@ def test_windowed_training_and_evaluation_read_each_video_once(
 
 
 def test_the_window_reads_ahead_and_lets_go(store, reads):
-    window = Window(store._catalog, np.repeat(np.arange(13), 2), batch_size=1)
+    window = Window(ntukit.ClipSampler(store)._engine, np.repeat(np.arange(13), 2), batch_size=1)
     assert list(window.take(1)) == [0]
     assert list(window._held) == [0, 1, 2]
     for _ in range(25):
@@ -79,11 +66,11 @@ def test_another_process_shares_the_memory_and_nothing_outlives_its_users(own_st
     code = """
 import sys, numpy, ntukit
 from ntukit._loading import preload
-preload.read_videos = None
-print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, numpy.arange(5))._block.sum())
+preload.read_videos, needs = None, (numpy.arange(5), numpy.ones(5, bool))
+print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, needs)._block.sum())
 """
     command = [sys.executable, "-c", code, own_store.path]
-    block = preload.Preloaded(own_store._catalog, np.arange(5))
+    block = preload.Preloaded(own_store._catalog, (np.arange(5), np.ones(5, bool)))
     assert int(subprocess.check_output(command)) == block._block.sum() > 0
     del block
     assert b"not callable" in subprocess.run(command, capture_output=True).stderr

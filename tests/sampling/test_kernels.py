@@ -7,19 +7,20 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._core.random import add_noise, draw_distinct, make_keys, word
-from ntukit._sampling.finish import finish_clip, finish_of, jitter_of
-from ntukit._sampling.pick import pick_farthest, pick_random
+from ntukit._core.random import add_noise, draw_distinct, make_deck, make_keys, word
+from ntukit._sampling.farthest import pick_farthest
+from ntukit._sampling.finish import add_jitter, finish_clip, finish_of, jitter_of
+from ntukit._sampling.pick import pick_random
 
 import twins
 
+DECK = make_deck(10_000)  # Shared, as a thread's is between its frames.
 KEYS = make_keys(0, np.arange(24_000))
 
 
 def draw(kernel, key, total, count):
-    picks, deck = np.empty(count, np.uint32), np.arange(total, dtype=np.uint32)
-    kernel(key, total, picks, deck)
-    assert np.array_equal(deck, np.arange(total))
+    picks = np.empty(count, np.uint32)
+    kernel(key, total, picks, DECK if total < len(DECK) else make_deck(total), ())
     return picks.tolist()
 
 
@@ -41,6 +42,13 @@ def test_picks_with_p_below_at_and_above_n(total):
 def test_rejection_matches_the_twin_where_it_is_frequent():
     total = 2**32 // 257 + 20_000  # About one draw in 370 is rejected.
     assert draw(draw_distinct, KEYS[0], total, 8000) == twins.draw_distinct(KEYS[0], total, 8000)
+
+
+def test_a_deck_that_has_run_out_of_numbers_starts_again():
+    DECK[:], DECK[0] = 2**31 - 3001, 2**31 - 3000
+    for key in KEYS[:6]:
+        assert draw(draw_distinct, key, 3000, 2000) == twins.draw_distinct(key, 3000, 2000)
+    assert DECK[0] < 10_000
 
 
 def test_every_ordered_draw_is_equally_likely():
@@ -81,15 +89,16 @@ def test_noise_matches_the_twin_and_is_normal():
 
 @pytest.mark.parametrize("train", [False, True])
 @pytest.mark.parametrize("normalize", ["unit_ball", "height", "none"])
-@pytest.mark.parametrize("spread", [1, 0])
+@pytest.mark.parametrize(("spread", "points"), [(1, 101), (0, 101), (1, 5), (0, 5), (1, 2100)])
 @pytest.mark.parametrize(
     "options", [{}, {"max_yaw_rad": 0.7, "max_pitch_rad": 0.2, "max_shift": 0.1, "jitter_sd": 0.03}]
 )
-def test_finishing_matches_the_twin(train, normalize, spread, options):
+def test_finishing_matches_the_twin(train, normalize, spread, points, options):
     config = ntukit.ClipConfig(normalize=normalize, **options)
-    clip = np.random.default_rng(0).normal([1, -2, 5], spread, (3, 101, 3)).astype(np.float32)
-    out = clip.transpose(0, 2, 1).copy()
-    finish_clip(KEYS[3], finish_of(config, train), jitter_of(config, train), out)
-    np.testing.assert_allclose(
-        out.reshape(clip.shape), twins.finish(KEYS[3], clip, config, train), atol=3e-6
-    )
+    clip = np.random.default_rng(0).normal([1, -2, 5], spread, (3, points, 3)).astype(np.float32)
+    out, affine = twins.draft(clip), np.empty((4, 4), np.float32)
+    finish_clip(KEYS[3], finish_of(config, train), out, affine)
+    np.testing.assert_allclose(out, clip @ affine[:3, :3].T + affine[:3, 3], atol=3e-6)
+    if jitter := jitter_of(config, train):
+        add_jitter(KEYS[3], jitter, out)
+    np.testing.assert_allclose(out, twins.finish(KEYS[3], clip, config, train), atol=3e-6)

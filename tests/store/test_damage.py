@@ -58,7 +58,7 @@ def test_damage_names_the_file_and_never_reads_as_zeros(own_store, config, harm)
 
 def test_a_file_cut_while_open_is_an_error(own_store, config):
     sampler = ntukit.ClipSampler(own_store, config, cache_mb=0)
-    sampler.sample(0)
+    sampler.sample_batch([0, -1])
     stream_file(own_store, name()).write_bytes(b"")
     with pytest.raises(ntukit.StoreError, match=f"Cannot read {name()}.*ends early"):
         sampler.sample(0)

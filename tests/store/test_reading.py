@@ -14,7 +14,7 @@ import pytest
 import ntukit
 from ntukit._store import damage, files, native, shard, writer, zstd
 from ntukit._store.catalog import Sizes
-from ntukit._store.fetch import inflate_piece, make_fetcher, read_chunks, read_spans
+from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
 from ntukit._tools.build import routine
 
 from helpers import (
@@ -187,12 +187,20 @@ def test_the_fetch_kernels_give_what_slicing_gives(chunked):
     for _ in range(300):
         edges = [np.cumsum(rng.choice([0, 1, 999, CHUNK, 2 * CHUNK + 5], 5)) for _ in range(2)]
         wanted = np.array([(each[0], each[-1]) for each in edges])
-        sound, origin = read_chunks(fetcher, index, descriptor, wanted)
-        assert sound
+        span = read_chunks(fetcher, index, descriptor, wanted.ravel())
         for at in range(4):
             for piece, each in enumerate(edges):
-                found = inflate_piece(fetcher, index, origin, piece, each[at : at + 2])
-                assert_same_array(found, data[each[at] : each[at + 1]])
+                start, stop = each[at : at + 2].tolist()
+                found = inflate_piece(fetcher, index, span, piece, start, stop)
+                assert_same_array(fetcher.inflated[piece, found:][: stop - start], data[start:stop])
+
+
+def test_a_chunk_outside_what_was_read_is_refused(chunked):
+    (_, descriptor, index, stored), decompressor = chunked, native.Decompressor()
+    fetcher = make_fetcher(Sizes(record_bytes=CHUNK, span_bytes=len(stored)), decompressor)
+    span = read_chunks(fetcher, index, descriptor, np.array([6 * CHUNK, 8 * CHUNK, 0, 0]))
+    found = [inflate_piece(fetcher, index, span, 0, n * CHUNK, n * CHUNK + 9) for n in range(5, 9)]
+    assert found == [FAILED, 0, 0, FAILED]
 
 
 def test_spans_are_read_in_short_steps_and_the_first_failure_is_named(chunked):

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from ntukit._core.frames import frame_of
-from ntukit._store.records import Record, decode, decode_axis, encode
+from ntukit._store.decoded import decode, decode_cloud
+from ntukit._store.records import Record, encode
 from ntukit._store.spec import Settings
 
 from helpers import NTU, assert_holds, name, store_of
@@ -79,6 +80,6 @@ def test_xyz_records_are_exact_and_the_kernel_reads_them_alike(dtype):
     cloud, settings = np.random.default_rng(0).normal(size=(37, 3)).astype(dtype), Settings("xyz")
     record = encode(cloud, settings)
     np.testing.assert_array_equal(decode(record, settings, 0), cloud)
-    out = np.empty(37, np.float32)
-    decode_axis(record.head, 1, 100.0, out)
-    np.testing.assert_array_equal(out, (cloud[:, 1].astype(float) * 100).astype(np.float32))
+    out = np.empty((3, 37), np.float32)
+    decode_cloud(record.head, 37, 100.0, out.view(np.uint32).ravel())
+    np.testing.assert_array_equal(out, (cloud.T.astype(float) * 100).astype(np.float32))

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import ntukit
+from ntukit._core.camera import lens_of, points_of
+from ntukit._core.frames import DepthFrame
 
 from helpers import (
     NTU,
@@ -50,12 +52,18 @@ def test_points_follow_each_camera(tmp_path):
 
 @pytest.mark.parametrize("shape", [(4096, 4095), (4096, 3), (7, 1)])
 def test_every_pixel_unprojects_to_its_own_row_and_column(shape):
-    from ntukit._core.camera import lens_of, unproject
+    camera = ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1)
+    points = camera.unproject(np.ones(shape, np.uint16))
+    assert np.array_equal(points.T[[1, 0]], np.indices(shape, np.float32).reshape(2, -1))
 
-    axes = np.ones((3, shape[0] * shape[1]), np.float32)
-    axes[0] = np.arange(axes.shape[1])
-    unproject(lens_of(ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1), shape[1]), *axes)
-    assert np.array_equal(axes[[1, 0]], np.indices(shape, np.float32).reshape(2, -1))
+
+def test_the_ends_of_the_rows_are_found_at_every_width():
+    for width in range(1, 4097):
+        firsts = width * np.r_[1:9, 4000:4097].astype(np.uint32)
+        pixels = np.r_[firsts - 1, firsts - width].astype(np.uint32)
+        lens = lens_of(ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1), width)
+        points = points_of(DepthFrame(pixels, np.ones(len(pixels), np.uint16)), lens)
+        assert np.array_equal(points.T[[1, 0]], np.divmod(pixels, width))
 
 
 def test_bad_names_frames_and_cameras_are_named(store):

@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from ntukit._core.arrays import Array
 from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame, count_points
-from ntukit._core.random import draw_distinct, make_keys, text_key
+from ntukit._core.jit import kernel
+from ntukit._core.random import draw_distinct, make_deck, make_keys, text_key
 from ntukit._store.spec import Settings
+
+
+@kernel
+def _draw(key: np.uint64, total: int, kept: Array, deck: Array) -> None:
+    draw_distinct(key, total, kept, deck, ())
 
 
 def apply_loss(frame: Frame, name: str, t: int, settings: Settings) -> Frame:
@@ -16,7 +23,7 @@ def apply_loss(frame: Frame, name: str, t: int, settings: Settings) -> Frame:
         # A uniform subset keeps the sampler's draw uniform over the original points.
         kept = np.empty(settings.max_points, np.uint32)
         key = np.uint64(make_keys(text_key(name), t))
-        draw_distinct(key, total, kept, np.arange(total, dtype=np.uint32))
+        _draw(key, total, kept, make_deck(total))
         kept.sort()
         if isinstance(frame, DepthFrame):
             frame = DepthFrame(frame.pixels[kept], frame.depths[kept])

@@ -1,0 +1,69 @@
+"""A cache of one video's decoded frames, which several threads may fill at once.
+
+It is one array of 32-bit words: the count of words in use, a slot for each frame, and the frames.
+A slot is 0 until its frame is complete, and then says where that begins. Two threads that want the
+same frame at once both decode it, and neither waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ntukit._core.arrays import Array, aligned
+from ntukit._core.intrinsics import add_atomically, load_atomically, store_atomically
+from ntukit._core.jit import kernel
+
+ABSENT = 0
+_MOST_WORDS = 2**31  # The count cannot overflow below this.
+_USED, _SLOTS = 0, 1
+_LINE = 16  # words in a line of the CPU's cache
+
+
+def make_cache(frames: int, words: int) -> Array:
+    """An empty one for a video of so many frames, with room for so many words of them."""
+    cache = aligned((frames + _LINE & -_LINE) + min(words, _MOST_WORDS), np.uint32)
+    cache[_SLOTS : _SLOTS + frames], cache[_USED] = ABSENT, frames + _LINE & -_LINE
+    return cache
+
+
+def filled_cache(length: int, frames: Mapping[int, Array]) -> Array:
+    """One that holds these decoded frames of a video."""
+    cache = make_cache(length, sum(map(len, frames.values())))
+    for frame, words in frames.items():
+        at = cache[_SLOTS + frame] = int(cache[_USED])
+        cache[at : at + len(words)], cache[_USED] = words, at + len(words)
+    return cache
+
+
+@kernel
+def clear(cache: Array, frames: int) -> None:
+    for frame in range(frames):
+        cache[_SLOTS + frame] = ABSENT
+    cache[_USED] = frames + _LINE & -_LINE
+
+
+@kernel
+def is_half_full(cache: Array) -> bool:
+    return 2 * cache[_USED] > len(cache)  # type: ignore[no-any-return]
+
+
+@kernel
+def find(cache: Array, frame: int) -> int:
+    """Where a frame begins, or ABSENT."""
+    return load_atomically(cache, _SLOTS + frame)  # type: ignore[no-any-return]
+
+
+@kernel
+def reserve(cache: Array, words: int) -> int:
+    """Where a new frame may be written, or ABSENT if there is no room."""
+    if load_atomically(cache, _USED) + words > len(cache):
+        return ABSENT
+    at = add_atomically(cache, _USED, words)
+    return at if at + words <= len(cache) else ABSENT  # type: ignore[no-any-return]
+
+
+@kernel
+def publish(cache: Array, frame: int, at: int) -> None:
+    store_atomically(cache, _SLOTS + frame, at)
