@@ -1,0 +1,96 @@
+"""The window and preloading read and hold only the frames that a config can ask for."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ntukit
+from ntukit._loading.preload import Preloaded
+from ntukit._sampling.plan import ClipPlan, asks_for_odd_frames
+
+from helpers import NTU, assert_same_array, name, size, store_of, video
+
+SMALL = {"frames_per_clip": 4, "num_points": 32}
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Videos of many chunks. The last has an empty frame 4, for which frame 3 stands in."""
+    counts = [[20_000] * 20, [20_000] * 21, [20_000] * 6, [20_000] * 4 + [0] + [20_000] * 15]
+    videos = {name(1, i + 1): video(i, len(each), each, NTU) for i, each in enumerate(counts)}
+    return store_of(tmp_path_factory.mktemp("large"), videos)
+
+
+@given(
+    st.integers(1, 24),
+    st.fixed_dictionaries(
+        {
+            **dict.fromkeys(("frames_per_clip", "frame_step", "clip_stride"), st.integers(1, 4)),
+            "short_videos": st.sampled_from(["drop", "repeat_last", "loop"]),
+        }
+    ),
+)
+def test_no_clip_names_an_odd_frame_unless_the_rule_says_so(length, fields):
+    config, lengths = ntukit.ClipConfig(**fields), np.array([length])
+    plan = ClipPlan(["a"], lengths, config)
+    has_odd = (plan.clips(np.arange(len(plan)), 0, 0).frames % 2).any()
+    assert asks_for_odd_frames(lengths, config)[0] or not has_odd
+
+
+@pytest.mark.parametrize("option", [{}, {"preload": True}], ids=["window", "preload"])
+@pytest.mark.parametrize(
+    ("fields", "whole"),
+    [
+        ({}, [False, False, True]),
+        ({"level": True}, [False, False, True]),
+        ({"short_videos": "repeat_last"}, [False, False, True, True]),
+        ({"short_videos": "loop"}, [False, False, False, True]),
+        ({"clip_stride": 3}, [True] * 3),
+        ({"frame_step": 3}, [True] * 3),
+        ({"frame_sampling": "segments"}, [True] * 4),
+        ({"depth_range_mm": (0, 3000)}, [True] * 3),
+    ],
+    ids=str,
+)
+def test_half_is_read_where_that_is_enough_and_no_clip_goes_back_to_the_file(
+    large, reads, monkeypatch, option, fields, whole
+):
+    sampler = ntukit.ClipSampler(large, {**SMALL, **fields})
+    expected = sampler.sample_batch(range(len(sampler)))
+    monkeypatch.setattr(type(sampler._engine), "_read_plainly", None)
+    loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5, **option)
+    assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
+    engine = sampler._engine
+    sizes = [
+        part.span(slot)[1] for part, slot in map(large._catalog.locate, engine.videos_with_clips)
+    ]
+    shares = np.array(reads) / sizes
+    assert (shares == 1).tolist() == whole
+    assert (shares[shares < 1] < 0.65).all()
+
+
+def test_a_frame_that_is_not_held_after_all_comes_from_the_file(large, monkeypatch):
+    sampler = ntukit.ClipSampler(large, {**SMALL, "frame_step": 1})
+    expected = sampler.sample_batch(range(len(sampler)))
+    monkeypatch.setattr(sampler._engine, "_asks_for_odd_frames", np.zeros(4, bool))
+    loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5)
+    assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
+
+
+def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
+    half, full = (
+        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.needs(np.arange(2))
+        for step in (2, 1)
+    )
+    assert [Preloaded(large._catalog, half).covers(each) for each in (half, full)] == [True, False]
+    assert all(Preloaded(large._catalog, half, full).covers(each) for each in (half, full))
+
+
+def test_the_advice_counts_what_the_config_reads(large):
+    half, full = (
+        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine for step in (2, 1)
+    )
+    held = sum(length for _, length in half.needs(np.arange(3)).spans(large._catalog))
+    assert half.estimate_bytes(np.arange(3)) == pytest.approx(held, rel=0.05)
+    assert full.estimate_bytes(full.videos) == pytest.approx(size(large), rel=0.01)
