@@ -24,14 +24,17 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "recipes": "sampling",
     "tubes": "tubes",
     "release": "release",
+    "sizes": "release",
+    "compiling": "release",
     "loading": "loading",
     "scripts": "loading",
     "disk": "large",
     "index": "large",
     "msr": "msr",
     "training": "training",
+    "rehearsal": "rehearsal",
 }
-OPTIONAL = ("msr", "training")
+OPTIONAL = ("msr", "training", "rehearsal")
 
 
 def main() -> None:
@@ -45,9 +48,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7, help="repeats of each timing")
     parser.add_argument("--work", type=Path, help="keep the files here, for one --zip (needs 5 GB)")
     parser.add_argument("--chart", type=Path, help="draw the sampling section to this PNG")
+    parser.add_argument("--fraction", type=float, default=1, help="of NTU60, in the rehearsal")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error(f"--rounds {args.rounds}: must be at least 1")
+    if not 0 < args.fraction <= 1:
+        parser.error(f"--fraction {args.fraction}: must be above 0 and at most 1")
     for path in filter(None, (args.zip, args.list)):
         if not path.is_file():
             parser.error(f"{path}: no such file")
@@ -59,7 +65,8 @@ def main() -> None:
     from benchmarks.workspace import Workspace
 
     with tempfile.TemporaryDirectory(prefix="ntukit-benchmark-") as temporary:
-        work = Workspace(args.work or Path(temporary), args.zip, args.list, args.msr, args.rounds)
+        given = args.zip, args.list, args.msr, args.rounds, args.fraction
+        work = Workspace(args.work or Path(temporary), *given)
         work.folder.mkdir(parents=True, exist_ok=True)
         for section in args.only or [name for name in SECTIONS if name not in OPTIONAL]:
             run = getattr(importlib.import_module(f"benchmarks.{SECTIONS[section]}"), section)

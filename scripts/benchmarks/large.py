@@ -7,7 +7,6 @@ import itertools
 import multiprocessing
 import shutil
 import time
-from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,38 +17,21 @@ import psutil
 import ntukit
 from ntukit._core.frames import frame_of
 from ntukit._core.text import size_text
+from ntukit._sampling.sampler import engine_of
 from ntukit._store.files import tree_size
-from ntukit._store.manifest import Manifest
-from ntukit._store.records import Record, encode
-from ntukit._store.spec import Geometry, Settings, Spec
+from ntukit._store.records import encode
+from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
-from ntukit._store.writer import PartWriter
-from ntukit._tools.build.locked import claim
 from ntukit.compat.p4transformer import NTU60Subject
 
 from benchmarks.measure import count_reads, peak_memory, spread, table
-from benchmarks.workspace import Workspace, new_names
+from benchmarks.workspace import Workspace, new_names, write_store
 
-_WINDOW, _PART_VIDEOS = 256, 768
+_WINDOW = 256
 _SEEK_S, _BYTES_PER_S = 0.010, 100e6
 
 
-def _write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> Path:
-    """A real store from frames that are already encoded."""
-    shutil.rmtree(path, ignore_errors=True)
-    manifest, videos = Manifest(Spec(geometry=Geometry()), []), iter(videos)
-    with claim(path) as locked:
-        while some := list(itertools.islice(videos, _PART_VIDEOS)):
-            writer = PartWriter(locked.scratch / "part", manifest.spec)
-            for name, records in some:
-                writer.add(name, records, 0, [])
-            manifest.parts.append(writer.finish())
-            locked.publish_part(locked.scratch / "part", manifest.parts[-1])
-        locked.finish(manifest)
-    return path
-
-
-def _modelled_rate(clips: int, reads: int, size: int) -> float:
+def modelled_rate(clips: int, reads: int, size: int) -> float:
     return clips / (reads * _SEEK_S + size / _BYTES_PER_S)
 
 
@@ -62,7 +44,7 @@ def disk(work: Workspace) -> None:
     records = [part.records(slot) for part, slot in map(catalog.locate, range(len(work.store)))]
     originals = [i % len(records) for i in range(10 * _WINDOW)]
     copies = zip(new_names(), (records[i] for i in originals))
-    path = _write_store(work.folder / "repeated.zarr", copies)
+    path = write_store(work.folder / "repeated.zarr", copies)
 
     legacy = work.legacy_loader(work.store.names, train=True)
     counts = np.bincount([video for video, _ in legacy.index_map], minlength=len(records))[
@@ -86,10 +68,10 @@ def disk(work: Workspace) -> None:
         per_batch = map(_count_videos, loader)
         reads, size = count_reads(functools.partial(distinct.extend, per_batch))
         epochs[label] = reads, size, stored, f"{np.mean(distinct):.1f}"
-    base = _modelled_rate(clips, *epochs["legacy loader"][:2])
+    base = modelled_rate(clips, *epochs["legacy loader"][:2])
     rows = []
     for name, (reads, size, on_disk, variety) in epochs.items():
-        rate = _modelled_rate(clips, reads, size)
+        rate = modelled_rate(clips, reads, size)
         per_video = f"{reads / np.count_nonzero(counts):.2f}"
         rows.append(
             [
@@ -105,6 +87,9 @@ def disk(work: Workspace) -> None:
     header += ["projected clips a second", "times legacy"]
     table(f"One epoch of {len(originals):,} videos and {clips:,} clips", header, rows)
     shutil.rmtree(path)
+    engine = engine_of(ntukit.ClipSampler(work.store))
+    held = sum(size for _, size in engine.needs(engine.videos).spans(catalog))
+    print(f"\npreload=True holds {held / tree_size(work.store.path):.2f}x of the stored bytes.")
 
 
 def _open_and_plan(path: Path) -> tuple[float, int, int]:
@@ -133,7 +118,7 @@ def index(work: Workspace) -> None:
     """Every video is stored with its true length, and one point a frame."""
     lengths, record = _lengths(work), encode(frame_of(np.ones((1, 1), np.uint16)), Settings())
     videos = ((name, [record] * frames) for name, frames in lengths.items())
-    path, results = _write_store(work.folder / "index.zarr", videos), []
+    path, results = write_store(work.folder / "index.zarr", videos), []
     for _ in range(work.rounds):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results.append(pool.submit(_open_and_plan, path).result())

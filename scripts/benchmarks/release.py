@@ -1,64 +1,121 @@
-"""This checkout beside the last release, taken from git, each in a process of its own."""
+"""This checkout beside the last release, which is taken from git, and beside pre-sampled points."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from benchmarks.measure import on_cores, ratios, spread, table, take_turns
-from benchmarks.workspace import Workspace
+import numpy as np
+
+import ntukit
+from ntukit._core.frames import frame_of
+from ntukit._store.records import encode
+from ntukit._store.spec import Settings
+
+from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
+from benchmarks.processes import CPUS, NATIVE, ROOT, contender, environment
+from benchmarks.workspace import Workspace, new_names, write_store
 
 RELEASE = "583a630"
-ROOT = Path(__file__).parents[2]
 _OLDEST = ROOT / ".venv-oldest" / "bin" / "python"  # `make test-oldest` sets it up.
+_THEN, _NOW = "the release", "this checkout"
+_MAPS = {"pre-sampled map, plain": "PlainMap", "pre-sampled map, tuned": "TunedMap"}
+_HEADER = ["clips a second", "times the release"]
+_CLIPS_OF_A_SIZE = 160
+
+Measure = Callable[[str, Path], float]
 
 
-def _released(work: Workspace) -> Path:
+def _codes(work: Workspace) -> dict[str, Path]:
     folder = work.folder / RELEASE
     if not folder.exists():
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "ntukit"])
         folder.mkdir()
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
+    return {_THEN: folder, _NOW: ROOT}
 
 
 @contextlib.contextmanager
-def _contender(python: object, code: Path, store: Path) -> Iterator[subprocess.Popen[str]]:
-    command = [str(python), str(Path(__file__).with_name("contender.py")), str(store)]
-    env, pipe = {**os.environ, "PYTHONPATH": str(code)}, subprocess.PIPE
-    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
-        yield process
+def _pair(work: Workspace, cpu: str) -> Iterator[dict[str, Measure]]:
+    with on_cores(1), contextlib.ExitStack() as stack:
+        yield {k: stack.enter_context(contender(code, cpu)) for k, code in _codes(work).items()}
 
 
-def _ask(process: subprocess.Popen[str], kind: str) -> float:
-    assert process.stdin
-    assert process.stdout
-    print(kind, file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+def _compare(runs: Mapping[str, Callable[[], float]], rounds: int) -> list[list[str]]:
+    take_turns(runs, 1)  # Compiles the kernels.
+    rates = take_turns(runs, rounds)
+    return [[name, spread(v), spread(ratios(v, rates[_THEN]), 2)] for name, v in rates.items()]
 
 
 def release(work: Workspace) -> None:
-    stacks: dict[str, tuple[object, Path]] = {
-        f"release {RELEASE}": (sys.executable, _released(work)),
-        "this checkout": (sys.executable, ROOT),
-    }
-    if _OLDEST.exists():
-        stacks["this checkout, oldest stack"] = _OLDEST, ROOT
-    rows = []
-    with on_cores(1), contextlib.ExitStack() as stack:
-        processes = {
-            name: stack.enter_context(_contender(*each, work.store.path))
-            for name, each in stacks.items()
-        }
-        for kind in ("shuffled", "evaluation order"):
-            runs = {name: functools.partial(_ask, each, kind) for name, each in processes.items()}
-            take_turns(runs, 1)  # Compiles the kernels.
-            rates = take_turns(runs, work.rounds)
-            base = rates[f"release {RELEASE}"]
-            rows += [[kind, k, spread(v), spread(ratios(v, base), 2)] for k, v in rates.items()]
-    table("One core, beside the release", ["", "", "clips a second", "times the release"], rows)
+    rows, store = [], work.store.path
+    for cpu in CPUS:
+        with _pair(work, cpu) as pair, contender(
+            python=_OLDEST if _OLDEST.exists() else sys.executable
+        ) as oldest:
+            for kind in ("shuffled", "evaluation order", "windowed epoch"):
+                runs = {name: functools.partial(each, kind, store) for name, each in pair.items()}
+                if kind == "shuffled":
+                    runs.update(
+                        {k: functools.partial(pair[_NOW], v, store) for k, v in _MAPS.items()}
+                    )
+                    if cpu == NATIVE and _OLDEST.exists():
+                        runs[f"{_NOW}, oldest stack"] = functools.partial(oldest, kind, store)
+                rows += [[cpu, kind, *row] for row in _compare(runs, work.rounds)]
+    table("One core, beside the release", ["", "", "", *_HEADER], rows)
+
+
+def _stores_by_size(work: Workspace) -> Iterator[ntukit.Store]:
+    """Of the sample's videos with the smallest, the middle and the largest frames, each repeated.
+
+    The last comes again beside its own mirror image, for the size of a video of two people.
+    """
+    sampler = ntukit.ClipSampler(work.store)
+    videos = [work.store[name] for name in sampler.videos if name not in sampler.dropped]
+    depths = [np.array([each.depth(t) for t in range(each.num_frames)]) for each in videos]
+    depths.sort(key=lambda maps: np.count_nonzero(maps) / len(maps))
+    doubled = np.where(depths[-1], depths[-1], depths[-1][:, ::-1, ::-1])
+    for size, maps in enumerate((depths[0], depths[len(depths) // 2], depths[-1], doubled)):
+        records = [encode(frame_of(image), Settings()) for image in maps]
+        copies = [records] * -(-_CLIPS_OF_A_SIZE // ((len(maps) - 43) // 2))
+        yield ntukit.open_store(write_store(work.folder / f"{size}.zarr", zip(new_names(), copies)))
+
+
+def sizes(work: Workspace) -> None:
+    rows, stores = [], list(_stores_by_size(work))
+    for cpu in CPUS:
+        with _pair(work, cpu) as pair:
+            for store in stores:
+                video = store[store.names[0]]
+                points = np.mean([len(video.points(t)) for t in range(video.num_frames)])
+                runs = {
+                    k: functools.partial(each, "shuffled", store.path) for k, each in pair.items()
+                }
+                rows.append([cpu, f"{points:,.0f}", *_compare(runs, work.rounds)[1][1:]])
+    table("One core, shuffled, by the size of the frames", ["", "points a frame", *_HEADER], rows)
+
+
+def _first_clip(code: Path, cpu: str, store: Path) -> float:
+    program = "import sys, ntukit; ntukit.ClipSampler(sys.argv[1], train=True).sample(0)"
+    with tempfile.TemporaryDirectory() as empty:
+        env = {**environment(code, cpu), "NUMBA_CACHE_DIR": empty}
+        command = [sys.executable, "-c", program, str(store.resolve())]
+        return seconds(lambda: subprocess.run(command, env=env, cwd=empty, check=True))
+
+
+def compiling(work: Workspace) -> None:
+    rows, codes, store = [], _codes(work), work.store.path
+    with on_cores(1):
+        for cpu in CPUS:
+            runs = {
+                k: functools.partial(_first_clip, code, cpu, store) for k, code in codes.items()
+            }
+            took = take_turns(runs, min(work.rounds, 3))
+            share = spread(ratios(took[_NOW], took[_THEN]), 2)
+            rows.append([cpu, *(spread(each, 1) for each in took.values()), share])
+    table("Seconds to the first clip, with an empty Numba cache", ["", *codes, "ratio"], rows)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 import ntukit
 from ntukit._core.arrays import Array
 from ntukit._core.text import size_text
 
-from benchmarks import baselines
+from benchmarks import baselines, presampled, processes
 from benchmarks.measure import (
     count_reads,
     evict,
@@ -32,7 +34,7 @@ _SLOW_CLIPS = 48  # The legacy loader and the cold runs take only the first of a
 _OPTION_CLIPS = 256
 LEGACY, SHUFFLED, IN_ORDER = "legacy loader", "ntukit, shuffled", "ntukit, evaluation order"
 _CAREFUL, _TUNED = "careful NumPy in RAM", "tuned NumPy in RAM"
-_FLOOR_IN_ORDER = "floor, evaluation order"
+_LIMIT_IN_ORDER = "limit, evaluation order"
 
 
 class Contender(NamedTuple):
@@ -67,18 +69,28 @@ def _contenders(work: Workspace) -> dict[str, Contender]:
     videos = [[store[n].points(t) for t in range(store[n].num_frames)] for n in store]
     legacy = work.legacy_loader(store.names, train=True)
     shards = list(store.path.glob("parts/*/stream/c/0"))
-    floor = Contender(baselines.Floor(store).batch)
+    limit = Contender(baselines.Limit(store).batch)
+    optional = {}
+    if importlib.util.find_spec("litdata"):
+        litdata = baselines.LitData(videos, work.folder / "litdata")
+        optional["LitData"] = Contender(_one_by_one(litdata), [*work.folder.glob("litdata/*.bin")])
+    maps = {"plain": presampled.PlainMap, "tuned": presampled.TunedMap}
     return {
         LEGACY: Contender(_one_by_one(legacy), legacy.files),
+        **optional,
         "per-frame HDF5": Contender(
             _one_by_one(baselines.PerFrameHdf5(videos, hdf5_path)), [hdf5_path]
         ),
         _CAREFUL: Contender(_one_by_one(baselines.InRam(videos, baselines.careful_clip))),
         _TUNED: Contender(_one_by_one(baselines.InRam(videos, baselines.tuned_clip))),
+        **{
+            f"pre-sampled map, {name}": Contender(kind(videos, work.folder / f"{name}.f16").batch)
+            for name, kind in maps.items()
+        },
         SHUFFLED: Contender(ntukit.ClipSampler(store, train=True, cache_mb=0).sample_batch, shards),
         IN_ORDER: Contender(ntukit.ClipSampler(store).sample_batch),
-        "floor, shuffled": floor,
-        _FLOOR_IN_ORDER: floor,
+        "limit, shuffled": limit,
+        _LIMIT_IN_ORDER: limit,
     }
 
 
@@ -87,15 +99,23 @@ def sampling(work: Workspace, chart: Path | None = None) -> None:
     shuffled = np.random.default_rng(0).permutation(clips)
     # Each round moves on, so that over the rounds the legacy loader sees many different clips.
     orders = [np.roll(shuffled, -_SLOW_CLIPS * r) for r in range(work.rounds)]
-    warm: dict[str, list[float]] = {name: [] for name in contenders}
-    with on_cores(1):
+    on_avx2 = {f"ntukit, {kind}, AVX2": kind for kind in ("shuffled", "evaluation order")}
+    if processes.AVX2 not in processes.CPUS:
+        on_avx2 = {}
+    warm: dict[str, list[float]] = {name: [] for name in (*contenders, *on_avx2)}
+    torch.set_num_threads(1)
+    with on_cores(1), processes.contender(cpu=[*processes.CPUS][-1]) as limited:
         for contender in contenders.values():
             _run(contender, shuffled[:BATCH_SIZE])
+        for kind in on_avx2.values():
+            limited(kind, work.store.path)
         for order in orders:
             special = {LEGACY: order[:_SLOW_CLIPS]}
-            special.update(dict.fromkeys((IN_ORDER, _FLOOR_IN_ORDER), np.arange(clips)))
+            special.update(dict.fromkeys((IN_ORDER, _LIMIT_IN_ORDER), np.arange(clips)))
             for name, contender in contenders.items():
                 warm[name].append(_rate(contender, special.get(name, order)))
+            for name, kind in on_avx2.items():
+                warm[name].append(limited(kind, work.store.path))
         on_disk = {name: contender for name, contender in contenders.items() if contender.files}
         reads = {k: count_reads(functools.partial(_run, c, shuffled)) for k, c in on_disk.items()}
         few = shuffled[:_SLOW_CLIPS]
@@ -119,13 +139,13 @@ def sampling(work: Workspace, chart: Path | None = None) -> None:
     header = ["", "clips a second, cold", "on disk", "read calls an epoch", "bytes an epoch"]
     table(f"One core, from files ({clips:,} clips an epoch)", header, rows)
     if chart:
-        _draw(warm, chart)
+        _draw({name: warm[name] for name in contenders}, chart)
 
 
 def _draw(rates: dict[str, list[float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((7.5, 3.3), dpi=120, layout="constrained")
+    figure = Figure((7.5, 4), dpi=120, layout="constrained")
     axes, medians = figure.subplots(), [statistics.median(v) for v in rates.values()]
     colours = ["#0b6e99" if name.startswith("ntukit") else "#b4bcc2" for name in rates]
     bars = axes.barh(list(rates), medians, color=colours)

@@ -5,17 +5,25 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import shutil
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import ntukit
 from ntukit._datasets.ntu import NTU
+from ntukit._store.manifest import Manifest
+from ntukit._store.records import Record
+from ntukit._store.spec import Geometry, Spec
+from ntukit._store.writer import PartWriter
+from ntukit._tools.build.locked import claim
 from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
 from benchmarks import legacy
+
+_PART_VIDEOS = 768
 
 
 def preprocess_command(source: Path, out: Path, *flags: str) -> list[str]:
@@ -33,6 +41,21 @@ def new_names() -> Iterator[str]:
         yield "S{:03d}C{:03d}P{:03d}R{:03d}A{:03d}".format(*fields)
 
 
+def write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> Path:
+    """A real store from frames that are already encoded."""
+    shutil.rmtree(path, ignore_errors=True)
+    manifest, videos = Manifest(Spec(geometry=Geometry()), []), iter(videos)
+    with claim(path) as locked:
+        while some := list(itertools.islice(videos, _PART_VIDEOS)):
+            writer = PartWriter(locked.scratch / "part", manifest.spec)
+            for name, records in some:
+                writer.add(name, records, 0, [])
+            manifest.parts.append(writer.finish())
+            locked.publish_part(locked.scratch / "part", manifest.parts[-1])
+        locked.finish(manifest)
+    return path
+
+
 @dataclasses.dataclass
 class Workspace:
     folder: Path
@@ -40,6 +63,7 @@ class Workspace:
     given_list: Path | None
     given_msr: Path | None
     rounds: int
+    fraction: float = 1.0  # of NTU60, in the rehearsal
 
     @functools.cached_property
     def zip(self) -> Path:

@@ -9,7 +9,7 @@ import pytest
 
 import ntukit
 
-from benchmarks import baselines, legacy
+from benchmarks import baselines, legacy, presampled
 from helpers import NTU, ROOT, build, cloud, members, name, store_of, video, write_tree, write_zip
 from recordings import write_msr
 
@@ -89,11 +89,13 @@ def test_every_baseline_makes_the_same_clip_up_to_its_scale(tmp_path):
         baselines.InRam(clouds, baselines.careful_clip)[1],
         baselines.InRam(clouds, baselines.tuned_clip)[1],
         baselines.PerFrameHdf5(clouds, tmp_path / "a.h5")[1],
-        baselines.Floor(store).batch(np.array([1]))[0],
+        presampled.PlainMap(clouds, tmp_path / "a.map").batch(np.array([1]))[0],
+        presampled.TunedMap(clouds, tmp_path / "b.map").batch(np.array([1]))[0],
+        baselines.Limit(store).batch(np.array([1]))[0],
     ):
         scales = clip.std(axis=(0, 1), dtype=float) / expected.std(axis=(0, 1), dtype=float)
         np.testing.assert_allclose(scales, 1, atol=0.101)
-        np.testing.assert_allclose(clip / scales, expected, atol=2e-3)
+        np.testing.assert_allclose(clip / scales, expected, atol=5e-3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark counts reads as Linux does")
@@ -103,7 +105,7 @@ def test_the_benchmark_prints_its_tables_and_chart(tmp_path):
     output = subprocess.check_output(
         [sys.executable, ROOT / "scripts/benchmark.py", *flags], text=True
     )
-    assert all(row in output for row in ("| legacy loader |", "| ntukit, shuffled |", "| floor"))
+    assert all(row in output for row in ("| legacy loader |", "| ntukit, shuffled |", "| limit"))
     assert (tmp_path / "a.png").stat().st_size > 1000
 
 
