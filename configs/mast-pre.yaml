@@ -4,7 +4,5 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:  # Written out, so that a flag such as --data.config.num_points changes only one field.
-    frames_per_clip: 24
-    clip_stride: 8
-    num_points: 1024
+  config:
+    preset: mast-pre

@@ -4,5 +4,5 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:  # Written out, so that a flag such as --data.config.num_points changes only one field.
-    frames_per_clip: 24
+  config:
+    preset: p4transformer

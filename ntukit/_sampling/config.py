@@ -186,16 +186,27 @@ def _check_tubes(value: Any) -> Tubes | None:
     return value
 
 
-def as_config(value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
-    """A config from itself, from its fields as a checkpoint holds them, or from a preset's name."""
+def as_config(
+    value: ClipConfig | Mapping[str, Any] | str | None,
+    option: str = "config",
+    base: ClipConfig | None = None,
+) -> ClipConfig:
+    """A config from itself, from a preset's name, or from a mapping of its fields.
+
+    A mapping's fields change the preset that it names under "preset", or else `base`.
+    """
     if isinstance(value, ClipConfig):
         return value
     if value is None or isinstance(value, str):
         return ClipConfig.preset("default" if value is None else value)
     if not isinstance(value, Mapping):
-        options.refuse("config", value, "a ClipConfig, a mapping of its fields or a preset's name")
-    options.known_names("config", value, [field.name for field in dataclasses.fields(ClipConfig)])
-    return ClipConfig(**value)
+        options.refuse(option, value, "a ClipConfig, a mapping of its fields or a preset's name")
+    fields = [field.name for field in dataclasses.fields(ClipConfig)]
+    options.known_names(option, value, [*fields, "preset"])
+    changes = dict(value)
+    if (preset := changes.pop("preset", None)) is not None:
+        return ClipConfig.preset(preset, **changes)
+    return dataclasses.replace(base or ClipConfig(), **changes)
 
 
 def unsuited_preset(config: ClipConfig, dataset: Dataset) -> str | None:

@@ -62,3 +62,11 @@ def test_presets(preset, values):
     c = ClipConfig.preset(preset)
     assert (c.frames_per_clip, c.frame_step, c.clip_stride, c.num_points, c.normalize) == values
     assert ClipConfig.preset(preset, num_points=7).num_points == 7
+
+
+def test_a_mapping_may_name_a_preset_and_change_its_fields(store):
+    fields = {"frames_per_clip": 4, "clip_stride": 2}
+    found = ntukit.ClipSampler(store, {"preset": "mast-pre", **fields}).config
+    assert found == ntukit.ClipConfig(num_points=1024, **fields)
+    with pytest.raises(ValueError, match=r"preset='mastpre'.*Did you mean 'mast-pre'"):
+        ntukit.ClipSampler(store, {"preset": "mastpre"})
