@@ -137,6 +137,15 @@ class VideoAccuracy(Metric):
         with self.sync_context(self.dist_sync_fn, should_sync=self.sync_on_compute):
             return self._merged(self._rows)
 
+    def confusion(self) -> Tensor:
+        """The (classes, classes) counts of scored videos: a row's class taken for a column's.
+
+        Under DDP, call it on every rank.
+        """
+        labels, sums = self._checked(self._of_all_ranks())
+        cells = labels * self._classes + sums.argmax(dim=1)
+        return cells.bincount(minlength=self._classes**2).view(self._classes, self._classes)
+
     def scores(self) -> dict[str, Tensor]:
         """Each scored video's summed probabilities, by name. Under DDP, call it on every rank."""
         rows = self._of_all_ranks()

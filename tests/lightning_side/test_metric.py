@@ -24,6 +24,7 @@ def test_scored_and_all_videos_by_hand():
     assert {key: found[key].item() for key in expected} == pytest.approx(expected)
     np.testing.assert_array_equal(found["per_class"], [0.5, 1, *[np.nan] * 4, 0])
     np.testing.assert_array_equal(found["per_class_all"], [0.5, 0.5, *[np.nan] * 4, 0])
+    assert metric.confusion().nonzero().tolist() == [[0, 0], [0, 1], [1, 1], [6, 0]]
     assert list(metric.scores()) == videos[:3] + videos[4:]
     np.testing.assert_allclose(metric.scores()[videos[0]], [1.7, 1.15, *[0.03] * 5], rtol=1e-5)
 
@@ -40,6 +41,10 @@ def test_it_matches_plain_numpy_in_any_order():
     for rows in torch.from_numpy(rng.permutation(900)).split(2):
         pieces(logits[rows], video[rows])
     assert all(torch.equal(row, pieces.scores()[key]) for key, row in whole.scores().items())
+    confusion = np.zeros((20, 20), int)
+    np.add.at(confusion, (labels, sums.argmax(1)), 1)
+    np.testing.assert_array_equal(whole.confusion(), confusion)
+    assert not VideoAccuracy(names, 20).confusion().any()
     assert whole.compute()["top1"] == pytest.approx((sums.argmax(1) == labels).mean())
     assert whole.compute()["top5"] == pytest.approx(
         (sums.argsort(1)[:, -5:] == labels[:, None]).any(1).mean()
