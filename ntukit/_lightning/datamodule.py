@@ -20,6 +20,7 @@ from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._lightning.bases import LightningDataModule
 from ntukit._lightning.counting import TrainerPosition
 from ntukit._lightning.loader import SideLoader, TrainingLoader, count_threads
+from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
 from ntukit._lightning.samplers import SideSampler
 from ntukit._lightning.sides import make_split, missing_videos, plain_protocol, plain_videos
@@ -41,7 +42,6 @@ _STAGE_SIDES = {
     "test": ("test",),
     "predict": ("test",),
 }
-_SHUFFLED_SIDES = ("train", "unlabelled")
 
 
 class NTUDataModule(LightningDataModule):
@@ -55,11 +55,11 @@ class NTUDataModule(LightningDataModule):
 
     Args:
         path: The store.
-        config: A ClipConfig, a mapping of its fields, or a preset's name.
+        config: A ClipConfig, a preset's name, or a mapping of fields that may name a `preset`.
         protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
             "msr-xsub", "msr-odd", "table" for the split column of your own table, or a Split.
         batch_size: Clips in a batch, on each rank.
-        seed: Decides the order, the samples and the labelled fraction.
+        seed: Decides the order and the samples.
         num_threads: Threads that prefetch in this process. None picks a number, and 0 is none.
         num_workers: Worker processes, in place of threads.
         shuffle: "full", or "windowed" for a slow disk and a split larger than RAM.
@@ -73,6 +73,11 @@ class NTUDataModule(LightningDataModule):
         transform: `transform(clip, rng)` for training clips. It is not saved in checkpoints.
         eval_transform: The same for evaluation clips.
         pin_memory: Put batches in pinned memory. None does so once CUDA is in use.
+        eval_config: The config of the evaluation loaders. None means `config`, and a mapping
+            without a `preset` changes only its own fields of `config`.
+        eval_batch_size: Their batch size. None means `batch_size`.
+        split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`.
+        exclude: Names or the path of a list, to leave those videos out of every side.
     """
 
     @options.spelling_checked
@@ -97,6 +102,10 @@ class NTUDataModule(LightningDataModule):
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
         pin_memory: bool | None = None,
+        eval_config: dict[str, Any] | ClipConfig | str | None = None,
+        eval_batch_size: int | None = None,
+        split_seed: int | None = None,
+        exclude: str | Path | Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(path, (str, os.PathLike)):
@@ -106,7 +115,11 @@ class NTUDataModule(LightningDataModule):
         if multiprocessing_context is not None:
             methods = multiprocessing.get_all_start_methods()
             options.choice("multiprocessing_context", multiprocessing_context, methods)
-        self.config = as_config(config)
+        if eval_batch_size is not None:
+            eval_batch_size = options.integer("eval_batch_size", eval_batch_size)
+        self.config, self.eval_config = as_config(config), None
+        if eval_config is not None:
+            self.eval_config = as_config(eval_config, "eval_config", self.config)
         self._transforms = {
             True: check_transform(transform),
             False: check_transform(eval_transform),
@@ -128,10 +141,14 @@ class NTUDataModule(LightningDataModule):
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
+            "eval_config": self.eval_config and dataclasses.asdict(self.eval_config),
+            "eval_batch_size": eval_batch_size,
+            "split_seed": None if split_seed is None else options.counter("split_seed", split_seed),
+            "exclude": plain_videos("exclude", exclude),
         }
         # Left to find the frame, Lightning makes a cycle that keeps a preloaded block alive.
-        self.save_hyperparameters(settings, logger=False, frame=inspect.currentframe())
-        self._makers: dict[str, BatchMaker] = {}
+        self.save_hyperparameters(settings, frame=inspect.currentframe())
+        self._makers: dict[tuple[str, bool], BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
         self._positions: dict[str, TrainerPosition] = {}  # of each side's newest loader
@@ -158,7 +175,9 @@ class NTUDataModule(LightningDataModule):
         """Lightning's own would make every loader, and so preload and move the epoch on."""
         heading = f"NTUDataModule: {self._protocol_name} from {self.hparams['path']}"
         try:
-            engines = {side: self._maker(side).engine for side in ("train", "val", "test")}
+            engines = {
+                side: self._maker(side, side == "train").engine for side in ("train", "val", "test")
+            }
         except NtukitError as error:
             return f"{heading}\n  {error}"
         sizes = (
@@ -166,6 +185,12 @@ class NTUDataModule(LightningDataModule):
             for side, each in engines.items()
         )
         return "\n".join([heading, *sizes])
+
+    @property
+    def hparams_initial(self) -> Any:
+        """The settings. Under a Trainer, they have the form in which its loggers get them."""
+        settings, model = super().hparams_initial, getattr(self.trainer, "lightning_module", None)
+        return settings if model is None else for_logger(settings, model.hparams_initial)
 
     @property
     def batch_size(self) -> int:
@@ -193,9 +218,10 @@ class NTUDataModule(LightningDataModule):
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
         catalog = self._catalog
-        sides = make_split(catalog, self.hparams)
+        sides = make_split(catalog, self.hparams, self._report)
         self._report(missing_videos(catalog, self.hparams["protocol"]))
-        self._report(unsuited_preset(self.config, catalog.dataset))
+        for config in filter(None, (self.config, self.eval_config)):
+            self._report(unsuited_preset(config, catalog.dataset))
         return sides
 
     @property
@@ -212,7 +238,7 @@ class NTUDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
         sides = _STAGE_SIDES[stage]
-        makers = [self._maker(side) for side in sides]
+        makers = [self._maker(side, side == "train") for side in sides]
         if self.hparams["preload"]:
             self._preload(makers)
         elif "train" in sides and self.hparams["shuffle"] == "full":
@@ -244,21 +270,37 @@ class NTUDataModule(LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
 
+    def dataloader(self, side: str, train: bool = False) -> SideLoader:
+        """A loader over any side, such as the training side for kNN or a linear probe.
+
+        Args:
+            side: "train", "val", "test", "unlabelled" or "exemplars".
+            train: Shuffle and augment, as `train_dataloader` does. Otherwise the clips come in
+                order, with `eval_config`, `eval_batch_size` and `eval_transform`.
+        """
+        return self._loader(
+            options.choice("side", side, splits.SIDES), options.flag("train", train)
+        )
+
     def train_dataloader(self) -> SideLoader:
-        return self._loader("train")
+        """The training side, shuffled and augmented. It can be resumed."""
+        return self._loader("train", train=True)
 
     def val_dataloader(self) -> SideLoader:
+        """The videos in `val_videos`, in order."""
         return self._loader("val")
 
     def test_dataloader(self) -> SideLoader:
+        """The test side, in order."""
         return self._loader("test")
 
     def predict_dataloader(self) -> SideLoader:
+        """The same as `test_dataloader`."""
         return self._loader("test")
 
     def unlabelled_dataloader(self) -> SideLoader:
         """The training videos that `labelled_fraction` leaves out, sampled as for training."""
-        return self._loader("unlabelled")
+        return self._loader("unlabelled", train=True)
 
     def exemplar_dataloader(self) -> SideLoader:
         """The one-shot protocol's exemplars, sampled as for evaluation."""
@@ -277,16 +319,17 @@ class NTUDataModule(LightningDataModule):
         if message and ranks_under(self.trainer).rank == 0:
             warn(message)
 
-    def _maker(self, side: str) -> BatchMaker:
+    def _maker(self, side: str, train: bool) -> BatchMaker:
         if side == "val" and not self.split.val:
             side = "test"
-        if side not in self._makers:
-            train, names = side in _SHUFFLED_SIDES, getattr(self.split, side)
-            engine = Engine(self._catalog, self.config, names, train, self.hparams["seed"])
+        if (side, train) not in self._makers:
+            config = self.config if train else self.eval_config or self.config
+            names = getattr(self.split, side)
+            engine = Engine(self._catalog, config, names, train, self.hparams["seed"])
             for report in check_dropped(engine, f"{side} videos"):
                 self._report(report)
-            self._makers[side] = BatchMaker(engine, self._transforms[train])
-        return self._makers[side]
+            self._makers[side, train] = BatchMaker(engine, self._transforms[train])
+        return self._makers[side, train]
 
     def _warn_if_larger_than_ram(self, engine: Engine) -> None:
         if sizes := larger_than_ram(engine, engine.videos):
@@ -303,25 +346,26 @@ class NTUDataModule(LightningDataModule):
         if wanted := [engine.needs(engine.videos_with_clips) for engine in absent]:
             self._preloaded.append(Preloaded(self._catalog, *wanted))
 
-    def _loader(self, side: str) -> SideLoader:
-        settings, maker = self.hparams, self._maker(side)
-        if side in _SHUFFLED_SIDES and not len(maker.engine.plan):
+    def _loader(self, side: str, train: bool = False) -> SideLoader:
+        settings, maker = self.hparams, self._maker(side, train)
+        batch_size = self.batch_size if train else settings["eval_batch_size"] or self.batch_size
+        if train and not len(maker.engine.plan):
             cause = why_no_clips(maker.engine)
             raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
         if settings["preload"]:
             self._preload([maker])
         # `overfit_batches` wants the same batches each epoch.
-        shuffled = side in _SHUFFLED_SIDES and not getattr(self.trainer, "overfit_batches", 0)
-        epochs = InOrder(maker.engine, self.batch_size)
+        shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
+        epochs = InOrder(maker.engine, batch_size)
         if shuffled:
             # A new loader carries on from the last, or one made each epoch would repeat.
             self._positions[side] = copy.copy(self._positions.get(side, TrainerPosition()))
             shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
-            epochs = Shuffled(maker.engine, self.batch_size, shuffling, self._positions[side])
+            epochs = Shuffled(maker.engine, batch_size, shuffling, self._positions[side])
         sampler = SideSampler(self, side, maker, epochs)
         loader = (TrainingLoader if shuffled else SideLoader)(
             sampler.dataset,
-            batch_size=self.batch_size,
+            batch_size=batch_size,
             sampler=sampler,
             num_workers=settings["num_workers"] or count_threads(self),
             pin_memory=bool(settings["pin_memory"]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ntukit._datasets.known import PROTOCOLS, protocol_for
 from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import select_videos
+from ntukit._store.lists import excluded_videos, select_videos
 
 
 def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
@@ -35,8 +35,15 @@ def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str 
     return [str(name) for name in videos]
 
 
-def make_split(catalog: Catalog, settings: Mapping[str, Any]) -> Split:
+def make_split(
+    catalog: Catalog, settings: Mapping[str, Any], report: Callable[[str], None]
+) -> Split:
     protocol, chosen = settings["protocol"], select_videos(settings["videos"], catalog)
+    if settings["exclude"]:
+        excluded = set(excluded_videos(settings["exclude"], catalog))
+        if not excluded:
+            report(f"exclude names no video of {catalog.path}, so nothing is left out.")
+        chosen = [name for name in chosen if name not in excluded]
     if isinstance(protocol, str):
         protocol_for(catalog.dataset, protocol)
         table = catalog.table_of(chosen)
@@ -45,8 +52,10 @@ def make_split(catalog: Catalog, settings: Mapping[str, Any]) -> Split:
         sides = np.array([side for side in SIDES for _ in protocol[side]], object)
         table, protocol = VideoTable(table.names, {**table.columns, "split": sides}), "table"
         table = table.only(chosen)
-    fraction = settings["labelled_fraction"]
-    return split_table(table, protocol, settings["val_subjects"], fraction, settings["seed"])
+    seed = settings["seed"] if settings["split_seed"] is None else settings["split_seed"]
+    return split_table(
+        table, protocol, settings["val_subjects"], settings["labelled_fraction"], seed
+    )
 
 
 def missing_videos(catalog: Catalog, protocol: Any) -> str | None:

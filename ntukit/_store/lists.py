@@ -6,7 +6,7 @@ import collections
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,40 @@ def select_videos(
     if not isinstance(videos, Iterable):
         options.refuse("videos", videos, "a list of names or the path of a .list file")
     return [catalog.names[catalog.number(name)] for name in videos]
+
+
+def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
+    """The store's videos among those that an `exclude` option names.
+
+    A dataset's own names may be absent from the store, since its lists cover all of it. A name from
+    a user's table must be there, because nothing else would show a slip of the pen.
+    """
+    if isinstance(videos, str) and videos not in catalog:
+        path = Path(videos).expanduser()
+        entries = _entries(_without_preamble(_read_text(path, catalog), catalog), catalog)
+        if not (named := [(f"line {n}: {text[:60]!r}", name) for n, text, name, _ in entries]):
+            raise OptionError(f"{path} lists no video")
+        option = f"exclude={videos!r}"
+    else:
+        texts = [videos] if isinstance(videos, str) else videos
+        option, named = "exclude", [(repr(text), _parse(text, catalog)[0]) for text in texts]
+    if faults := [
+        at for at, name in named if not name or (catalog.manifest.rows and name not in catalog)
+    ]:
+        raise OptionError(
+            f"{option} has {count_text(len(faults), 'item')} that cannot be a video of "
+            f"{catalog.path}:{some_lines(faults)}"
+        )
+    return [name for _, name in named if name and name in catalog]
+
+
+def _without_preamble(text: str, catalog: Catalog) -> str:
+    """NTU's lists of missing skeletons begin with prose and a blank line. Line numbers stay."""
+    lines = text.splitlines()
+    prose = list(itertools.takewhile(str.strip, lines))
+    if catalog.manifest.rows or any(_parse(line.strip(), catalog)[0] for line in prose):
+        return text
+    return "\n".join([""] * len(prose) + lines[len(prose) :]) if len(prose) < len(lines) else text
 
 
 def _read_text(path: Path, catalog: Catalog) -> str:
@@ -108,15 +142,21 @@ def _check_column(lines: list[_Line], column: int, kind: str, catalog: Catalog) 
     }
 
 
+def _entries(text: str, catalog: Catalog) -> Iterator[tuple[int, str, str | None, list[int]]]:
+    """The number, text, name and numbers of each line, but for blanks, comments and a header."""
+    for number, line in enumerate(text.splitlines(), 1):
+        name, values = _parse(line.strip(), catalog)
+        if name not in catalog:
+            line = " ".join(line.replace('"', "").partition("#")[0].split())
+            if not line.strip(",; ") or (number == 1 and _HEADER.fullmatch(line.lower())):
+                continue
+            name, values = _parse(line, catalog)
+        yield number, line, name, values
+
+
 def _read_list(path: Path, catalog: Catalog) -> list[str]:
     lines, faults, labels_alone = [], {}, False
-    for number, text in enumerate(_read_text(path, catalog).splitlines(), 1):
-        name, values = _parse(text.strip(), catalog)
-        if name not in catalog:
-            text = " ".join(text.replace('"', "").partition("#")[0].split())
-            if not text.strip(",; ") or (number == 1 and _HEADER.fullmatch(text.lower())):
-                continue
-            name, values = _parse(text, catalog)
+    for number, text, name, values in _entries(_read_text(path, catalog), catalog):
         if name is None:
             faults[number] = f"{text[:60]!r} is not `name`, `name frames` or `name frames label`"
         elif name not in catalog:

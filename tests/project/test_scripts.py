@@ -1,5 +1,6 @@
 """The example trainer runs every config, and the benchmark's baselines do the same job."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -71,6 +72,24 @@ def test_the_transformer_trains_and_tests(config, every_side, tmp_path, monkeypa
     assert ntukit.NTUDataModule.load_from_checkpoint(checkpoint).config.tubes.frames == 3
     tested = train.main(["test", *flags, f"--ckpt_path={checkpoint}"])
     assert "test/top1" in tested.trainer.callback_metrics
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+def test_flags_change_single_fields_of_a_preset_and_of_the_eval_config(
+    every_side, tmp_path, monkeypatch
+):
+    import train
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    flags = [f"--config={ROOT / 'configs/mast-pre.yaml'}", f"--data.path={every_side.path}"]
+    flags += ["--data.config.num_points=64", "--data.eval_config.frames_per_clip=8"]
+    data = train.main(["fit", *flags, "--trainer.devices=1", "--trainer.max_epochs=1"]).datamodule
+    assert data.config == ntukit.ClipConfig.preset("mast-pre", num_points=64)
+    assert data.eval_config == dataclasses.replace(data.config, frames_per_clip=8)
+    saved = train.main(["test", f"--config={next(tmp_path.rglob('config.yaml'))}"]).datamodule
+    assert (saved.config, saved.eval_config) == (data.config, data.eval_config)
+    assert "protocol: ntu60-xsub" in min(tmp_path.rglob("hparams.yaml")).read_text()
 
 
 def test_the_legacy_converter_writes_the_legacy_arrays(tmp_path):

@@ -1,0 +1,135 @@
+"""The options of the DataModule that a new paper's experiments need."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+import yaml
+
+import ntukit
+from ntukit import ClipSampler, NTUDataModule
+
+from helpers import digest, name
+from recorder import QUIET, fit, make_recorder
+
+PROSE = "Samples with missing skeletons, such as these 302.\r\nPlease ignore them.\r\n\r\n"
+
+
+def points(loader):
+    return torch.cat([batch["points"] for batch in loader]).numpy()
+
+
+def clips(sampler):
+    return sampler.sample_batch(range(len(sampler)))
+
+
+@pytest.mark.parametrize("preload", [False, True])
+def test_evaluation_has_its_own_config_and_batch_size(store, config, preload):
+    changes = {"frames_per_clip": 6, "frame_step": 1}
+    data = NTUDataModule(
+        store.path, config, batch_size=5, preload=preload, eval_config=changes, eval_batch_size=7
+    )
+    data.setup()
+    assert data.eval_config == dataclasses.replace(config, **changes)
+    assert next(iter(data.train_dataloader()))["points"].shape == (5, 4, 32, 3)
+    for loader in (data.val_dataloader(), data.test_dataloader(), data.predict_dataloader()):
+        assert next(iter(loader))["points"].shape == (7, 6, 32, 3)
+    for side in ("train", "test"):
+        sampler = ClipSampler(store, data.eval_config, getattr(data.split, side))
+        np.testing.assert_array_equal(points(data.dataloader(side)), clips(sampler))
+
+
+def test_an_eval_config_that_names_a_preset_starts_from_that(store, config):
+    data = NTUDataModule(store.path, config, eval_config={"preset": "pstnet", "frame_step": 1})
+    assert data.eval_config == ntukit.ClipConfig.preset("pstnet", frame_step=1)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"eval_config": {"frames": 3}},
+        {"eval_config": 3},
+        {"eval_batch_size": 0},
+        {"split_seed": -1},
+        {"exclude": 3},
+    ],
+    ids=str,
+)
+def test_a_bad_value_is_refused_under_its_own_name(store, bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        NTUDataModule(store.path, **bad)
+
+
+def test_a_plain_pass_over_any_side(store, config):
+    settings = {"val_subjects": [4], "labelled_fraction": 0.5, "transform": lambda clip, _: -clip}
+    data, untouched = (NTUDataModule(store.path, config, **settings) for _ in range(2))
+    for side in ("train", "val", "test", "unlabelled"):
+        videos, metric = getattr(data.split, side), data.video_accuracy(side)
+        expected = clips(ClipSampler(store, config, videos))
+        np.testing.assert_array_equal(points(data.dataloader(side)), expected)
+        for batch in data.dataloader(side):
+            metric.update(torch.eye(60)[batch["label"]], batch["video"], batch["valid"])
+        assert metric.compute()["top1"] == 1
+    assert digest(data.dataloader("train", train=True)) == digest(untouched.train_dataloader())
+    augmented = data.dataloader("test", train=True)
+    assert digest(augmented) != digest(augmented)
+    with pytest.raises(ValueError, match="side='training'.*Did you mean 'train'"):
+        data.dataloader("training")
+
+
+def test_the_labelled_videos_follow_split_seed_alone(store, config):
+    def data(**seeds):
+        return NTUDataModule(store.path, config, labelled_fraction=0.34, **seeds)
+
+    first, second = (data(seed=seed, split_seed=0) for seed in (1, 2))
+    assert first.split == second.split == data(seed=0).split != data(seed=1).split
+    assert digest(first.train_dataloader()) != digest(second.train_dataloader())
+
+
+@pytest.mark.parametrize("form", ["names", "official list", "plain list", "one name"])
+def test_excluded_videos_are_on_no_side(store, config, tmp_path, form):
+    gone = [name(1, 2)] if form == "one name" else [name(1, 2), name(3, 1)]
+    listed = [*gone, name(setup=30, action=99)]  # The store lacks the last.
+    exclude = {"names": listed, "one name": gone[0]}.get(form, tmp_path / "missing.txt")
+    text = PROSE * (form == "official list") + "\r\n".join(listed)
+    (tmp_path / "missing.txt").write_bytes(text.encode())
+    split = NTUDataModule(store.path, config, exclude=exclude).split
+    assert sorted(split.train + split.test) == sorted(set(store.names) - set(gone))
+
+
+def test_what_cannot_be_excluded_is_named(store, tmp_path):
+    (tmp_path / "a.txt").write_text(f"{PROSE}{name()}\nS001C001P01R001A001\n")
+    (tmp_path / "b.txt").write_text(PROSE)
+    for exclude, message in [
+        (tmp_path / "a.txt", r"a.txt.*\n  line 5: 'S001C001P01R001A001'"),
+        (tmp_path / "b.txt", "b.txt lists no video"),
+        (tmp_path / "c.txt", "Cannot read the list .*c.txt"),
+        ([name(), "wave"], r"exclude has 1 item .*\n  'wave'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            NTUDataModule(store.path, exclude=exclude).setup()
+    with pytest.warns(ntukit.NtukitWarning, match="nothing is left out"):
+        NTUDataModule(store.path, exclude=[name(setup=9)]).setup()
+
+
+def test_the_new_settings_come_back_from_a_checkpoint(store, config, tmp_path):
+    settings = {"eval_config": {"num_points": 9}, "eval_batch_size": 3, "exclude": [name(3, 1)]}
+    data = NTUDataModule(store.path, config, split_seed=4, **settings)
+    fit(data, tmp_path, max_steps=1)
+    loaded = NTUDataModule.load_from_checkpoint(tmp_path / "1.ckpt")
+    assert loaded.hparams == data.hparams
+    assert digest(loaded.test_dataloader()) == digest(data.test_dataloader())
+
+
+def test_the_settings_reach_the_logger_beside_the_models_own(store, config, tmp_path):
+    model = make_recorder()
+    model._log_hyperparams, model._hparams_initial = True, {"batch_size": 99, "width": 8}
+    data = NTUDataModule(store.path, config, batch_size=5, videos=store.names * 2)
+    options = {**QUIET, "logger": pl.loggers.CSVLogger(tmp_path), "enable_checkpointing": False}
+    pl.Trainer(max_steps=1, **options).fit(model, data)
+    logged = yaml.safe_load(next(tmp_path.rglob("hparams.yaml")).read_text())
+    expected = {"batch_size": 99, "width": 8, "data_batch_size": 5, "videos": "26 names"}
+    assert {key: logged[key] for key in expected} == expected
+    assert (logged["protocol"], logged["config"]["scale_range"]) == ("ntu60-xsub", [0.9, 1.1])
