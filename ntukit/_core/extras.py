@@ -38,3 +38,13 @@ def require_lightning() -> None:
             f'later, but {cause}. Run pip install ".[lightning]" in the clone; that needs Python '
             "3.9 and torch 2.1, or later. ntukit.DataLoader works without Lightning."
         )
+
+
+def require_zarr() -> None:
+    try:
+        importlib.import_module("zarr.abc.store")
+    except ImportError as error:
+        raise MissingExtraError(
+            f"as_zarr() needs zarr 3, which cannot be imported here ({error}). "
+            'Run pip install "zarr>=3.1"; that needs Python 3.11 or later.'
+        ) from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,13 +20,17 @@ from ntukit._core.camera import (
     warn_of_other_size,
 )
 from ntukit._core.errors import StoreError, warn
+from ntukit._core.extras import require_zarr
 from ntukit._core.frames import DepthFrame, Frame
-from ntukit._core.text import first_few
+from ntukit._core.text import count_text, first_few, size_text
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
 from ntukit._store.damage import DamageError, exists
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
+
+if TYPE_CHECKING:
+    import zarr
 
 
 def open_catalog(path: str | os.PathLike[str]) -> Catalog:
@@ -117,6 +122,23 @@ class Video:
         return points_of(frame, lens_of(chosen, spec.grid.width, spec.unit_mm))
 
 
+def _summary(catalog: Catalog) -> dict[str, str]:
+    """From the manifest alone."""
+    spec, frames, labels = catalog.spec, catalog.frames, np.unique(catalog.table["label"])
+    form = "clouds" if spec.xyz else f"depth maps of {spec.grid.width} x {spec.grid.height}"
+    stored = size_text(sum(part.stored_bytes for part in catalog.manifest.parts))
+    rows = {
+        "dataset": f"{catalog.dataset.title}, videos of {count_text(len(labels), 'class', 'es')}",
+        "videos": first_few(catalog.names, 2),
+        "frames": f"{frames.sum():,} {form}, {frames.min():,} to {frames.max():,} in a video",
+        "points": f"{catalog.points.sum() / frames.sum():,.0f} in a frame, on average",
+        "size": f"{stored}, {spec.settings.loss or 'lossless'}",
+    }
+    if catalog.manifest.missing:
+        rows["missing"] = first_few(sorted(catalog.manifest.missing))
+    return rows
+
+
 class Store:
     """The videos of a store by name, as they were when it was opened. See `open_store`."""
 
@@ -125,7 +147,8 @@ class Store:
         self.path = self._catalog.path
 
     def __repr__(self) -> str:
-        return f"<ntukit.Store {self.path}, {len(self):,} videos>"
+        heading = f"<ntukit.Store {self.path}, {count_text(len(self), 'video')}>"
+        return "\n".join([heading, *(f"  {k:<9}{v}" for k, v in _summary(self._catalog).items())])
 
     @property
     def names(self) -> list[str]:
@@ -148,7 +171,22 @@ class Store:
         return name in self._catalog
 
     def __getitem__(self, name: str) -> Video:
+        """The video of this name."""
         return Video(self._catalog, name)
+
+    def as_zarr(self) -> zarr.Group:
+        """A read-only Zarr group in which each video is a (frames, height, width) uint16 array.
+
+        Nothing is copied: a frame is decoded when it is read. The group and its arrays can be
+        pickled, so `dask.array.from_zarr` takes them. This needs zarr 3.
+
+        >>> open_store("ntu.zarr").as_zarr()["S001C001P001R001A001"][:5].shape
+        (5, 424, 512)
+        """
+        require_zarr()
+        from ntukit._store.zarr_view import open_view
+
+        return open_view(self._catalog)
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:

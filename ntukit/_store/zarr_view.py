@@ -1,0 +1,160 @@
+"""A store as ordinary Zarr arrays: a Zarr store that decodes each frame when it is asked for."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import zarr
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
+
+from ntukit._core.errors import StoreError
+from ntukit._store.catalog import Catalog
+from ntukit._store.layout import METADATA
+from ntukit._store.manifest import read_manifest
+from ntukit._store.store import Video
+
+
+def _content_of(catalog: Catalog) -> str:
+    facts = ascii((catalog.names, catalog.spec)).encode() + catalog.checksums.tobytes()
+    return hashlib.blake2b(facts, digest_size=12).hexdigest()
+
+
+@functools.lru_cache(maxsize=4)
+def _opened_again(path: Path, content: str) -> Catalog:
+    """Once for each process, however many of Dask's tasks it gets."""
+    catalog = Catalog(path, read_manifest(path))
+    if _content_of(catalog) != content:
+        raise StoreError(f"{path} has changed since as_zarr() was called. Open the store again.")
+    return catalog
+
+
+class DepthStore(Store):
+    """Has an array for each video, with one uncompressed chunk a frame.
+
+    A name with slashes lies in groups, as Zarr expects. A pickle holds only the store's path.
+    """
+
+    supports_writes = supports_deletes = False
+    supports_listing = True
+
+    def __init__(self, path: Path, content: str, catalog: Catalog | None = None) -> None:
+        super().__init__(read_only=True)
+        self._path, self._content, self._given = path, content, catalog
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DepthStore, (self._path, self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DepthStore) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self.__reduce__())
+
+    def __repr__(self) -> str:
+        return f"ntukit://{self._path}"
+
+    @property
+    def _catalog(self) -> Catalog:
+        return self._given or _opened_again(self._path, self._content)
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, dict[str, None]]:
+        """The members of each group, in order."""
+        groups: dict[str, dict[str, None]] = {}
+        for steps in (name.split("/") for name in self._catalog.names):
+            for depth, step in enumerate(steps):
+                groups.setdefault("/".join(steps[:depth]), {})[step] = None
+        return groups
+
+    def _metadata(self, node: str) -> dict[str, Any] | None:
+        catalog = self._catalog
+        if node in catalog:
+            video, shape = Video(catalog, node), catalog.spec.grid.shape
+            return {
+                "node_type": "array",
+                "shape": [video.num_frames, *shape],
+                "data_type": "uint16",
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1, *shape]}},
+                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+                "fill_value": 0,
+                "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+                "dimension_names": ["frame", "row", "column"],
+                "attributes": {"label": video.label},
+            }
+        if node:
+            return {"node_type": "group"} if node in self._groups else None
+        camera = dataclasses.asdict(catalog.spec.source_camera())
+        facts = {"classes": catalog.class_names, "camera": camera, "unit_mm": catalog.spec.unit_mm}
+        return {"node_type": "group", "attributes": facts}
+
+    def _chunks(self, node: str) -> Sequence[str]:
+        frames = Video(self._catalog, node).num_frames if node in self._catalog else 0
+        return [f"c.{t}.0.0" for t in range(frames)]
+
+    def _read(self, key: str) -> bytes | None:
+        """Damage raises an error. Zarr would take None for a frame of zeros."""
+        node, _, leaf = key.rpartition("/")
+        if leaf == METADATA and (metadata := self._metadata(node)):
+            return json.dumps({"zarr_format": 3, **metadata}).encode()
+        if leaf not in self._chunks(node):
+            return None
+        return Video(self._catalog, node).depth(int(leaf.split(".")[1])).astype("<u2").tobytes()
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        data = await asyncio.get_running_loop().run_in_executor(None, self._read, key)
+        if data is None:
+            return None
+        if isinstance(byte_range, RangeByteRequest):
+            data = data[byte_range.start : byte_range.end]
+        elif isinstance(byte_range, OffsetByteRequest):
+            data = data[byte_range.offset :]
+        elif byte_range is not None:
+            data = data[max(len(data) - byte_range.suffix, 0) :]
+        return prototype.buffer.from_bytes(data)
+
+    async def get_partial_values(self, prototype: Any, key_ranges: Iterable[Any]) -> Any:
+        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
+
+    async def exists(self, key: str) -> bool:
+        node, _, leaf = key.rpartition("/")
+        return bool(self._metadata(node)) if leaf == METADATA else leaf in self._chunks(node)
+
+    async def set(self, key: str, value: Any) -> NoReturn:
+        await self.delete(key)
+
+    async def delete(self, key: str) -> NoReturn:
+        raise StoreError(f"{self._path} is read-only through as_zarr().")
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        node = prefix.strip("/")
+        if node in self._catalog or node in self._groups:
+            for leaf in (METADATA, *self._chunks(node), *self._groups.get(node, ())):
+                yield leaf
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        for node in dict.fromkeys([*self._groups, *self._catalog.names]):
+            folder = node + "/" if node else ""
+            if folder.startswith(prefix) or prefix.startswith(folder):
+                for leaf in (METADATA, *self._chunks(node)):
+                    if (folder + leaf).startswith(prefix):
+                        yield folder + leaf
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+
+def open_view(catalog: Catalog) -> zarr.Group:
+    if catalog.spec.xyz:
+        raise StoreError(f"{catalog.path} is an xyz store, and as_zarr() needs depth.")
+    for name in catalog.names:
+        if "\\" in name or {"", ".", "..", METADATA} & set(name.split("/")):
+            raise StoreError(f"{catalog.path} has the video {name!r}. Zarr allows no such name.")
+    store = DepthStore(catalog.path, _content_of(catalog), catalog)
+    return zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False)
