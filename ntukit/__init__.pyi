@@ -18,6 +18,7 @@ from ._store.store import Store as Store
 from ._store.store import Video as Video
 from ._store.store import open_store as open_store
 from ._tools.preprocess import preprocess as preprocess
+from ._tools.show.picture import show as show
 from ._torch.dataset import ClipDataset as ClipDataset
 from ._torch.loader import DataLoader as DataLoader
 from ._torch.tubes import gather_tubes as gather_tubes

@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
     if not source.exists():
         write_zip(source, DEMO_NAMES)
     print(f"{source}: {size_text(source.stat().st_size)}")
+    if args.zip_only:
+        return 0
 
     _step(f"ntukit preprocess {source} --out {store}")
     if status := main(["preprocess", str(source.absolute()), f"--out={store}"]):

@@ -113,6 +113,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "demo", "run everything on a small synthetic dataset", store=False)
     add("dir", metavar="DIR", nargs="?", type=_path, default="ntukit-demo", help="for its files")
+    add("--zip-only", action="store_true", help="write the synthetic zip, and stop")
 
     summary = "build a store, carry on with one, add to one or repair one"
     _add_preprocess(_command(commands, "preprocess", summary, store=False))

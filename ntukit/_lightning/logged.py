@@ -11,7 +11,7 @@ _MOST_NAMES = 20
 
 
 def for_logger(settings: Mapping[str, Any], of_model: Mapping[str, Any]) -> dict[str, Any]:
-    """A key that the model has too becomes `data_<key>`, or Lightning would refuse to merge them."""
+    """A key that the model has too becomes `data_<key>`, since Lightning refuses two values."""
     return {
         f"data_{key}" if key in of_model else key: _readable(value)
         for key, value in settings.items()

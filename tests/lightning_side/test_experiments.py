@@ -75,7 +75,7 @@ def test_a_plain_pass_over_any_side(store, config):
     assert digest(data.dataloader("train", train=True)) == digest(untouched.train_dataloader())
     augmented = data.dataloader("test", train=True)
     assert digest(augmented) != digest(augmented)
-    with pytest.raises(ValueError, match="side='training'.*Did you mean 'train'"):
+    with pytest.raises(ValueError, match=r"side='training'.*Did you mean 'train'"):
         data.dataloader("training")
 
 

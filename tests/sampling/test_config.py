@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+import ntukit
 from ntukit import Camera, ClipConfig
 
 

@@ -108,7 +108,7 @@ def test_names_with_slashes_lie_in_groups(tmp_path):
 def test_stores_that_zarr_cannot_show_are_refused(tmp_path):
     with pytest.raises(ntukit.StoreError, match="xyz store"):
         store_of(tmp_path, {name(): video(0)}, "--encoding=xyz").as_zarr()
-    with pytest.raises(ntukit.StoreError, match="'a/zarr.json'. Zarr allows no such name"):
+    with pytest.raises(ntukit.StoreError, match=r"'a/zarr\.json'\. Zarr allows no such name"):
         own_store_of(tmp_path, ["a/zarr.json"]).as_zarr()
 
 

@@ -1,3 +1,5 @@
+import base64
+import io
 import re
 import shutil
 import sys
@@ -29,7 +31,7 @@ def show(store, out, *flags):
 
 
 def test_the_scene_is_upright_and_in_true_metres(letters):
-    config = ntukit.ClipConfig(frames_per_clip=1, normalize="none", camera="pstnet")
+    config = ntukit.ClipConfig(frames_per_clip=1, normalize="none")
     right, away, up = make_scene(letters, name(), config, 0).points[0].T
     assert np.ptp(right[up > np.median(up)]) > 5 * np.ptp(right[up < np.quantile(up, 0.2)])
     assert (np.ptp(up), away.mean()) == pytest.approx((200 / 365.481 * 3, 3), rel=0.02)
@@ -73,6 +75,24 @@ def test_bad_requests(letters, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "ntukit._tools.show.page", raising=False)
     monkeypatch.setitem(sys.modules, "plotly", None)
     assert "plot extra" in show(letters, tmp_path / "a.html").err
+
+
+def test_the_function_displays_itself_and_saves(letters, tmp_path):
+    picture = ntukit.show(letters.path, letters[name()], {"frames_per_clip": 2}, clip=1)
+    assert Image.open(io.BytesIO(picture._repr_png_())).format == "PNG"
+    data = re.search(r'^<img src="data:image/gif;base64,([^"]*)"', picture._repr_html_())[1]
+    assert Image.open(io.BytesIO(base64.b64decode(data))).n_frames == 2
+    picture.save(tmp_path / "new" / "a.gif")
+    assert (tmp_path / "new" / "a.gif").read_bytes() == base64.b64decode(data)
+
+
+def test_the_function_keeps_a_given_camera_and_names_its_own_arguments(letters):
+    config = {"frames_per_clip": 1, "normalize": "none", "camera": "pstnet"}
+    away = ntukit.show(letters, name().lower(), config)._scene.points[..., 1]
+    assert away.mean() == pytest.approx(3000 * 100 / 65535)
+    for arguments, cause in [({"video": 3}, "^video=3"), ({"video": name(), "clip": 9}, "^clip=9")]:
+        with pytest.raises(ValueError, match=cause):
+            ntukit.show(letters, **arguments)
 
 
 @pytest.mark.full

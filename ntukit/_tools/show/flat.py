@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -45,7 +45,7 @@ def _draw_panel(axes: Any, scene: Scene, panel: str, t: int) -> None:
     )
 
 
-def write_strip(scene: Scene, out: Path) -> None:
+def write_strip(scene: Scene, out: Path | BinaryIO) -> None:
     panels = _panels(scene)
     times = np.unique(np.linspace(0, len(scene.frames) - 1, _STRIP_FRAMES).round().astype(int))
     figure = Figure((max(2 * len(times), 5), 2 * len(panels) + 0.5), dpi=100, layout="constrained")
@@ -61,7 +61,7 @@ def write_strip(scene: Scene, out: Path) -> None:
     figure.savefig(out, format="png")
 
 
-def write_gif(scene: Scene, out: Path) -> None:
+def write_gif(scene: Scene, out: Path | BinaryIO) -> None:
     panels, pictures = _panels(scene), []
     for t, frame in enumerate(scene.frames):
         figure = Figure((3 * len(panels), 3.6), dpi=100)

@@ -1,28 +1,20 @@
-"""What a picture shows, and which module draws it."""
+"""What a picture shows."""
 
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.camera import NTU_FRAME_SHAPE
-from ntukit._core.errors import NtukitError, OptionError
-from ntukit._core.extras import require
+from ntukit._core.errors import NtukitError
 from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.sampler import ClipSampler
 from ntukit._store.store import Store, catalog_of
-
-_WRITERS = {
-    ".gif": ("flat", "write_gif"),
-    ".png": ("flat", "write_strip"),
-    ".html": ("page", "write"),
-}
 
 
 @dataclasses.dataclass
@@ -41,20 +33,22 @@ def _cropped_metres(images: Array, unit_mm: float) -> Array:
     return np.where(images > 0, images * (unit_mm / 1000), np.nan)
 
 
-def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) -> Scene:
+def make_scene(
+    store: Store, name: str, config: ClipConfig, clip: int | None, option: str = "clip"
+) -> Scene:
     video, catalog = store[name], catalog_of(store)
     spec = catalog.spec
     if not catalog.points[catalog.number(name)]:
         raise NtukitError(f"{name} has no point in any frame, so there is nothing to draw.")
     # The pstnet camera would stretch x and y by 1.3.
     is_kinect = spec.dataset is NTU and not spec.xyz and spec.grid.shape == NTU_FRAME_SHAPE
-    camera = "kinect" if is_kinect else None
+    camera = config.camera or ("kinect" if is_kinect else None)
     config = dataclasses.replace(
-        config, camera=camera, short_videos="repeat_last", extras=("frames",)
+        config, camera=camera, short_videos="repeat_last", extras=("frames",), tubes=None
     )
     sampler = ClipSampler(store, config, [name])
     index = len(sampler) // 2 if clip is None else clip
-    batch = sampler.batch([options.integer("--clip", index, 0, len(sampler) - 1)])
+    batch = sampler.batch([options.integer(option, index, 0, len(sampler) - 1)])
     frames = batch["frames"][0].tolist()
     depth = None
     if not spec.xyz:
@@ -62,13 +56,3 @@ def make_scene(store: Store, name: str, config: ClipConfig, clip: int | None) ->
     action = dict(enumerate(catalog.class_names)).get(video.label, f"action {video.label + 1}")
     upright = batch["points"][0][..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
     return Scene(f"{name}: {action}", frames, depth, upright, "" if spec.dataset is MSR else " m")
-
-
-def draw(store: Store, name: str, config: ClipConfig, clip: int | None, out: Path) -> None:
-    if out.suffix.lower() not in _WRITERS:
-        raise OptionError(f"--out {out}: must end in .gif, .png or .html")
-    module, function = _WRITERS[out.suffix.lower()]
-    write = getattr(require(f"ntukit._tools.show.{module}", "plot", "A picture"), function)
-    scene = make_scene(store, name, config, clip)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write(scene, out)
