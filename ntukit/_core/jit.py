@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 from tqdm import tqdm
 
@@ -70,15 +71,16 @@ def _compiled(function: _Function, allocates: bool) -> _Function:
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a function that makes no new array and returns none, apart from views in a tuple.
+    """Compile a function that makes no array. Numba then counts no references, which are slow.
 
-    Numba then counts no references, which would cost an atomic operation for each slice.
+    So it must not call a function that returns a new array, which would leak. It may return a view
+    only inside a tuple, and only of an array that came from Python.
     """
     return _compiled(function, allocates=False)
 
 
 def allocating_kernel(function: _Function) -> _Function:
-    """Compile a function that makes arrays. A plain `kernel` must not receive one from it."""
+    """Compile a function that makes arrays."""
     return _compiled(function, allocates=True)
 
 
@@ -87,9 +89,10 @@ def in_python(compiled: _Function) -> _Function:
     return cast(_Function, inspect.unwrap(compiled))
 
 
+@global_compiler_lock  # Or each thread that starts would compile its own.
 @functools.lru_cache(maxsize=None)
 def as_c_function(compiled: Callable[..., int]) -> Any:
-    """A kernel of word-sized integers, for `call_address`. Keep the result while it is in use.
+    """A kernel of word-sized integers, for `call_address`.
 
     A kernel is compiled again into each of its callers, but a C function is compiled once.
     """

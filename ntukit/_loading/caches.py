@@ -11,7 +11,7 @@ from ntukit._sampling.cache import make_cache
 from ntukit._sampling.engine import Engine
 from ntukit._store.decoded import words_for
 
-_MOST_BYTES, _MOST_OF_RAM = 512 * 10**6, 1 / 16  # for each pass on each rank
+_MOST_BYTES, _MOST_OF_RAM = 512 * 10**6, 1 / 16  # for a pass, besides the batches under way
 _SLACK = 1.125  # for the frames that two threads decode at once
 
 
@@ -39,7 +39,8 @@ class WindowCaches:
                 taken[video] = self._caches[video]
             if not self._clips_left[video]:
                 del self._sizes[video]
-                self._free += self._caches.pop(video).nbytes if video in taken else 0
+                if video in self._caches:
+                    self._free += self._caches.pop(video).nbytes
         return taken
 
     def _make(self, video: int) -> None:

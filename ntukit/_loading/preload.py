@@ -33,6 +33,8 @@ class Preloaded:
     """Holds some videos of a store, or their even frames. `held` gives them to an engine."""
 
     def __init__(self, catalog: Catalog, *wanted: Needs) -> None:
+        if isinstance(wanted[0], np.ndarray):  # In a pickle of release 1.0, which nothing uses.
+            return
         videos, whole = map(np.concatenate, zip(*wanted))
         self._catalog, self._videos = catalog, np.unique(videos)
         self._whole = np.isin(self._videos, videos[whole])

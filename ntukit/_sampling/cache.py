@@ -13,7 +13,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array, aligned
 from ntukit._core.intrinsics import add_atomically, load_atomically, store_atomically
-from ntukit._core.jit import kernel
+from ntukit._core.jit import in_python, kernel
 
 ABSENT = 0
 _MOST_WORDS = 2**31  # The count cannot overflow below this.
@@ -21,10 +21,15 @@ _USED, _SLOTS = 0, 1
 _LINE = 16  # words in a line of the CPU's cache
 
 
+@kernel
+def _header_words(frames: int) -> int:
+    return (frames // _LINE + 1) * _LINE
+
+
 def make_cache(frames: int, words: int) -> Array:
     """An empty one for a video of so many frames, with room for so many words of them."""
-    cache = aligned((frames + _LINE & -_LINE) + min(words, _MOST_WORDS), np.uint32)
-    cache[_SLOTS : _SLOTS + frames], cache[_USED] = ABSENT, frames + _LINE & -_LINE
+    cache = aligned(in_python(_header_words)(frames) + min(words, _MOST_WORDS), np.uint32)
+    cache[_SLOTS : _SLOTS + frames], cache[_USED] = ABSENT, in_python(_header_words)(frames)
     return cache
 
 
@@ -41,7 +46,7 @@ def filled_cache(length: int, frames: Mapping[int, Array]) -> Array:
 def clear(cache: Array, frames: int) -> None:
     for frame in range(frames):
         cache[_SLOTS + frame] = ABSENT
-    cache[_USED] = frames + _LINE & -_LINE
+    cache[_USED] = _header_words(frames)
 
 
 @kernel

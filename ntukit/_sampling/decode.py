@@ -40,7 +40,7 @@ class Source(NamedTuple):
     places: Array  # where each of those frames lies in the store: see record_places
     chunks: Array
     descriptor: int
-    held: Span  # what is read in place of the file, if there is NO_FILE
+    span: Span  # what is read in place of the file, if there is NO_FILE
     cache: Array
     keep: bool  # whether newly decoded frames go into the cache
     spare: Array  # room for one frame that does not
@@ -61,7 +61,7 @@ def nearest_with_points(counts: Array, frame: int) -> int:
 def read_frames(frames: Array, source: Source, fetcher: Fetcher) -> Span:
     """Read, in one piece, what the cache lacks of these frames."""
     if source.descriptor == NO_FILE:
-        return source.held
+        return source.span
     wanted = local_array(4, np.int64)
     for piece in range(2):
         start = stop = 0

@@ -13,6 +13,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.camera import lens_of
 from ntukit._core.errors import StoreError
+from ntukit._core.jit import as_c_function
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
@@ -25,6 +26,7 @@ from ntukit._store.catalog import Catalog
 from ntukit._store.damage import DamageError
 from ntukit._store.fetch import NO_FILE
 from ntukit._store.held import HeldVideo, Needs
+from ntukit._store.inflate import inflate_plain
 from ntukit._store.open_files import OpenFile, most_kept
 from ntukit._store.store import camera_for
 
@@ -226,3 +228,4 @@ class Engine:
     def compile(self) -> None:
         """Compile the kernels now, so that processes forked later need not each do it."""
         self.run(self.prepare(np.empty(0, np.int64), 0))
+        as_c_function(inflate_plain)

@@ -59,7 +59,7 @@ def pick_farthest(key: np.uint64, x: Array, y: Array, z: Array, picks: Array) ->
                     largest = max(largest, nearest[b, i])
                 farthest[b] = largest
         block = _first_largest(farthest)
-        pick = block * _BLOCK + _first_largest(nearest[block])
+        pick = min(block * _BLOCK + _first_largest(nearest[block]), total - 1)  # in case of NaN
 
 
 @kernel

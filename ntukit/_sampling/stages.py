@@ -38,7 +38,7 @@ from ntukit._sampling.rows import Rows
 from ntukit._store.catalog import Tables
 from ntukit._store.decoded import Decoded
 from ntukit._store.fetch import START, STOP, Fetcher, Span
-from ntukit._store.records import HEAD, record_places
+from ntukit._store.records import HEAD, TAIL, record_places
 from ntukit._store.zstd import CHUNK_BYTES
 
 DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
@@ -70,13 +70,14 @@ class Outputs(NamedTuple):
 
 @kernel
 def _open_video(
-    rows: Rows, row: int, tables: Tables, xyz: bool, held: Array, scratch: Scratch
+    rows: Rows, row: int, tables: Tables, xyz: bool, stretches: Array, scratch: Scratch
 ) -> Source:
     video, origin, cache = rows.video[row], rows.origin[row], scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
     is_same = video == scratch.video[0]
     if not is_same:
-        scratch.video[0], held[0, STOP], held[1, STOP] = video, 0, 0
+        scratch.video[0] = video
+        stretches[HEAD, STOP] = stretches[TAIL, STOP] = 0
         start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
         record_places(table, xyz, start, scratch.places)
         for frame in range(len(table)):
@@ -130,7 +131,7 @@ def sample_clips(
     waiting, frames, counts, picks = scratch.waiting, scratch.frames, scratch.counts, scratch.picks
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
-        source = _open_video(rows, row, tables, depth is None, fetcher.held, scratch)
+        source = _open_video(rows, row, tables, depth is None, fetcher.stretches, scratch)
         if rule is not None:
             floor = rule.floors[rows.video[row]]
             is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
@@ -159,13 +160,11 @@ def sample_clips(
                         counts[frames[i]], waiting[left], left = 0, t, left + 1
                         continue
                 for view in range(views):
-                    key, draft = (
-                        word(rows.keys[row, view], FIRST_FRAME + t),
-                        out.points[view, row, t],
-                    )
+                    key = word(rows.keys[row, view], FIRST_FRAME + t)
+                    draft = out.points[view, row, t]
                     if farthest is None or total <= len(picks):
                         pick_random(key, total, picks, scratch.deck, (words, draft))
-                    elif farthest is not None:
+                    elif farthest is not None:  # Numba drops a branch only for such a test.
                         if depth is not None:
                             kept = None if rule is None else scratch.kept
                             farthest_of_depth(key, depth.lens, frame, kept, total, picks)

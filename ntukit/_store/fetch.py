@@ -37,7 +37,7 @@ class Fetcher(NamedTuple):
     work: Array  # for `inflate_plain`
     stored: Array  # chunks as they lie in the file
     inflated: Array  # for heads and for tails: a stretch of the stream that ends with a chunk
-    held: Array  # for each: the START and the STOP of that stretch
+    stretches: Array  # for each: the START and the STOP of that stretch
 
 
 def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
@@ -81,11 +81,13 @@ def read_chunks(fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array)
     first, end = len(chunks), 0
     for piece in range(2):
         start, stop = wanted[2 * piece + START], wanted[2 * piece + STOP]
-        if fetcher.held[piece, START] <= start < fetcher.held[piece, STOP]:
-            start = fetcher.held[piece, STOP]
+        if fetcher.stretches[piece, START] <= start < fetcher.stretches[piece, STOP]:
+            start = fetcher.stretches[piece, STOP]
         if start < stop:
             first, end = min(first, start // CHUNK_BYTES), max(end, (stop - 1) // CHUNK_BYTES + 1)
-    low, high = chunks[first, 0] if first < end else 0, 0
+    if first >= end:
+        return Span(0, 0, 0)
+    low, high = chunks[first, 0], 0
     for chunk in range(first, end):
         low, high = min(low, chunks[chunk, 0]), max(high, chunks[chunk, 0] + chunks[chunk, 1])
     target = signed(fetcher.stored.ctypes.data)
@@ -104,23 +106,26 @@ def inflate_piece(
     """
     if start == stop:
         return 0
-    inflated, held = fetcher.inflated[piece], fetcher.held[piece]
-    if not held[START] <= start < held[STOP]:
-        held[START] = held[STOP] = start & -CHUNK_BYTES
-    elif stop > held[STOP]:  # Make room by moving what is still needed to the front.
-        move_bytes(inflated, inflated[start - held[START] :], held[STOP] - start)
-        held[START] = start
-    while held[STOP] < stop:
-        offset, size = chunks[held[STOP] // CHUNK_BYTES, 0], chunks[held[STOP] // CHUNK_BYTES, 1]
+    inflated, stretch = fetcher.inflated[piece], fetcher.stretches[piece]
+    if not stretch[START] <= start < stretch[STOP]:
+        stretch[START] = stretch[STOP] = start & -CHUNK_BYTES
+    elif stop > stretch[STOP]:  # Make room by moving what is still needed to the front.
+        move_bytes(inflated, inflated[start - stretch[START] :], stretch[STOP] - start)
+        stretch[START] = start
+    while stretch[STOP] < stop:
+        offset, size = (
+            chunks[stretch[STOP] // CHUNK_BYTES, 0],
+            chunks[stretch[STOP] // CHUNK_BYTES, 1],
+        )
         if offset < span.offset or offset + size > span.offset + span.size:
             return FAILED
         source = span.address + offset - span.offset
-        target = signed(inflated.ctypes.data) + held[STOP] - held[START]
+        target = signed(inflated.ctypes.data) + stretch[STOP] - stretch[START]
         if not call_address(
             fetcher.inflate_plain, (fetcher.work.ctypes.data, target, source, size)
         ):
             arguments = (fetcher.context, target, CHUNK_BYTES, source, size)
             if call_address(fetcher.decompress, arguments) != CHUNK_BYTES:
                 return FAILED
-        held[STOP] += CHUNK_BYTES
-    return start - held[START]  # type: ignore[no-any-return]
+        stretch[STOP] += CHUNK_BYTES
+    return start - stretch[START]  # type: ignore[no-any-return]

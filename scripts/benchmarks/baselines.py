@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 import ntukit
-from ntukit._core.arrays import Array
+from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import Lens, lens_of
 from ntukit._core.jit import kernel
 from ntukit._core.random import make_deck, word
@@ -145,13 +145,13 @@ class Limit:
         records = [record for video in videos for record in video]
         decoded: Any = [decoded_words(record, catalog.spec.area) for record in records]
         counts, ends = [record.points for record in records], np.cumsum([0, *map(len, decoded)])
-        self._words = np.concatenate(decoded)
+        self._words = np.concatenate(decoded, out=aligned(ends[-1], np.uint32))
         firsts = np.cumsum([0, *map(len, videos)])
         index = clip_index([len(video) for video in videos], CONFIG)
         frames = np.array([firsts[video] + np.array(_frames(start)) for video, start in index])
         self._spans = np.column_stack([ends[:-1], ends[1:], counts])[frames]
         self._lens = lens_of(catalog.spec.source_camera(), catalog.spec.grid.width)
-        picks, found = (np.empty(n * CONFIG.num_points, np.uint32) for n in (1, 2))
+        picks, found = (aligned(n * CONFIG.num_points, np.uint32) for n in (1, 2))
         self._scratch = picks, found, make_deck(max(counts)), np.empty(16, np.float32)
 
     def batch(self, indices: Array) -> Array:

@@ -33,7 +33,7 @@ class PlainMap:
         return self._map[self._starts[clip] :: CONFIG.frame_step][: CONFIG.frames_per_clip]
 
     def batch(self, indices: Array) -> Array:
-        out = torch.empty(len(indices), *SHAPE)
+        out = torch.from_numpy(np.empty((len(indices), *SHAPE), np.float32))
         scales = torch.from_numpy(self._rng.uniform(0.9, 1.1, (len(indices), 3))).float()
         for clip, points, scale in zip(indices.tolist(), out, scales):
             points.copy_(self._points(clip))
@@ -57,7 +57,7 @@ class TunedMap(PlainMap):
             self._radii[clip] = (points - points.mean(dim=0)).norm(dim=1).max().item()
 
     def batch(self, indices: Array) -> Array:
-        out = torch.empty(len(indices), *SHAPE)
+        out = torch.from_numpy(np.empty((len(indices), *SHAPE), np.float32))
         factors = self._rng.uniform(0.9, 1.1, (len(indices), 3)) / self._radii[indices]
         maps = np.stack([factors, -factors * self._centres[indices]], axis=1).astype(np.float32)
         rows = torch.from_numpy(np.tile(maps, CONFIG.num_points))

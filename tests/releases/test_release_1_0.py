@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import ntukit
+from ntukit._loading.preload import Preloaded
 
 from helpers import ROOT, clips_of, digest, name, store_of
 
@@ -194,3 +195,11 @@ def test_pickled_stores_samplers_and_datasets_give_their_samples(monkeypatch):
     assert (old["drop-in"][0][0].shape, old["drop-in"].labels[0]) == ((2, 5, 3), first.label)
     data = datamodule("depth.zarr", "full")
     assert digest(old["data"].train_dataloader()) == digest(data.train_dataloader())
+
+
+def test_a_pickle_that_held_preloaded_videos_loads(store):
+    class AsReleased:
+        def __reduce__(self):
+            return Preloaded, (store._catalog, np.arange(3))
+
+    assert isinstance(pickle.loads(pickle.dumps(AsReleased())), Preloaded)

@@ -78,6 +78,12 @@ def test_farthest_points_match_the_twin(total, kind):
     assert len(set(picks.tolist())) == 40
 
 
+def test_farthest_points_stay_inside_a_frame_of_nan():
+    picks = np.empty(9, np.uint32)
+    pick_farthest(KEYS[1], *np.full((3, 40), -np.nan, np.float32), picks)
+    assert picks.max() < 40
+
+
 def test_noise_matches_the_twin_and_is_normal():
     values = np.zeros(200_000, np.float32)
     add_noise(KEYS[2], values, 1.0, 3.0)

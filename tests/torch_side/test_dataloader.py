@@ -281,7 +281,7 @@ def test_forked_workers_find_the_kernels_compiled(store):
 import sys, numba.core.dispatcher, torch
 from ntukit.compat.pstnet import NTU60Subject
 dataset = NTU60Subject(sys.argv[1], None, 4, 2, 16)
-numba.core.dispatcher.Dispatcher.compile = None
+numba.core.dispatcher.Dispatcher.compile = numba.cfunc = None
 loader = torch.utils.data.DataLoader(dataset, 8, num_workers=2, multiprocessing_context="fork")
 print(len(list(loader)))
 """
