@@ -4,5 +4,5 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:
-    preset: p4transformer
+  config:  # Written out, so that a second --config file can change single fields.
+    frames_per_clip: 24

@@ -4,5 +4,5 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:
-    preset: pstnet
+  config:  # Written out, so that a second --config file can change single fields.
+    normalize: none

@@ -29,7 +29,7 @@ from ntukit._loading.batches import BatchMaker, Transform, check_transform
 from ntukit._loading.epochs import InOrder, Shuffled, Shuffling
 from ntukit._loading.loader import larger_than_ram
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
+from ntukit._sampling.config import ClipConfig, PresetAndChanges, as_config, unsuited_preset
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._store.catalog import Catalog
@@ -84,7 +84,7 @@ class NTUDataModule(LightningDataModule):
     def __init__(
         self,
         path: str | Path,
-        config: ClipConfig | dict[str, Any] | str | None = None,
+        config: PresetAndChanges | ClipConfig | dict[str, Any] | str | None = None,
         protocol: str | splits.Split | dict[str, list[str]] = "ntu60-xsub",
         batch_size: int = 16,
         seed: int = 0,

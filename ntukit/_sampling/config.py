@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from ntukit._core import options
 from ntukit._core.camera import Camera, check_camera
@@ -147,6 +147,17 @@ class ClipConfig:
         24
         """
         return cls(**{**_PRESETS[options.choice("preset", name, _PRESETS)], **changes})
+
+
+_Fields: Any = TypedDict(  # type: ignore[misc]
+    "_Fields", {field.name: Any for field in dataclasses.fields(ClipConfig)}, total=False
+)
+
+
+class PresetAndChanges(_Fields):  # type: ignore[misc]
+    """Without this type, LightningCLI would forget a YAML file's preset at the next flag."""
+
+    preset: str
 
 
 def _check_scale_range(value: Any) -> tuple[float, float] | None:

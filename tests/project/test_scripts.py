@@ -82,7 +82,8 @@ def test_flags_change_single_fields_of_a_preset_and_of_the_eval_config(
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train.py"])
-    flags = [f"--config={ROOT / 'configs/mast-pre.yaml'}", f"--data.path={every_side.path}"]
+    (tmp_path / "a.yaml").write_text("data:\n  config:\n    preset: mast-pre\n")
+    flags = ["--config=a.yaml", f"--data.path={every_side.path}"]
     flags += ["--data.config.num_points=64", "--data.eval_config.frames_per_clip=8"]
     data = train.main(["fit", *flags, "--trainer.devices=1", "--trainer.max_epochs=1"]).datamodule
     assert data.config == ntukit.ClipConfig.preset("mast-pre", num_points=64)
