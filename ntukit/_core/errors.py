@@ -9,7 +9,7 @@ import warnings
 
 
 class NtukitError(Exception):
-    """Base of every error that ntukit raises on purpose."""
+    """Base of ntukit's own errors, such as those for a bad option, source or store."""
 
 
 class StoreError(NtukitError):

@@ -60,8 +60,9 @@ def split(
 ) -> Split:
     """Sort videos into the sides of a protocol, keeping their order and their repeats.
 
-    >>> split(["S001C001P001R001A001", "S001C001P003R001A001"], "ntu60-xsub").test
-    ['S001C001P003R001A001']
+    Examples:
+        >>> split(["S001C001P001R001A001", "S001C001P003R001A001"], "ntu60-xsub").test
+        ['S001C001P003R001A001']
 
     Args:
         names: Those outside the protocol, such as NTU120's under `ntu60-*`, are on no side.

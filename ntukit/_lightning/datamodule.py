@@ -50,8 +50,9 @@ class NTUDataModule(LightningDataModule):
     A batch is a dict of tensors: `points` (B, T, N, 3), `label`, `video` (the position in that
     side's list), `start`, and `valid`, which is false only for padding that evens out ranks.
 
-    >>> data = NTUDataModule("ntu.zarr", ClipConfig(), protocol="ntu60-xsub", batch_size=16)
-    >>> Trainer(devices=4).fit(model, data)
+    Examples:
+        >>> data = NTUDataModule("ntu.zarr", ClipConfig(), protocol="ntu60-xsub", batch_size=16)
+        >>> Trainer(devices=4).fit(model, data)
 
     Args:
         path: The store.
@@ -259,10 +260,12 @@ class NTUDataModule(LightningDataModule):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next training loaders continue from a `state_dict`."""
         if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
             self._states_to_load = dict(state_dict)
 
     def teardown(self, stage: str | None = None) -> None:
+        """Stop the threads and workers of all its loaders."""
         self._states_to_load = {}
         for loader in list(self._loaders):
             loader.close()

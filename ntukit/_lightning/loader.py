@@ -25,11 +25,14 @@ def count_threads(datamodule: Any) -> int:
 
 
 class SideLoader(DataLoader):
-    """A side's batches, in order or shuffled, which shard themselves among ranks.
+    """A loader that `NTUDataModule` gives: a torch DataLoader over one side.
 
-    Lightning builds it anew for `predict`, with the same sampler, and for `overfit_batches`,
-    with another. With another, it is an ordinary `ntukit.DataLoader`.
+    It divides the clips among the ranks by itself. `len(loader)` is the number of batches in a
+    whole epoch on this rank. You may assign a new `loader.batch_size`.
     """
+
+    # Lightning builds it anew for `predict`, with the same sampler, and for `overfit_batches`,
+    # with another. With another, it is an ordinary `ntukit.DataLoader`.
 
     def __init__(self, dataset: Any, **arguments: Any) -> None:
         super().__init__(dataset, **arguments)
@@ -101,7 +104,7 @@ class SideLoader(DataLoader):
 
 
 class TrainingLoader(SideLoader):
-    """Shuffled batches that follow the seed and the epoch, and can be resumed."""
+    """A `SideLoader` that shuffles by the seed and the epoch, and can be resumed."""
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Further passes without a new call still draw anew."""
@@ -109,7 +112,7 @@ class TrainingLoader(SideLoader):
             self._side.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """How far the loader is into which epoch, in builtins."""
+        """The loader's epoch and how far it has come, as plain Python values."""
         if (side := self._side) is None:
             return {}
         epochs: Any = side.epochs

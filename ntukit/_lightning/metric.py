@@ -25,9 +25,10 @@ class VideoAccuracy(Metric):
     It keeps rows only for the videos that it has seen, so a call costs little, and a rank sends
     only its own share. Logits and indices may be on any devices.
 
-    >>> metric = data.video_accuracy("test")
-    >>> metric.update(model(batch["points"]), batch["video"], batch["valid"])
-    >>> metric.compute()["top1"]
+    Examples:
+        >>> metric = data.video_accuracy("test")
+        >>> metric.update(model(batch["points"]), batch["video"], batch["valid"])
+        >>> metric.compute()["top1"]
 
     Args:
         videos: The names on the side being scored, in the order that `batch["video"]` counts.

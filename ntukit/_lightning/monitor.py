@@ -18,7 +18,8 @@ class DataWaitMonitor(Callback):
     after each step, or the GPU's own work would count as waiting. A copy to the GPU runs on into
     the step, and counts as part of it. Of several ranks, the one that waits most is logged.
 
-    >>> Trainer(callbacks=[DataWaitMonitor()]).fit(model, data)
+    Examples:
+        >>> Trainer(callbacks=[DataWaitMonitor()]).fit(model, data)
     """
 
     def __init__(self) -> None:

@@ -143,8 +143,9 @@ class ClipConfig:
     def preset(cls, name: str, **changes: Any) -> ClipConfig:
         """The config of a code base: "pstnet", "p4transformer", "mast-pre", "msr" or "default".
 
-        >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
-        24
+        Examples:
+            >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
+            24
         """
         return cls(**{**_PRESETS[options.choice("preset", name, _PRESETS)], **changes})
 

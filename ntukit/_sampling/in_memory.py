@@ -34,9 +34,10 @@ def sample_clip(
 ) -> Array:
     """The (T, N, 3) float32 points of the clip that begins at frame `start` of a video in memory.
 
-    >>> frames = [np.random.rand(5000, 3) for _ in range(60)]
-    >>> sample_clip(frames, ClipConfig(), start=4, train=True, seed=1).shape
-    (23, 2048, 3)
+    Examples:
+        >>> frames = [np.random.rand(5000, 3) for _ in range(60)]
+        >>> sample_clip(frames, ClipConfig(), start=4, train=True, seed=1).shape
+        (23, 2048, 3)
 
     Args:
         frames: Arrays or tensors. They are (H, W) depth maps, to which the config's camera is
@@ -70,8 +71,9 @@ def sample_video(
 ) -> dict[str, Array]:
     """Every evaluation clip of a video in memory, as one batch with the loaders' keys but `label`.
 
-    >>> batch = sample_video(depth_maps, ClipConfig(camera="pstnet"))
-    >>> scores = model(torch.from_numpy(batch["points"])).softmax(1).sum(0)
+    Examples:
+        >>> batch = sample_video(depth_maps, ClipConfig(camera="pstnet"))
+        >>> scores = model(torch.from_numpy(batch["points"])).softmax(1).sum(0)
 
     Args:
         frames: As for `sample_clip`.

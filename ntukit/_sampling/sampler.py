@@ -71,9 +71,10 @@ class ClipSampler:
     A sample is a pure function of the stored frames, the config, the seed, the epoch and the
     clip. Any number of threads may share a sampler, and it can be pickled.
 
-    >>> sampler = ClipSampler(open_store("ntu.zarr"), ClipConfig(), train=True)
-    >>> sampler.sample_batch([0, 5, 9], epoch=3).shape
-    (3, 23, 2048, 3)
+    Examples:
+        >>> sampler = ClipSampler(open_store("ntu.zarr"), ClipConfig(), train=True)
+        >>> sampler.sample_batch([0, 5, 9], epoch=3).shape
+        (3, 23, 2048, 3)
 
     Args:
         store: A store or its path.
@@ -113,6 +114,7 @@ class ClipSampler:
 
     @property
     def config(self) -> ClipConfig:
+        """What a clip is."""
         return self._engine.config
 
     @property

@@ -180,8 +180,9 @@ class Store:
         Nothing is copied: a frame is decoded when it is read. The group and its arrays can be
         pickled, so `dask.array.from_zarr` takes them. This needs zarr 3.
 
-        >>> open_store("ntu.zarr").as_zarr()["S001C001P001R001A001"][:5].shape
-        (5, 424, 512)
+        Examples:
+            >>> open_store("ntu.zarr").as_zarr()["S001C001P001R001A001"][:5].shape
+            (5, 424, 512)
         """
         require_zarr()
         from ntukit._store.zarr_view import open_view
@@ -192,9 +193,10 @@ class Store:
 def open_store(path: str | os.PathLike[str]) -> Store:
     """Open a store that `ntukit preprocess` built. Only its manifest is read at this point.
 
-    >>> video = open_store("ntu.zarr")["S001C001P001R001A001"]
-    >>> video.depth(0).shape
-    (424, 512)
+    Examples:
+        >>> video = open_store("ntu.zarr")["S001C001P001R001A001"]
+        >>> video.depth(0).shape
+        (424, 512)
     """
     return Store(path)
 

@@ -117,7 +117,8 @@ def preprocess(
 
     If some videos fail, the others are stored, and then an `NtukitError` lists the failures.
 
-    >>> store = preprocess(["downloads"], "ntu.zarr", workers=4)
+    Examples:
+        >>> store = preprocess(["downloads"], "ntu.zarr", workers=4)
 
     Args:
         sources: Zips, folders or files, or one of them.

@@ -83,8 +83,9 @@ class ClipDataset(DictDataset):
     A training dataset draws anew at each access, from torch's generator, so a run repeats under
     `torch.manual_seed`. After `set_epoch` it gives the sampler's clips of that epoch instead.
 
-    >>> dataset = ClipDataset(ClipSampler("ntu.zarr", train=True))
-    >>> loader = DataLoader(dataset, batch_size=16, shuffle=True)
+    Examples:
+        >>> dataset = ClipDataset(ClipSampler("ntu.zarr", train=True))
+        >>> loader = DataLoader(dataset, batch_size=16, shuffle=True)
 
     Args:
         sampler: The clips.

@@ -35,7 +35,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
     It makes the batches of a drop-in class, a `ClipDataset` or a `Subset` of one on threads.
     Any other dataset, and a subclass with its own `__getitem__`, runs in torch's own way.
 
-    >>> loader = ntukit.DataLoader(dataset, batch_size=16, shuffle=True, window_videos=256)
+    Examples:
+        >>> loader = ntukit.DataLoader(dataset, batch_size=16, shuffle=True, window_videos=256)
 
     Args:
         dataset: A map-style dataset. The arguments up to `generator` are torch's.

@@ -16,8 +16,9 @@ def gather_tubes(batch: Mapping[str, Tensor], *, view: int = 0) -> tuple[Tensor,
     An offset is (dx, dy, dz, dt) from the anchor, where dt counts the tube's frames from its
     centre. It is plain torch, so it runs on any device, passes gradients to `points`, and compiles.
 
-    >>> positions, offsets = gather_tubes(batch)
-    >>> tokens = linear(offsets).amax(dim=(3, 4))
+    Examples:
+        >>> positions, offsets = gather_tubes(batch)
+        >>> tokens = linear(offsets).amax(dim=(3, 4))
 
     Args:
         batch: One of a config with `tubes`.

@@ -73,7 +73,8 @@ def show(
 ) -> Picture:
     """A picture of a video's depth beside one of its evaluation clips. It needs the `plot` extra.
 
-    >>> show("ntu.zarr", "S001C001P001R001A023").save("clip.gif")
+    Examples:
+        >>> show("ntu.zarr", "S001C001P001R001A023").save("clip.gif")
 
     Args:
         store: A store or its path.
