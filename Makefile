@@ -5,7 +5,7 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
 BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-checked
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-oldest test-bounds test-full fuzz lint
+.PHONY: demo test test-oldest test-bounds test-full fuzz lint docs
 
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
@@ -36,6 +36,9 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/dev-installed
+	$(BIN)/mkdocs build
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The development tools need Python 3.11 or later. Name one: make PYTHON=python3.11")'

@@ -1,6 +1,7 @@
 """The docs' samples run, and their links lead somewhere."""
 
 import glob
+import json
 import re
 import shlex
 import shutil
@@ -8,11 +9,17 @@ import shutil
 import numpy as np
 import pytest
 
+import ntukit
+
 from helpers import NTU, ROOT, build, cli, members, name, store_of, video, write_zip
 from recordings import FORMS, write_msr
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS = {"pytorch_lightning": "NTUDataModule", "zarr": r"import zarr|as_zarr"}
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS = {
+    "pytorch_lightning": "NTUDataModule",
+    "zarr": r"import zarr|as_zarr",
+    "distributed": "Client",
+}
 
 
 def blocks(page, language):
@@ -55,7 +62,7 @@ def test_samples_run(page, prepared, tmp_path, monkeypatch):
     for words in commands(page):
         result = cli(*(match for word in words for match in glob.glob(word) or [word]))
         assert result.status == 0, (words, result.err)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": __name__})
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("step", [1, 7])
@@ -84,3 +91,40 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_has_every_public_name():
+    entries = re.findall(
+        r"^::: ntukit\.(.*)", (ROOT / "docs/reference.md").read_text("utf-8"), re.M
+    )
+    assert set(ntukit.__all__) <= set(entries)
+
+
+def test_the_two_readmes_have_the_same_commands_and_link_to_each_other():
+    english, chinese = ROOT / "README.md", ROOT / "README.zh-CN.md"
+    assert (blocks(chinese, "diff"), commands(chinese)[0]) == (
+        blocks(english, "diff"),
+        commands(english)[0],
+    )
+    assert "](README.zh-CN.md)" in english.read_text("utf-8")
+    assert "](README.md)" in chinese.read_text("utf-8")
+
+
+def test_the_tutorial_is_stored_without_outputs():
+    cells = json.loads((ROOT / "docs/tutorial.ipynb").read_text("utf-8"))["cells"]
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+
+
+@pytest.mark.needs("nbclient", "ipykernel", "pytorch_lightning")
+def test_the_tutorial_runs_and_its_model_learns(tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": str(tmp_path)}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    shown = [output["data"] for output in outputs if "data" in output]
+    assert sum("image/png" in each for each in shown) == 2
+    assert any("data:image/gif" in each.get("text/html", "") for each in shown)
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert int(re.search(r"(\d+)% of 8 test videos are right", printed)[1]) >= 75

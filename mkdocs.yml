@@ -1,0 +1,54 @@
+# `make docs` builds the manual as a site with search, in site/.
+site_name: ntukit
+strict: true
+use_directory_urls: false
+hooks: [scripts/docs_pages.py]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [scripts/docs_pages.py]
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_", "!^on_"]
+            docstring_section_style: list
+
+nav:
+  - index.md
+  - 中文: zh-CN.md
+  - installing.md
+  - Tutorial: tutorial.md
+  - data.md
+  - migrating.md
+  - training.md
+  - sampler.md
+  - protocols.md
+  - msr.md
+  - recordings.md
+  - notebooks.md
+  - reference.md
+  - guarantees.md
+  - performance.md
+  - format.md
+  - contributing.md

@@ -1,0 +1,44 @@
+"""What MkDocs needs besides docs/: the READMEs and the notebook as pages, and the dataclasses."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import griffe
+from mkdocs.structure.files import File
+
+_ROOT = Path(__file__).parents[1]
+_PAGES = {"README.md": "index.md", "README.zh-CN.md": "zh-CN.md"}
+
+
+def _notebook_as_markdown(path: Path) -> str:
+    cells = json.loads(path.read_text("utf-8"))["cells"]
+    forms = {"markdown": "{}", "code": "```python\n{}\n```"}
+    text = "\n\n".join(forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells)
+    return f"{text}\n\n[Download this notebook]({path.name})\n"
+
+
+def on_files(files: Any, config: Any) -> Any:
+    texts = {page: (_ROOT / name).read_text("utf-8") for name, page in _PAGES.items()}
+    texts["tutorial.md"] = _notebook_as_markdown(_ROOT / "docs" / "tutorial.ipynb")
+    texts["LICENSE"] = (_ROOT / "LICENSE").read_text("utf-8")
+    for page, text in texts.items():
+        files.append(File.generated(config, page, content=text))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """The links are written for the repository. On the site, all pages lie in one folder."""
+    link = re.compile(r"\]\((?:docs/|\.\./)?([^)#]*)")
+    return link.sub(lambda match: "](" + _PAGES.get(match[1], match[1]), markdown)
+
+
+class OwnDataclasses(griffe.Extension):  # type: ignore[misc]
+    """Lets the reference see the fields of classes that use the wrapper in `versions.py`."""
+
+    def on_module_members(self, *, mod: Any, **_: Any) -> None:
+        if mod.imports.get("dataclass") == "ntukit._core.versions.dataclass":
+            mod.set_member("dataclass", griffe.Alias("dataclass", "dataclasses.dataclass"))
