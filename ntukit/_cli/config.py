@@ -6,7 +6,8 @@ import argparse
 
 from ntukit._cli.parser import Unset
 from ntukit._core.errors import warn
-from ntukit._sampling.config import ClipConfig, unsuited_preset
+from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.presets import unsuited_preset
 from ntukit._store.catalog import Catalog
 
 _FIELDS = ("frames_per_clip", "frame_step", "clip_stride", "num_points")

@@ -17,22 +17,26 @@ from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
 from ntukit._datasets import splits
 from ntukit._datasets.known import PROTOCOLS, dataset_of
+from ntukit._datasets.own import LabelledNames
 from ntukit._lightning.bases import LightningDataModule
 from ntukit._lightning.counting import TrainerPosition
+from ntukit._lightning.experiment import check_options
 from ntukit._lightning.loader import SideLoader, TrainingLoader, count_threads
 from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
 from ntukit._lightning.samplers import SideSampler
-from ntukit._lightning.sides import make_split, missing_videos, plain_protocol, plain_videos
+from ntukit._lightning.sides import make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
 from ntukit._loading.epochs import InOrder, Shuffled, Shuffling
 from ntukit._loading.loader import larger_than_ram
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.config import ClipConfig, PresetAndChanges, as_config, unsuited_preset
+from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_preset
 from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._store.catalog import Catalog
+from ntukit._store.lists import plain_videos
 from ntukit._store.store import open_catalog
 
 _STAGE_SIDES = {
@@ -116,11 +120,10 @@ class NTUDataModule(LightningDataModule):
         if multiprocessing_context is not None:
             methods = multiprocessing.get_all_start_methods()
             options.choice("multiprocessing_context", multiprocessing_context, methods)
-        if eval_batch_size is not None:
-            eval_batch_size = options.integer("eval_batch_size", eval_batch_size)
-        self.config, self.eval_config = as_config(config), None
-        if eval_config is not None:
-            self.eval_config = as_config(eval_config, "eval_config", self.config)
+        self.config = as_config(config)
+        self._options = check_options(
+            self.config, eval_config, eval_batch_size, split_seed, exclude
+        )
         self._transforms = {
             True: check_transform(transform),
             False: check_transform(eval_transform),
@@ -142,12 +145,9 @@ class NTUDataModule(LightningDataModule):
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
-            "eval_config": self.eval_config and dataclasses.asdict(self.eval_config),
-            "eval_batch_size": eval_batch_size,
-            "split_seed": None if split_seed is None else options.counter("split_seed", split_seed),
-            "exclude": plain_videos("exclude", exclude),
+            **self._options.given(),
         }
-        # Left to find the frame, Lightning makes a cycle that keeps a preloaded block alive.
+        # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
         self.save_hyperparameters(settings, frame=inspect.currentframe())
         self._makers: dict[tuple[str, bool], BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
@@ -157,14 +157,16 @@ class NTUDataModule(LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_loaders": None}
-        state.pop("split", None)  # A table's names would lose their labels.
+        if state.get("split") is state.pop("_table_split", None):
+            state.pop("split", None)  # Its names would lose their labels, so it is made again.
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_host" in state:  # Of release 1.0, only the settings are taken.
             for_training, for_others = (state["_transforms"][train] for train in (True, False))
+            known = inspect.signature(NTUDataModule.__init__).parameters
             settings = {
-                **state["_hparams"],
+                **{key: value for key, value in state["_hparams"].items() if key in known},
                 "transform": for_training,
                 "eval_transform": for_others,
             }
@@ -189,9 +191,10 @@ class NTUDataModule(LightningDataModule):
 
     @property
     def hparams_initial(self) -> Any:
-        """The settings. Under a Trainer, they have the form in which its loggers get them."""
-        settings, model = super().hparams_initial, getattr(self.trainer, "lightning_module", None)
-        return settings if model is None else for_logger(settings, model.hparams_initial)
+        """The first settings. While a Trainer runs, they are as its loggers should get them."""
+        if self.trainer is None or self.trainer.state.status != "running":
+            return super().hparams_initial
+        return for_logger(self.hparams, self.trainer)
 
     @property
     def batch_size(self) -> int:
@@ -219,10 +222,13 @@ class NTUDataModule(LightningDataModule):
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
         catalog = self._catalog
-        sides = make_split(catalog, self.hparams, self._report)
+        sides = make_split(catalog, self.hparams, self._options, self._report)
+        if catalog.manifest.rows:
+            self._table_split = sides
         self._report(missing_videos(catalog, self.hparams["protocol"]))
-        for config in filter(None, (self.config, self.eval_config)):
+        for config in filter(None, (self.config, self._options.eval_config)):
             self._report(unsuited_preset(config, catalog.dataset))
+        self._report(self._options.mismatch(self.config))
         return sides
 
     @property
@@ -234,7 +240,7 @@ class NTUDataModule(LightningDataModule):
         """A new metric for the batches of "train", "val", "test", "unlabelled" or "exemplars"."""
         options.choice("side", side, splits.SIDES)
         videos = self.val_videos if side == "val" else getattr(self.split, side)
-        return VideoAccuracy(videos, self.num_classes)
+        return VideoAccuracy(LabelledNames(self._catalog.table_of(videos)), self.num_classes)
 
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
@@ -276,14 +282,18 @@ class NTUDataModule(LightningDataModule):
     def dataloader(self, side: str, train: bool = False) -> SideLoader:
         """A loader over any side, such as the training side for kNN or a linear probe.
 
+        With several ranks, each gets its own share of the clips.
+
         Args:
             side: "train", "val", "test", "unlabelled" or "exemplars".
             train: Shuffle and augment, as `train_dataloader` does. Otherwise the clips come in
                 order, with `eval_config`, `eval_batch_size` and `eval_transform`.
         """
-        return self._loader(
-            options.choice("side", side, splits.SIDES), options.flag("train", train)
-        )
+        side, train = options.choice("side", side, splits.SIDES), options.flag("train", train)
+        if side == "val" and train and not self.split.val:
+            raise OptionError("There is no val side to train on. Hold one out with val_subjects.")
+        self._refuse_if_empty(side, train)
+        return self._loader(side, train)
 
     def train_dataloader(self) -> SideLoader:
         """The training side, shuffled and augmented. It can be resumed."""
@@ -326,7 +336,7 @@ class NTUDataModule(LightningDataModule):
         if side == "val" and not self.split.val:
             side = "test"
         if (side, train) not in self._makers:
-            config = self.config if train else self.eval_config or self.config
+            config = self.config if train else self._options.eval_config or self.config
             names = getattr(self.split, side)
             engine = Engine(self._catalog, config, names, train, self.hparams["seed"])
             for report in check_dropped(engine, f"{side} videos"):
@@ -338,7 +348,7 @@ class NTUDataModule(LightningDataModule):
         if sizes := larger_than_ram(engine, engine.videos):
             self._report(
                 f"The training side takes {sizes}. If the disk is slow, use shuffle='windowed'. "
-                "`ntukit bench` tells."
+                "Run `ntukit bench` to measure it."
             )
 
     def _preload(self, makers: list[BatchMaker]) -> None:
@@ -349,12 +359,16 @@ class NTUDataModule(LightningDataModule):
         if wanted := [engine.needs(engine.videos_with_clips) for engine in absent]:
             self._preloaded.append(Preloaded(self._catalog, *wanted))
 
+    def _refuse_if_empty(self, side: str, train: bool) -> None:
+        if not len((engine := self._maker(side, train).engine).plan):
+            cause = why_no_clips(engine)
+            raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
+
     def _loader(self, side: str, train: bool = False) -> SideLoader:
         settings, maker = self.hparams, self._maker(side, train)
-        batch_size = self.batch_size if train else settings["eval_batch_size"] or self.batch_size
-        if train and not len(maker.engine.plan):
-            cause = why_no_clips(maker.engine)
-            raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
+        batch_size = self.batch_size if train else self._options.eval_batch_size or self.batch_size
+        if train:
+            self._refuse_if_empty(side, train)
         if settings["preload"]:
             self._preload([maker])
         # `overfit_batches` wants the same batches each epoch.

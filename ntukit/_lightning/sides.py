@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,10 @@ from ntukit._core import options
 from ntukit._datasets.known import PROTOCOLS, protocol_for
 from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
 from ntukit._datasets.table import VideoTable
+from ntukit._lightning.experiment import Experiment
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import excluded_videos, select_videos
+from ntukit._store.exclude import excluded_videos
+from ntukit._store.lists import select_videos
 
 
 def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
@@ -27,23 +27,21 @@ def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
     return {side: [str(name) for name in sides.get(side, ())] for side in SIDES}
 
 
-def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
-    if videos is None or isinstance(videos, (str, os.PathLike)):
-        return None if videos is None else os.fspath(videos)
-    if not isinstance(videos, Iterable):
-        options.refuse(option, videos, "a list of names or the path of a .list file")
-    return [str(name) for name in videos]
-
-
 def make_split(
-    catalog: Catalog, settings: Mapping[str, Any], report: Callable[[str], None]
+    catalog: Catalog,
+    settings: Mapping[str, Any],
+    experiment: Experiment,
+    report: Callable[[str], None],
 ) -> Split:
     protocol, chosen = settings["protocol"], select_videos(settings["videos"], catalog)
-    if settings["exclude"]:
-        excluded = set(excluded_videos(settings["exclude"], catalog))
+    if experiment.exclude:
+        excluded = set(excluded_videos(experiment.exclude, catalog))
         if not excluded:
             report(f"exclude names no video of {catalog.path}, so nothing is left out.")
-        chosen = [name for name in chosen if name not in excluded]
+        kept = [name for name in chosen if name not in excluded]
+        if _has_val(catalog, protocol, chosen) and not _has_val(catalog, protocol, kept):
+            report("exclude leaves no video on the val side, so validation uses the test side.")
+        chosen = kept
     if isinstance(protocol, str):
         protocol_for(catalog.dataset, protocol)
         table = catalog.table_of(chosen)
@@ -52,10 +50,16 @@ def make_split(
         sides = np.array([side for side in SIDES for _ in protocol[side]], object)
         table, protocol = VideoTable(table.names, {**table.columns, "split": sides}), "table"
         table = table.only(chosen)
-    seed = settings["seed"] if settings["split_seed"] is None else settings["split_seed"]
+    seed = settings["seed"] if experiment.split_seed is None else experiment.split_seed
     return split_table(
         table, protocol, settings["val_subjects"], settings["labelled_fraction"], seed
     )
+
+
+def _has_val(catalog: Catalog, protocol: Any, names: list[str]) -> bool:
+    if protocol == "table" and catalog.manifest.rows:
+        return "val" in catalog.table_of(names)["split"].tolist()
+    return not isinstance(protocol, str) and not set(protocol["val"]).isdisjoint(names)
 
 
 def missing_videos(catalog: Catalog, protocol: Any) -> str | None:

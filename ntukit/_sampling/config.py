@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 from ntukit._core import options
 from ntukit._core.camera import Camera, check_camera
 from ntukit._core.versions import dataclass
-from ntukit._datasets.dataset import Dataset
 
 _CHOICES = {
     "normalize": ("unit_ball", "height", "none"),
@@ -17,7 +15,7 @@ _CHOICES = {
     "frame_sampling": ("step", "segments", "random_segments"),
     "point_sampling": ("random", "farthest"),
 }
-_PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "pstnet": {"normalize": "none"},
     "p4transformer": {"frames_per_clip": 24},
@@ -147,18 +145,7 @@ class ClipConfig:
             >>> ClipConfig.preset("p4transformer", clips_per_video=1).frames_per_clip
             24
         """
-        return cls(**{**_PRESETS[options.choice("preset", name, _PRESETS)], **changes})
-
-
-_Fields: Any = TypedDict(  # type: ignore[misc]
-    "_Fields", {field.name: Any for field in dataclasses.fields(ClipConfig)}, total=False
-)
-
-
-class PresetAndChanges(_Fields):  # type: ignore[misc]
-    """Without this type, LightningCLI would forget a YAML file's preset at the next flag."""
-
-    preset: str
+        return cls(**{**PRESETS[options.choice("preset", name, PRESETS)], **changes})
 
 
 def _check_scale_range(value: Any) -> tuple[float, float] | None:
@@ -196,43 +183,3 @@ def _check_tubes(value: Any) -> Tubes | None:
     if value is not None and not isinstance(value, Tubes):
         options.refuse("tubes", value, "None or an ntukit.Tubes")
     return value
-
-
-def as_config(
-    value: ClipConfig | Mapping[str, Any] | str | None,
-    option: str = "config",
-    base: ClipConfig | None = None,
-) -> ClipConfig:
-    """A config from itself, from a preset's name, or from a mapping of its fields.
-
-    A mapping's fields change the preset that it names under "preset", or else `base`.
-    """
-    if isinstance(value, ClipConfig):
-        return value
-    if value is None or isinstance(value, str):
-        return ClipConfig.preset("default" if value is None else value)
-    if not isinstance(value, Mapping):
-        options.refuse(option, value, "a ClipConfig, a mapping of its fields or a preset's name")
-    fields = [field.name for field in dataclasses.fields(ClipConfig)]
-    options.known_names(option, value, [*fields, "preset"])
-    changes = dict(value)
-    if (preset := changes.pop("preset", None)) is not None:
-        return ClipConfig.preset(preset, **changes)
-    return dataclasses.replace(base or ClipConfig(), **changes)
-
-
-def unsuited_preset(config: ClipConfig, dataset: Dataset) -> str | None:
-    """A report, if a config takes its frames as the preset of another dataset does."""
-
-    def frames(each: ClipConfig) -> tuple[object, ...]:
-        return each.frames_per_clip, each.frame_step, each.clip_stride, each.frame_sampling
-
-    of_ntu = [frames(ClipConfig.preset(name)) for name in _PRESETS if name != "msr"]
-    if dataset.key == "msr" and frames(config) in of_ntu:
-        return (
-            "This config is made for NTU, and drops most videos of MSR-Action3D as too short. "
-            "Use the preset 'msr'."
-        )
-    if dataset.key == "ntu" and config == ClipConfig.preset("msr"):
-        return "The preset 'msr' is made for MSR-Action3D. For NTU, use the preset 'default'."
-    return None

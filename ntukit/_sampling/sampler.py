@@ -13,10 +13,11 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.text import count_text, first_few
 from ntukit._datasets.own import LabelledNames
-from ntukit._sampling.config import ClipConfig, as_config, unsuited_preset
+from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
 from ntukit._sampling.plan import clip_span
+from ntukit._sampling.presets import as_config, unsuited_preset
 from ntukit._store.lists import select_videos
 from ntukit._store.store import Store, catalog_of
 

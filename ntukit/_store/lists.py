@@ -6,7 +6,7 @@ import collections
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,14 @@ class _Line(NamedTuple):
     values: list[int]
 
 
+def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
+    if videos is None or isinstance(videos, (str, os.PathLike)):
+        return None if videos is None else os.fspath(videos)
+    if not isinstance(videos, Iterable):
+        options.refuse(option, videos, "a list of names or the path of a .list file")
+    return [str(name) for name in videos]
+
+
 def select_videos(
     videos: Iterable[str] | str | os.PathLike[str] | None, catalog: Catalog
 ) -> list[str]:
@@ -39,41 +47,7 @@ def select_videos(
     return [catalog.names[catalog.number(name)] for name in videos]
 
 
-def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
-    """The store's videos among those that an `exclude` option names.
-
-    A dataset's own names may be absent from the store, since its lists cover all of it. A name from
-    a user's table must be there, because nothing else would show a slip of the pen.
-    """
-    if isinstance(videos, str) and videos not in catalog:
-        path = Path(videos).expanduser()
-        entries = _entries(_without_preamble(_read_text(path, catalog), catalog), catalog)
-        if not (named := [(f"line {n}: {text[:60]!r}", name) for n, text, name, _ in entries]):
-            raise OptionError(f"{path} lists no video")
-        option = f"exclude={videos!r}"
-    else:
-        texts = [videos] if isinstance(videos, str) else videos
-        option, named = "exclude", [(repr(text), _parse(text, catalog)[0]) for text in texts]
-    if faults := [
-        at for at, name in named if not name or (catalog.manifest.rows and name not in catalog)
-    ]:
-        raise OptionError(
-            f"{option} has {count_text(len(faults), 'item')} that cannot be a video of "
-            f"{catalog.path}:{some_lines(faults)}"
-        )
-    return [name for _, name in named if name and name in catalog]
-
-
-def _without_preamble(text: str, catalog: Catalog) -> str:
-    """NTU's lists of missing skeletons begin with prose and a blank line. Line numbers stay."""
-    lines = text.splitlines()
-    prose = list(itertools.takewhile(str.strip, lines))
-    if catalog.manifest.rows or any(_parse(line.strip(), catalog)[0] for line in prose):
-        return text
-    return "\n".join([""] * len(prose) + lines[len(prose) :]) if len(prose) < len(lines) else text
-
-
-def _read_text(path: Path, catalog: Catalog) -> str:
+def read_text(path: Path, catalog: Catalog) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -142,7 +116,7 @@ def _check_column(lines: list[_Line], column: int, kind: str, catalog: Catalog) 
     }
 
 
-def _entries(text: str, catalog: Catalog) -> Iterator[tuple[int, str, str | None, list[int]]]:
+def entries(text: str, catalog: Catalog) -> Iterator[tuple[int, str, str | None, list[int]]]:
     """The number, text, name and numbers of each line, but for blanks, comments and a header."""
     for number, line in enumerate(text.splitlines(), 1):
         name, values = _parse(line.strip(), catalog)
@@ -156,7 +130,7 @@ def _entries(text: str, catalog: Catalog) -> Iterator[tuple[int, str, str | None
 
 def _read_list(path: Path, catalog: Catalog) -> list[str]:
     lines, faults, labels_alone = [], {}, False
-    for number, text, name, values in _entries(_read_text(path, catalog), catalog):
+    for number, text, name, values in entries(read_text(path, catalog), catalog):
         if name is None:
             faults[number] = f"{text[:60]!r} is not `name`, `name frames` or `name frames label`"
         elif name not in catalog:

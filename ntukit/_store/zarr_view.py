@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -22,8 +23,11 @@ from ntukit._store.store import Video
 
 
 def _content_of(catalog: Catalog) -> str:
-    facts = ascii((catalog.names, catalog.spec)).encode() + catalog.checksums.tobytes()
-    return hashlib.blake2b(facts, digest_size=12).hexdigest()
+    """It changes with the depth, with the labels, and when a repair moves videos."""
+    parts, labels = [part.name for part in catalog.manifest.parts], catalog.table["label"]
+    facts = ascii((catalog.names, catalog.spec, catalog.class_names, parts)).encode()
+    numbers = b"".join(each.tobytes() for each in (catalog.checksums, catalog.frames, labels))
+    return hashlib.blake2b(facts + numbers, digest_size=12).hexdigest()
 
 
 @functools.lru_cache(maxsize=4)
@@ -41,7 +45,7 @@ class DepthStore(Store):
     A name with slashes lies in groups, as Zarr expects. A pickle holds only the store's path.
     """
 
-    supports_writes = supports_deletes = False
+    supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
 
     def __init__(self, path: Path, content: str, catalog: Catalog | None = None) -> None:
@@ -98,14 +102,22 @@ class DepthStore(Store):
         frames = Video(self._catalog, node).num_frames if node in self._catalog else 0
         return [f"c.{t}.0.0" for t in range(frames)]
 
+    def _frame_in(self, node: str, leaf: str) -> int | None:
+        match = node in self._catalog and re.fullmatch(r"c\.(\d+)\.0\.0", leaf)
+        return (
+            int(match[1])
+            if match and int(match[1]) < Video(self._catalog, node).num_frames
+            else None
+        )
+
     def _read(self, key: str) -> bytes | None:
         """Damage raises an error. Zarr would take None for a frame of zeros."""
         node, _, leaf = key.rpartition("/")
         if leaf == METADATA and (metadata := self._metadata(node)):
             return json.dumps({"zarr_format": 3, **metadata}).encode()
-        if leaf not in self._chunks(node):
+        if (t := self._frame_in(node, leaf)) is None:
             return None
-        return Video(self._catalog, node).depth(int(leaf.split(".")[1])).astype("<u2").tobytes()
+        return Video(self._catalog, node).depth(t).astype("<u2").tobytes()
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         data = await asyncio.get_running_loop().run_in_executor(None, self._read, key)
@@ -124,10 +136,17 @@ class DepthStore(Store):
 
     async def exists(self, key: str) -> bool:
         node, _, leaf = key.rpartition("/")
-        return bool(self._metadata(node)) if leaf == METADATA else leaf in self._chunks(node)
+        return (
+            self._metadata(node) if leaf == METADATA else self._frame_in(node, leaf)
+        ) is not None
 
     async def set(self, key: str, value: Any) -> NoReturn:
         await self.delete(key)
+
+    async def set_partial_values(
+        self, key_start_values: Any
+    ) -> NoReturn:  # Older zarr asks for it.
+        await self.delete("")
 
     async def delete(self, key: str) -> NoReturn:
         raise StoreError(f"{self._path} is read-only through as_zarr().")
@@ -157,4 +176,9 @@ def open_view(catalog: Catalog) -> zarr.Group:
         if "\\" in name or {"", ".", "..", METADATA} & set(name.split("/")):
             raise StoreError(f"{catalog.path} has the video {name!r}. Zarr allows no such name.")
     store = DepthStore(catalog.path, _content_of(catalog), catalog)
+    if both := [group for group in store._groups if group in catalog]:
+        raise StoreError(
+            f"{catalog.path} has the video {both[0]!r}, and videos whose names begin with "
+            f"'{both[0]}/'. In Zarr, an array cannot also be a group."
+        )
     return zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False)

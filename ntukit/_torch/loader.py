@@ -146,7 +146,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             clips.base._warned_of_size = True
             warn(
                 f"The dataset takes {sizes}. If the disk is slow, give the DataLoader "
-                f"window_videos={DEFAULT_WINDOW}. `ntukit bench` tells."
+                f"window_videos={DEFAULT_WINDOW}. Run `ntukit bench` to measure it."
             )
 
     def _option_for_processes(self) -> str | None:

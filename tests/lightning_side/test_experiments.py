@@ -1,6 +1,7 @@
 """The options of the DataModule that a new paper's experiments need."""
 
 import dataclasses
+import pickle
 
 import numpy as np
 import pytest
@@ -32,18 +33,56 @@ def test_evaluation_has_its_own_config_and_batch_size(store, config, preload):
         store.path, config, batch_size=5, preload=preload, eval_config=changes, eval_batch_size=7
     )
     data.setup()
-    assert data.eval_config == dataclasses.replace(config, **changes)
     assert next(iter(data.train_dataloader()))["points"].shape == (5, 4, 32, 3)
     for loader in (data.val_dataloader(), data.test_dataloader(), data.predict_dataloader()):
         assert next(iter(loader))["points"].shape == (7, 6, 32, 3)
     for side in ("train", "test"):
-        sampler = ClipSampler(store, data.eval_config, getattr(data.split, side))
+        sampler = ClipSampler(
+            store, dataclasses.replace(config, **changes), getattr(data.split, side)
+        )
         np.testing.assert_array_equal(points(data.dataloader(side)), clips(sampler))
 
 
 def test_an_eval_config_that_names_a_preset_starts_from_that(store, config):
     data = NTUDataModule(store.path, config, eval_config={"preset": "pstnet", "frame_step": 1})
-    assert data.eval_config == ntukit.ClipConfig.preset("pstnet", frame_step=1)
+    expected = ntukit.ClipConfig.preset("pstnet", frame_step=1)
+    assert data.hparams["eval_config"] == dataclasses.asdict(expected)
+    with pytest.warns(ntukit.NtukitWarning, match="eval_config differs from config in normalize"):
+        data.setup()
+
+
+def test_an_eval_config_changes_single_fields_of_the_tubes(store):
+    config = ntukit.ClipConfig(tubes=ntukit.Tubes(radius=0.7))
+    data = NTUDataModule(store.path, config, eval_config={"tubes": {"anchors": 9}})
+    assert data.hparams["eval_config"]["tubes"] == vars(ntukit.Tubes(radius=0.7, anchors=9))
+
+
+def test_a_subclass_of_release_1_0_keeps_its_own_options_of_these_names(store, config):
+    class Own(NTUDataModule):
+        def __init__(self, path, exclude, eval_batch_size):
+            super().__init__(path, config)
+            self.hparams.update(exclude=exclude, eval_batch_size=eval_batch_size)
+            self.eval_config = "mine"
+
+    expected = digest(NTUDataModule(store.path, config).test_dataloader())
+    assert digest(Own(store.path, [name(3, 1)], 2).test_dataloader()) == expected
+
+
+def test_a_split_that_was_assigned_survives_a_pickle(store, config):
+    data = NTUDataModule(store.path, config)
+    data.split = dataclasses.replace(data.split, train=data.split.train[:2])
+    assert pickle.loads(pickle.dumps(data)).split == data.split
+
+
+def test_a_side_without_videos_is_refused_and_the_test_side_is_not_trained_on_as_val(store, config):
+    data = NTUDataModule(store.path, config)
+    with pytest.raises(ValueError, match="no val side to train on"):
+        data.dataloader("val", train=True)
+    with pytest.raises(ValueError, match="The unlabelled side of ntu60-xsub has no clips"):
+        data.dataloader("unlabelled")
+    split = dataclasses.replace(data.split, train=[name()], val=[name(2)])
+    with pytest.warns(ntukit.NtukitWarning, match="so validation uses the test side"):
+        NTUDataModule(store.path, config, split, exclude=[name(2)]).setup()
 
 
 @pytest.mark.parametrize(
@@ -92,7 +131,7 @@ def test_the_labelled_videos_follow_split_seed_alone(store, config):
 def test_excluded_videos_are_on_no_side(store, config, tmp_path, form):
     gone = [name(1, 2)] if form == "one name" else [name(1, 2), name(3, 1)]
     listed = [*gone, name(setup=30, action=99)]  # The store lacks the last.
-    exclude = {"names": listed, "one name": gone[0]}.get(form, tmp_path / "missing.txt")
+    exclude = {"names": listed, "one name": gone[0].lower()}.get(form, tmp_path / "missing.txt")
     text = PROSE * (form == "official list") + "\r\n".join(listed)
     (tmp_path / "missing.txt").write_bytes(text.encode())
     split = NTUDataModule(store.path, config, exclude=exclude).split
@@ -101,12 +140,14 @@ def test_excluded_videos_are_on_no_side(store, config, tmp_path, form):
 
 def test_what_cannot_be_excluded_is_named(store, tmp_path):
     (tmp_path / "a.txt").write_text(f"{PROSE}{name()}\nS001C001P01R001A001\n")
+    (tmp_path / "d.txt").write_text(f"{name(1, 2)} has a bad skeleton\n\n{name()}\n")
     (tmp_path / "b.txt").write_text(PROSE)
     for exclude, message in [
         (tmp_path / "a.txt", r"a.txt.*\n  line 5: 'S001C001P01R001A001'"),
-        (tmp_path / "b.txt", "b.txt lists no video"),
+        (tmp_path / "b.txt", "b.txt' lists no video"),
         (tmp_path / "c.txt", "Cannot read the list .*c.txt"),
-        ([name(), "wave"], r"exclude has 1 item .*\n  'wave'"),
+        ([name(), "wave"], r"exclude has 1 item .*\n  item 2: 'wave'"),
+        (tmp_path / "d.txt", r"line 1: 'S001C001P001R001A002 has a bad skeleton'"),
     ]:
         with pytest.raises(ValueError, match=message):
             NTUDataModule(store.path, exclude=exclude).setup()
@@ -125,11 +166,18 @@ def test_the_new_settings_come_back_from_a_checkpoint(store, config, tmp_path):
 
 def test_the_settings_reach_the_logger_beside_the_models_own(store, config, tmp_path):
     model = make_recorder()
-    model._log_hyperparams, model._hparams_initial = True, {"batch_size": 99, "width": 8}
+    model._log_hyperparams, model._hparams_initial = (
+        True,
+        {"batch_size": 99, "seed": 1, "data_seed": 2},
+    )
     data = NTUDataModule(store.path, config, batch_size=5, videos=store.names * 2)
     options = {**QUIET, "logger": pl.loggers.CSVLogger(tmp_path), "enable_checkpointing": False}
-    pl.Trainer(max_steps=1, **options).fit(model, data)
+    trainer = pl.Trainer(max_steps=1, **options)
+    trainer.fit(model, data)
+    trainer.test(model, NTUDataModule(store.path, config, batch_size=7), verbose=False)
+    assert data.hparams_initial.videos == store.names * 2
     logged = yaml.safe_load(next(tmp_path.rglob("hparams.yaml")).read_text())
-    expected = {"batch_size": 99, "width": 8, "data_batch_size": 5, "videos": "26 names"}
+    expected = {"batch_size": 99, "data_batch_size": 5, "data2_batch_size": 7, "videos": "26 names"}
+    expected.update(seed=1, data_seed=2, data_data_seed=0)
     assert {key: logged[key] for key in expected} == expected
     assert (logged["protocol"], logged["config"]["scale_range"]) == ("ntu60-xsub", [0.9, 1.1])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ntukit
+from ntukit._store.exclude import excluded_videos
 
 from helpers import (
     assert_same_array,
@@ -110,6 +111,30 @@ def test_stores_that_zarr_cannot_show_are_refused(tmp_path):
         store_of(tmp_path, {name(): video(0)}, "--encoding=xyz").as_zarr()
     with pytest.raises(ntukit.StoreError, match=r"'a/zarr\.json'\. Zarr allows no such name"):
         own_store_of(tmp_path, ["a/zarr.json"]).as_zarr()
+
+
+@needs_zarr
+def test_a_name_that_is_also_a_group_is_refused(tmp_path):
+    with pytest.raises(ntukit.StoreError, match="cannot also be a group"):
+        own_store_of(tmp_path, ["bo", "bo/x"]).as_zarr()
+
+
+@needs_zarr
+def test_a_worker_that_has_seen_the_store_gets_corrected_labels(tmp_path):
+    store = own_store_of(tmp_path, ["a", "b"])
+    assert pickle.loads(pickle.dumps(store.as_zarr()))["b"].attrs["label"] == 0
+    table = tmp_path / "t.csv"
+    table.write_text(table.read_text().replace("wave,b", "sit,b"))
+    store = build(store.path, tmp_path / "takes", "--table", table, "--intrinsics", 70, 70, 32, 24)
+    assert pickle.loads(pickle.dumps(store.as_zarr()))["b"].attrs["label"] == 1
+
+
+@pytest.mark.parametrize("exclude", [["wave 3"], ["Wave"]])
+def test_a_table_store_excludes_exact_names_only(tmp_path, exclude):
+    catalog = own_store_of(tmp_path, ["wave", "wave 1"])._catalog
+    assert excluded_videos(["wave 1"], catalog) == excluded_videos("wave 1", catalog) == ["wave 1"]
+    with pytest.raises(KeyError, match=f"has no video {exclude[0]!r}"):
+        excluded_videos(exclude, catalog)
 
 
 def test_without_zarr_3_it_says_what_to_install(store, monkeypatch):

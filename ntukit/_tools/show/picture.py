@@ -12,7 +12,8 @@ from typing import Any
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.extras import require
-from ntukit._sampling.config import ClipConfig, as_config
+from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.presets import as_config
 from ntukit._store.store import Store, Video, catalog_of
 from ntukit._tools.show.scene import Scene, make_scene
 
@@ -27,7 +28,11 @@ def writer_for(path: Path, option: str) -> Any:
     """The function that draws a scene to a file with this ending."""
     if path.suffix.lower() not in _WRITERS:
         raise OptionError(f"{option} {path}: must end in .gif, .png or .html")
-    module, function = _WRITERS[path.suffix.lower()]
+    return _writer(path.suffix.lower())
+
+
+def _writer(ending: str) -> Any:
+    module, function = _WRITERS[ending]
     return getattr(require(f"ntukit._tools.show.{module}", "plot", "A picture"), function)
 
 
@@ -47,17 +52,17 @@ class Picture:
         out.parent.mkdir(parents=True, exist_ok=True)
         write(self._scene, out)
 
-    def _bytes(self, file_name: str) -> bytes:
+    def _bytes(self, ending: str) -> bytes:
         memory = io.BytesIO()
-        writer_for(Path(file_name), "path")(self._scene, memory)
+        _writer(ending)(self._scene, memory)
         return memory.getvalue()
 
     def _repr_png_(self) -> bytes:  # For viewers that show no HTML.
-        return self._bytes("a.png")
+        return self._bytes(".png")
 
     def _repr_html_(self) -> str:
         data, title = (
-            base64.b64encode(self._bytes("a.gif")).decode(),
+            base64.b64encode(self._bytes(".gif")).decode(),
             html.escape(self._scene.title),
         )
         return f'<img src="data:image/gif;base64,{data}" alt="{title}">'
@@ -79,15 +84,15 @@ def show(
     Args:
         store: A store or its path.
         video: One of its videos, or the name of one.
-        config: None means the dataset's preset. Without a camera, NTU is drawn with "kinect",
-            which keeps the true proportions.
+        config: None means the dataset's preset, and a dict changes fields of that. Without a
+            camera, NTU is drawn with "kinect", which keeps the true proportions.
         clip: Which of the video's clips to show. None means the middle one.
     """
-    writer_for(Path("a.png"), "path")  # Says now if the extra is missing, not while displaying.
+    _writer(".png")  # Says now if the extra is missing, not while displaying.
     store = Store(store) if isinstance(store, (str, os.PathLike)) else store
     catalog = catalog_of(store)
     if not isinstance(video, (str, Video)):
         options.refuse("video", video, "a video's name, or an ntukit.Video")
     name = video.name if isinstance(video, Video) else catalog.find_name(video)
-    chosen = as_config(catalog.dataset.preset if config is None else config)
+    chosen = as_config(config, base=ClipConfig.preset(catalog.dataset.preset))
     return Picture(make_scene(store, name, chosen, clip))

@@ -1,0 +1,58 @@
+"""The other forms in which users give a config: a preset's name, or a mapping of changes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ntukit._core import options
+from ntukit._datasets.dataset import Dataset
+from ntukit._sampling.config import PRESETS, ClipConfig
+
+_Fields: Any = TypedDict(  # type: ignore[misc]
+    "_Fields", {field.name: Any for field in dataclasses.fields(ClipConfig)}, total=False
+)
+
+
+class PresetAndChanges(_Fields):  # type: ignore[misc]
+    """Without this type, LightningCLI would forget a YAML file's preset at the next flag."""
+
+    preset: str
+
+
+def as_config(
+    value: ClipConfig | Mapping[str, Any] | str | None, base: ClipConfig | None = None
+) -> ClipConfig:
+    """A mapping changes the preset that it names under "preset", or else `base`. None is `base`."""
+    if isinstance(value, ClipConfig):
+        return value
+    if isinstance(value, str):
+        return ClipConfig.preset(value)
+    if value is not None and not isinstance(value, Mapping):
+        options.refuse("config", value, "a ClipConfig, a mapping of its fields or a preset's name")
+    changes, fields = dict(value or {}), [field.name for field in dataclasses.fields(ClipConfig)]
+    options.known_names("config", changes, [*fields, "preset"])
+    if (preset := changes.pop("preset", None)) is not None:
+        base = ClipConfig.preset(preset)
+    base = base or ClipConfig()
+    if base.tubes and isinstance(changes.get("tubes"), Mapping):
+        changes["tubes"] = {**dataclasses.asdict(base.tubes), **changes["tubes"]}
+    return dataclasses.replace(base, **changes)
+
+
+def unsuited_preset(config: ClipConfig, dataset: Dataset) -> str | None:
+    """A report, if a config takes its frames as the preset of another dataset does."""
+
+    def frames(each: ClipConfig) -> tuple[object, ...]:
+        return each.frames_per_clip, each.frame_step, each.clip_stride, each.frame_sampling
+
+    of_ntu = [frames(ClipConfig.preset(name)) for name in PRESETS if name != "msr"]
+    if dataset.key == "msr" and frames(config) in of_ntu:
+        return (
+            "This config is made for NTU, and drops most videos of MSR-Action3D as too short. "
+            "Use the preset 'msr'."
+        )
+    if dataset.key == "ntu" and config == ClipConfig.preset("msr"):
+        return "The preset 'msr' is made for MSR-Action3D. For NTU, use the preset 'default'."
+    return None
