@@ -16,6 +16,6 @@ def run(args: argparse.Namespace) -> int:
     except PartlyBuiltError as error:
         for message in error.messages:
             note(f"error: {message}")
-        note(f"{count_text(len(error.messages), 'input')} failed. Mend them and run this again.")
+        note(f"{count_text(len(error.messages), 'input')} failed. Correct them and run this again.")
         return 1
     return 0

@@ -13,7 +13,7 @@ from typing import Any
 from ntukit._core import options
 from ntukit._lightning.samplers import SideBatches, SideSampler
 from ntukit._loading.batches import Batch, Request
-from ntukit._loading.loader import cut, default_threads, load, wound_up_early
+from ntukit._loading.loader import closed_before_last, default_threads, load, split_into_batches
 from ntukit._torch.loader import DataLoader
 from ntukit._torch.memory import should_pin, tensors
 from ntukit._torch.workers import Workers
@@ -88,9 +88,9 @@ class SideLoader(DataLoader):
         if not isinstance(self.batch_sampler, SideBatches):
             list(self.batch_sampler)  # type: ignore[arg-type]  # `predict` records the indices.
         whole = epochs.remaining(side.ranks)
-        requests = cut(side.maker, whole, epochs.batch_size, epochs.windowed)
+        requests = split_into_batches(side.maker, whole, epochs.batch_size, epochs.windowed)
         count = -(-len(whole.indices) // epochs.batch_size)
-        yield from wound_up_early(self._load(side, requests), count)
+        yield from closed_before_last(self._load(side, requests), count)
 
     def _load(self, side: SideSampler, requests: Generator[Request]) -> Generator[Batch]:
         trainer, wanted = side.datamodule.trainer, side.datamodule.hparams["pin_memory"]

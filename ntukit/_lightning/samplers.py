@@ -21,7 +21,7 @@ from ntukit._lightning.counting import begin_interrupted_epoch
 from ntukit._lightning.trainer import ranks_under
 from ntukit._loading.batches import BatchMaker, Request
 from ntukit._loading.epochs import InOrder, Shuffled
-from ntukit._loading.loader import cut
+from ntukit._loading.loader import split_into_batches
 from ntukit._loading.order import Ranks
 from ntukit._torch.dataset import DictDataset
 from ntukit._torch.ranks import accelerate_processes
@@ -121,6 +121,8 @@ class SideBatches(BatchSampler):
         whole = whole._replace(
             indices=whole.indices.take(rows, mode="clip"), valid=rows < len(whole.indices)
         )
-        with contextlib.closing(cut(maker, whole, self.batch_size, epochs.windowed)) as requests:
+        with contextlib.closing(
+            split_into_batches(maker, whole, self.batch_size, epochs.windowed)
+        ) as requests:
             for clips, epoch, valid, *_ in requests:
                 yield [Key(clip, epoch, ok) for clip, ok in zip(clips.tolist(), valid.tolist())]  # type: ignore[arg-type,union-attr]

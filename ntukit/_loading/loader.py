@@ -29,7 +29,9 @@ def larger_than_ram(engine: Engine, videos: Array) -> str | None:
     return f"{size_text(size)}, and {size_text(ram)} of RAM is available" if size > ram else None
 
 
-def cut(maker: BatchMaker, whole: Request, batch_size: int, windowed: bool) -> Generator[Request]:
+def split_into_batches(
+    maker: BatchMaker, whole: Request, batch_size: int, windowed: bool
+) -> Generator[Request]:
     """A pass as batches. If `windowed`, each video is read and decoded once, and then let go."""
     batches = (slice(at, at + batch_size) for at in range(0, len(whole.indices), batch_size))
     if not windowed:
@@ -60,7 +62,7 @@ def load(
         yield from prefetch(tasks, threads, ahead, timeout_s)
 
 
-def wound_up_early(items: Generator[_Item], count: int) -> Iterator[_Item]:
+def closed_before_last(items: Generator[_Item], count: int) -> Iterator[_Item]:
     """All `count` items, with their source ended before the last. Lightning never asks past it."""
     if not count:
         return

@@ -212,8 +212,8 @@ class Engine:
             raise self.catalog.explained(error, video) from None
         if give_up:
             raise StoreError(
-                f"{part.stream.path} is sound, but {_TRIES} reads of {self.catalog.names[video]} "
-                "failed or gave wrong bytes. Check the disk or the mount."
+                f"{part.stream.path} is not damaged, but {_TRIES} reads of "
+                f"{self.catalog.names[video]} failed or gave wrong bytes. Check the disk or the mount."
             )
 
     def columns(self, batch: PlannedBatch) -> dict[str, Array]:

@@ -24,7 +24,8 @@ class Choice(NamedTuple):
 
     def among(self, keys: Sequence[str]) -> tuple[str, list[str]]:
         """The key to read, and the others."""
-        wanted = [self.key.strip("/")] if self.key else [*self.usual, *keys[: len(keys) == 1]]
+        only = keys if len(keys) == 1 else []
+        wanted = [self.key.strip("/")] if self.key else [*self.usual, *only]
         for key in wanted:
             if key in keys:
                 return key, [f"the array {other!r}" for other in keys if other != key]

@@ -29,4 +29,4 @@ def read_hdf5(file: IO[bytes], size: int, choice: Choice) -> Contents:
                 check_size(shape, array.dtype.itemsize)
             return Contents(array[...], others)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, OverflowError) as error:
-        raise SourceError(f"this is no sound HDF5 file ({error}). Save it again.") from error
+        raise SourceError(f"this HDF5 file cannot be read ({error}). Save it again.") from error

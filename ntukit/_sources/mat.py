@@ -39,7 +39,7 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> Contents:
     except (SourceError, MemoryError):
         raise
     except Exception as error:  # SciPy raises whatever a bad file leads it to.
-        raise SourceError(f"this is no sound MATLAB file ({error}). Save it again.") from error
+        raise SourceError(f"this MATLAB file cannot be read ({error}). Save it again.") from error
 
 
 def _inflated(data: bytes) -> bytes:

@@ -86,7 +86,7 @@ def read_video(
 ) -> SourceVideo:
     """A copy's frames in the form that a store of this spec keeps.
 
-    Clouds are tried against its geometry first. `most_files` stops a look early.
+    Clouds are tried against its geometry first. It reads at most `most_files` files.
     """
     video, left_out = _Frames(spec), {}
     with blaming(copy):

@@ -30,7 +30,7 @@ class OpenFile:
         return status.st_size, status.st_ctime_ns
 
     def may_have_changed(self) -> bool:
-        """A look gives up the GIL, which is slow to get back, so a loader's thread looks seldom."""
+        """`fstat` gives up the GIL, which is slow to get back. So other threads check seldom."""
         now, is_main = time.monotonic(), threading.current_thread() is threading.main_thread()
         if not is_main and now - self._looked_at < _LOOK_EVERY_S:
             return False

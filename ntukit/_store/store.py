@@ -87,7 +87,7 @@ class Video:
 
     @property
     def label(self) -> int:
-        """The class: the action's number less one, or what a table gave."""
+        """The class: the action's number minus one, or what a table gave."""
         return int(self._catalog.table["label"][self._number])
 
     def _frame(self, t: int) -> Frame:

@@ -87,7 +87,7 @@ def export(
                 else:
                     _write_frames(Video(catalog, name), kind, camera, scratch / target.name)
                 if target.exists():  # Two names may be one to a file system that ignores case.
-                    raise NtukitError(f"{target} exists, and is left alone. Export {name} apart.")
+                    raise NtukitError(f"{target} exists already. Export {name} to another folder.")
                 (scratch / target.name).rename(target)
                 bar.update()
     finally:

@@ -19,7 +19,7 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
 from ntukit._core.random import make_keys
 from ntukit._loading.batches import Request
-from ntukit._loading.loader import cut, default_threads, larger_than_ram, load
+from ntukit._loading.loader import default_threads, larger_than_ram, load, split_into_batches
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._sampling.sampler import why_no_clips
@@ -192,11 +192,14 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             return base._request(clips.in_base(items), functools.partial(_nonces, seed, first))
 
         if isinstance(batches, WindowedBatches):
-            yield from cut(base._maker, request(batches.order(), 0), batches.batch_size, True)
+            yield from split_into_batches(
+                base._maker, request(batches.order(), 0), batches.batch_size, True
+            )
         elif is_sequential(batches):
             items = [item for batch in batches for item in batch]  # type: ignore[union-attr]
             windowed = most_open(clips.videos(items)) <= (self.window_videos or DEFAULT_WINDOW)
-            yield from cut(base._maker, request(items, 0), batches.batch_size, windowed)  # type: ignore[union-attr]
+            size = batches.batch_size  # type: ignore[union-attr]
+            yield from split_into_batches(base._maker, request(items, 0), size, windowed)
         else:
             first = 0
             for items in map(list, batches):  # type: ignore[arg-type]

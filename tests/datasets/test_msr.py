@@ -155,7 +155,7 @@ SOUND = msr_bin(VIDEOS["a02_s02_e03"])
         ("a01_s01_e01_sdepth.bin", SOUND[:-4], "It is truncated"),
         ("a01_s01_e01_sdepth.bin", SOUND[:-1] + b"\1", "16 bits hold 0 to 65535"),
         ("a01_s01_e01_sdepth.bin", b"\xff" * 99, "past the limit"),
-        ("a01_s01_e01_sdepth.mat", b"MATLAB 5.0", "no sound MATLAB file"),
+        ("a01_s01_e01_sdepth.mat", b"MATLAB 5.0", "MATLAB file cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
