@@ -84,7 +84,9 @@ class Catalog:
             first_byte=np.zeros(len(rows), np.int64),
         )
         self.largest = Sizes()
-        self.has_empty_even = np.zeros(len(rows), bool)  # Like `tables`, it waits for `load`.
+        # Like `tables`, these two wait for `load`.
+        self.has_empty_even = np.zeros(len(rows), bool)
+        self.decoded_words = np.zeros((len(rows), 2), np.int64)  # of the even frames, and of all
         self._parts: dict[int, Part] = {}
 
     @functools.cached_property
@@ -156,6 +158,7 @@ class Catalog:
         self.tables.first_frame[videos] = self._first_frames[number] + part.first_rows[slots]
         self.tables.first_byte[videos] = part.first_bytes[slots]
         self.has_empty_even[videos] = part.has_empty_even[slots]
+        self.decoded_words[videos] = part.decoded_words[slots]
         span = max(part.span(slot)[1] for slot in range(len(entry.videos)))
         sizes = Sizes(max(entry.frames), part.largest_frame, part.largest_record, span)
         with _LOCK:

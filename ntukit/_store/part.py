@@ -13,7 +13,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.frames import Frame
 from ntukit._core.jit import in_python
 from ntukit._store.damage import DamageError, damaged
-from ntukit._store.decoded import decode
+from ntukit._store.decoded import decode, words_for
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
 from ntukit._store.records import Record, record_places, record_sizes
@@ -43,6 +43,8 @@ class Part:
         is_even = (np.arange(len(sizes)) - np.repeat(self.first_rows[:-1], entry.frames)) % 2 == 0
         self._even_bytes = np.add.reduceat(sizes * is_even, self.first_rows[:-1])
         self.has_empty_even = np.logical_or.reduceat(is_even & (points == 0), self.first_rows[:-1])
+        words = in_python(words_for)(points, detail, self._spec.xyz)
+        self.decoded_words = np.add.reduceat(np.c_[words * is_even, words], self.first_rows[:-1])
         self.largest_frame, self.largest_record = int(points.max()), int(sizes.max())
         if (
             self.first_bytes[-1] != entry.stream_bytes
