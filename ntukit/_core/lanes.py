@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any, Callable, ClassVar
 
 import numpy as np
 from llvmlite import ir
@@ -72,7 +72,8 @@ class Lanes:
     __and__, __or__, __xor__ = (_arithmetic(name, name) for name in ("and_", "or_", "xor"))
     __lshift__, __rshift__ = _arithmetic("shl", "shl"), _arithmetic("lshr", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_comparison, ("==", "!="))  # type: ignore[assignment]
+    __eq__: ClassVar[_Operator] = _comparison("==")  # type: ignore[assignment]
+    __ne__: ClassVar[_Operator] = _comparison("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> Lanes:
         return self * -1 if self.dtype.kind == "f" else 0 - self

@@ -36,7 +36,8 @@ def word(key: Lanes, position: Lanes | int) -> Lanes:
 
 
 def uniform(key: Lanes, position: int, low: Lanes, high: Lanes) -> Lanes:
-    return low + (high - low) * (word(key, position) >> 11).astype(np.float64) * 2.0**-53
+    bits = _words(key, index(position), 1) >> 11
+    return low + (high - low) * bits.astype(np.float64) * 2.0**-53
 
 
 @kernel

@@ -213,7 +213,7 @@ class Engine:
         if give_up:
             raise StoreError(
                 f"{part.stream.path} is not damaged, but {_TRIES} reads of "
-                f"{self.catalog.names[video]} failed or gave wrong bytes. Check the disk or the mount."
+                f"{self.catalog.names[video]} failed or gave wrong bytes. Check the disk or mount."
             )
 
     def columns(self, batch: PlannedBatch) -> dict[str, Array]:

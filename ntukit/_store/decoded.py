@@ -129,7 +129,7 @@ def decode_depth(record: Any, area: Lanes, words: Buffer) -> Lanes:
     points, total, head, tail = record
     covered, skipped = _sum_runs(head.after(tail.size // 3), total, words, points)
     _sum_changes(head, tail, _tables(words, points)[0])
-    return (covered == points) & (points + skipped <= area)
+    return (covered == points) & (points + skipped <= area)  # type: ignore[no-any-return]
 
 
 def _pixels_and_depths(frame: Decoded, points: Lanes, runs: Lanes, sums: Lanes) -> Any:
@@ -167,7 +167,7 @@ def picked(frame: Decoded, picks: Buffer, found: Buffer, at: Lanes, count: int) 
     return _pixels_and_depths(frame, picks.load(at, count), *entries)
 
 
-def each_point(frame: Decoded) -> Iterator[tuple[Lanes, Lanes, Lanes]]:
+def each_point(frame: Decoded) -> Iterator[tuple[Lanes, ...]]:
     """A loop over the numbers, raster positions and depths of all points, 8 at a time.
 
     The last 8 may run past the end, with arbitrary values there.
@@ -193,7 +193,7 @@ def _write_all(frame: Decoded, pixels: Buffer, depths: Buffer) -> None:
 
 @kernel
 def _decode_for_python(record: Record, area: int, words: Array) -> bool:
-    return decode_depth(record, area, words)
+    return decode_depth(record, area, words)  # type: ignore[no-any-return]
 
 
 @kernel

@@ -95,7 +95,7 @@ def _decode_literals(frame: Buffer, work: Buffer) -> Lanes:
             ends, quarters = [MARGIN + at for at in (*ends, end)], work.after(_QUARTERS_AT)
             decode_streams(data, ends, tables, longest, _QUARTER, quarters)
             is_done.value = True
-    return is_done.value
+    return is_done.value  # type: ignore[no-any-return]
 
 
 @traced(np.int64)
@@ -123,4 +123,4 @@ def inflate_plain(work: int, target: int, source: int, size: int) -> int:
     `work` is the address of WORK_BYTES that no other thread uses.
     """
     frame, out = array_at(source, size, np.uint8), array_at(target, CHUNK_BYTES, np.uint8)
-    return _inflate(frame, array_at(work, WORK_BYTES, np.uint8), out)
+    return _inflate(frame, array_at(work, WORK_BYTES, np.uint8), out)  # type: ignore[no-any-return]

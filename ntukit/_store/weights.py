@@ -40,7 +40,7 @@ def _read_shares(data: Buffer, at: Variable, states: Lanes, shares: Buffer) -> L
             more.value = _bits(data, at.value, 2)
             weight.value += more.value
             at.value += 2
-    return left.value == 0
+    return left.value == 0  # type: ignore[no-any-return]
 
 
 def _spread(shares: Buffer, states: Lanes, meanings: Buffer) -> None:
@@ -91,4 +91,4 @@ def read_weights(data: Buffer, size: Lanes, weights: Buffer) -> Lanes:
             other.value = bases.load(now) + _bits(data, maximum(at.value, 0), width)
         weights.store(count.value, meanings.load(state.value).astype(np.uint8))
         count.value += 1
-    return count.value
+    return count.value  # type: ignore[no-any-return]
