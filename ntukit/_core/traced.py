@@ -113,12 +113,25 @@ def lookup_table(values: Array) -> Buffer:
     return _from_numba(kind, made)  # type: ignore[no-any-return]
 
 
+def _chosen_first(is_chosen: Lanes) -> tuple[Lanes, Lanes]:
+    """The numbers of 8 lanes with the chosen ones first, and how many those are."""
+    orders = lookup_table(np.argsort(1 - BYTE_BITS, kind="stable").astype(np.uint8))
+    bits = index(is_chosen.view(np.uint8))
+    return orders.load(8 * bits, 8).astype(np.uint32), count_bits(bits)
+
+
 def store_chosen(out: Buffer, at: Lanes, values: Lanes, is_chosen: Lanes) -> Lanes:
     """Store 8 values with the chosen ones first, and return how many those are."""
-    chosen_first = lookup_table(np.argsort(1 - BYTE_BITS, kind="stable").astype(np.uint8))
-    bits = index(is_chosen.view(np.uint8))
-    out.store(at, permute(values, chosen_first.load(8 * bits, 8).astype(np.uint32)))
-    return count_bits(bits)
+    order, count = _chosen_first(is_chosen)
+    out.store(at, permute(values, order))
+    return count
+
+
+def store_chosen_numbers(out: Buffer, at: Lanes, first: Lanes, is_chosen: Lanes) -> Lanes:
+    """The same, and quicker, for the 8 numbers from `first` on."""
+    order, count = _chosen_first(is_chosen)
+    out.store(at, first + order)
+    return count
 
 
 class Variable:

@@ -10,7 +10,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
 from ntukit._core.jit import allocating_kernel
 from ntukit._core.lanes import Lanes
-from ntukit._core.traced import Buffer, Variable, index, store_chosen, traced
+from ntukit._core.traced import Buffer, Variable, blocks, index, store_chosen_numbers, traced
 from ntukit._sampling.decode import Depth, Source, decode_frame, read_frames
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
@@ -94,8 +94,15 @@ def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes
         passes = depths * (per_column * column + per_row * row + base) > limit
         passes &= (depths >= near) & (depths <= far)
         passes &= points.view(np.int32) < frame.points.astype(np.int32)
-        count.value += store_chosen(kept, count.value, points, passes)
+        count.value += store_chosen_numbers(kept, count.value, points[0], passes)
     return count.value
+
+
+@traced(apart=True)
+def renumber_picks(kept: Buffer, picks: Buffer) -> None:
+    """From numbers among the kept points to numbers among all."""
+    for at, count in blocks(picks.size, 8):
+        picks.store(at, kept.take([picks.load(at + i) for i in range(count)]))
 
 
 @allocating_kernel
@@ -113,7 +120,7 @@ def find_turn(rule: Filter, lens: Lens, floor: Array, turn: Array) -> bool:
     return True
 
 
-@traced()
+@traced(apart=True)
 def turn_draft(turn: Buffer, draft: Buffer) -> None:
     rows = [[turn.load(3 * i + j) for j in range(3)] for i in range(3)]
     for point, axes in each_block(draft):

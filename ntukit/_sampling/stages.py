@@ -23,6 +23,7 @@ from ntukit._sampling.filter import (
     find_turn,
     keep_points,
     put_turn_first,
+    renumber_picks,
     turn_draft,
 )
 from ntukit._sampling.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
@@ -171,8 +172,7 @@ def sample_clips(
                         if xyz_scale is not None:
                             farthest_of_cloud(key, frame, picks)
                     if rule is not None:
-                        for n in range(len(picks)):
-                            picks[n] = scratch.kept[picks[n]]
+                        renumber_picks(scratch.kept, picks)
                     out.frames[view, row, t] = frames[i]
                     if depth is not None:
                         write_from_depth(depth.lens, frame, picks, scratch.found, draft)
