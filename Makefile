@@ -21,7 +21,8 @@ test-oldest: $(OLDEST)/installed
 # Kernels check no bounds, so their tests also run with Numba's checks on.
 test-bounds: .venv/dev-installed
 	$(BOUNDS) $(BIN)/python $(PYTEST) tests/sampling tests/store/test_records.py \
-	  tests/store/test_reading.py tests/sources/test_png.py tests/sources/test_fuzzed.py
+	  tests/store/test_reading.py tests/store/test_inflate.py tests/loading/test_even_frames.py \
+	  tests/sources/test_png.py tests/sources/test_fuzzed.py
 
 fuzz: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet atheris
