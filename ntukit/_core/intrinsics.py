@@ -9,42 +9,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-BALL_LANES = 64
-
 
 @intrinsic
 def lowest_bit(_typing: Any, value: Any) -> Any:
     """The place of the lowest bit that is set. There must be one."""
     return value(value), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(1))
-
-
-@intrinsic
-def within_ball(_typing: Any, axes: Any, at: Any, centre: Any, squared_radius: Any) -> Any:
-    """A bit for each of the BALL_LANES points from `at` of (3, P) that are inside a ball.
-
-    LLVM does not turn a loop of comparisons into a mask.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, lane = ir.VectorType(ir.FloatType(), BALL_LANES), ir.IntType(32)
-
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(vector(None), value, lane(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(lane, BALL_LANES)(None))
-
-        array, total = context.make_array(axes)(context, builder, args[0]), None
-        length = builder.extract_value(array.shape, 1)
-        for axis in range(3):
-            place = builder.add(args[1], builder.mul(length, length.type(axis)))
-            pointer = builder.bitcast(builder.gep(array.data, [place]), vector.as_pointer())
-            middle = spread(builder.extract_value(args[2], axis))
-            offset = builder.fsub(builder.load(pointer, align=1), middle)
-            square = builder.fmul(offset, offset)
-            total = square if total is None else builder.fadd(total, square)
-        inside = builder.fcmp_ordered("<", total, spread(args[3]))
-        return builder.bitcast(inside, ir.IntType(BALL_LANES))
-
-    return types.uint64(axes, types.intp, types.UniTuple(types.float32, 3), types.float32), generate
 
 
 @intrinsic

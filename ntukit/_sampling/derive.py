@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.intrinsics import BALL_LANES, lowest_bit, within_ball
+from ntukit._core.intrinsics import lowest_bit
 from ntukit._core.jit import allocating_kernel
+from ntukit._core.lanes import Lanes
+from ntukit._core.traced import Buffer, traced
+
+BALL_LANES = 64
 
 
 class TubeOutputs(NamedTuple):
@@ -36,6 +40,13 @@ def find_anchors(x: Array, y: Array, z: Array, nearest: Array, anchors: Array) -
         for i in range(len(x)):
             first = min(first, np.int32(i) if nearest[i] == largest else total)
         pick = int(np.int64(first)) % len(x)  # With NaN among the points, none may be found.
+
+
+@traced(np.uint64)
+def within_ball(axes: Buffer, at: Lanes, centre: tuple[Lanes, ...], squared_radius: Lanes) -> Lanes:
+    """A bit for each of the BALL_LANES points from `at` of (3, P) that are inside a ball."""
+    dx, dy, dz = (axes.load(i * axes.shape[1] + at, BALL_LANES) - centre[i] for i in range(3))
+    return (dx * dx + dy * dy + dz * dz < squared_radius).view(np.uint64)
 
 
 @allocating_kernel
