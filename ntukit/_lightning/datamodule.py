@@ -121,7 +121,7 @@ class NTUDataModule(LightningDataModule):
             methods = multiprocessing.get_all_start_methods()
             options.choice("multiprocessing_context", multiprocessing_context, methods)
         self.config = as_config(config)
-        self._options = check_options(
+        self._experiment_options = check_options(
             self.config, eval_config, eval_batch_size, split_seed, exclude
         )
         self._transforms = {
@@ -145,7 +145,7 @@ class NTUDataModule(LightningDataModule):
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
-            **self._options.given(),
+            **self._experiment_options.given(),
         }
         # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
         self.save_hyperparameters(settings, frame=inspect.currentframe())
@@ -222,13 +222,13 @@ class NTUDataModule(LightningDataModule):
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
         catalog = self._catalog
-        sides = make_split(catalog, self.hparams, self._options, self._report)
+        sides = make_split(catalog, self.hparams, self._experiment_options, self._report)
         if catalog.manifest.rows:
             self._table_split = sides
         self._report(missing_videos(catalog, self.hparams["protocol"]))
-        for config in filter(None, (self.config, self._options.eval_config)):
+        for config in filter(None, (self.config, self._experiment_options.eval_config)):
             self._report(unsuited_preset(config, catalog.dataset))
-        self._report(self._options.mismatch(self.config))
+        self._report(self._experiment_options.mismatch(self.config))
         return sides
 
     @property
@@ -336,7 +336,7 @@ class NTUDataModule(LightningDataModule):
         if side == "val" and not self.split.val:
             side = "test"
         if (side, train) not in self._makers:
-            config = self.config if train else self._options.eval_config or self.config
+            config = self.config if train else self._experiment_options.eval_config or self.config
             names = getattr(self.split, side)
             engine = Engine(self._catalog, config, names, train, self.hparams["seed"])
             for report in check_dropped(engine, f"{side} videos"):
@@ -366,7 +366,11 @@ class NTUDataModule(LightningDataModule):
 
     def _loader(self, side: str, train: bool = False) -> SideLoader:
         settings, maker = self.hparams, self._maker(side, train)
-        batch_size = self.batch_size if train else self._options.eval_batch_size or self.batch_size
+        batch_size = (
+            self.batch_size
+            if train
+            else self._experiment_options.eval_batch_size or self.batch_size
+        )
         if train:
             self._refuse_if_empty(side, train)
         if settings["preload"]:
