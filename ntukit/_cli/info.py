@@ -99,8 +99,8 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
             of = f"{counts['published']:,}" if counts["published"] else "-"
             numbers = "{videos:>8,}{0:>8}{clips:>11,}{dropped:>9,}".format(of, **counts)
             print(f"{name:<16}{side:<10}{numbers}")
-    for subject, cause in facts["missing"].items():
-        print(f"missing: {subject}: {cause}")
+    for what, cause in facts["missing"].items():
+        print(f"missing: {what}: {cause}")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -31,7 +31,7 @@ OWN = Dataset(
 
 
 @dataclasses.dataclass
-class Rows:
+class TableRows:
     """What tables have said of each video: its `path` and `label`, and maybe `subject` and `split`.
 
     Labels are all whole numbers, or all class names. A name's number is its place in `classes`.
@@ -40,7 +40,7 @@ class Rows:
     videos: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     classes: list[str] = dataclasses.field(default_factory=list)
 
-    def updated(self, new: Mapping[str, Mapping[str, Any]]) -> Rows:
+    def updated(self, new: Mapping[str, Mapping[str, Any]]) -> TableRows:
         """With a table's rows added or corrected. A class keeps its number, also when renamed."""
         videos = {**self.videos}
         for name, row in new.items():
@@ -49,7 +49,7 @@ class Rows:
         if len({type(label) for label in labels}) > 1:
             raise ValueError("the store would have both whole numbers and class names as labels")
         if not any(isinstance(label, str) for label in labels):
-            return Rows(videos, [])
+            return TableRows(videos, [])
         became = defaultdict(set)
         for name, row in self.videos.items():
             became[row["label"]].add(videos[name]["label"])
@@ -57,10 +57,10 @@ class Rows:
         for number, old in enumerate(self.classes):
             if old not in labels and len(became[old]) == 1 and became[old].isdisjoint(classes):
                 (classes[number],) = became[old]
-        return Rows(videos, classes + sorted(labels - set(classes)))
+        return TableRows(videos, classes + sorted(labels - set(classes)))
 
-    def only(self, names: Iterable[str]) -> Rows:
-        return Rows({name: self.videos[name] for name in names}, self.classes)
+    def only(self, names: Iterable[str]) -> TableRows:
+        return TableRows({name: self.videos[name] for name in names}, self.classes)
 
     def class_names(self) -> list[str]:
         if self.classes:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ntukit._lightning.trainer import steps_taken
 from ntukit._loading.epochs import Shuffled
-from ntukit._loading.position import Position, Stage
+from ntukit._loading.position import Phase, Position
 
 
 def begin_interrupted_epoch(trainer: Any) -> None:
@@ -49,7 +49,7 @@ class TrainerPosition(Position):
 
     def save(self, epochs: Shuffled, world_size: int, trainer: Any) -> dict[str, Any]:
         untrained, resume_in = False, self.epoch_to_resume
-        if trainer is not None and self.stage is Stage.RUNNING:
+        if trainer is not None and self.phase is Phase.RUNNING:
             untrained = self.steps_at_last_batch == steps_taken(trainer)
             epoch_is_over = trainer.is_last_batch and not untrained
             resume_in = self.epoch + 1 if epoch_is_over else self.epoch

@@ -16,7 +16,7 @@ from ntukit._loading.batches import Batch, Request
 from ntukit._loading.loader import closed_before_last, default_threads, load, split_into_batches
 from ntukit._torch.loader import DataLoader
 from ntukit._torch.memory import should_pin, tensors
-from ntukit._torch.workers import Workers
+from ntukit._torch.workers import WorkerProcesses
 
 
 def count_threads(datamodule: Any) -> int:
@@ -38,7 +38,7 @@ class SideLoader(DataLoader):
         super().__init__(dataset, **arguments)
         sampler = self.batch_sampler.sampler  # type: ignore[union-attr]
         self._side = sampler if isinstance(sampler, SideSampler) else None
-        self._workers: Workers | None = None
+        self._workers: WorkerProcesses | None = None
         self._passes: weakref.WeakSet[Generator[Batch]] = weakref.WeakSet()
         if self._side is None:
             return
@@ -46,7 +46,8 @@ class SideLoader(DataLoader):
             vars(self)["batch_sampler"] = SideBatches(sampler, self.batch_size, self.drop_last)  # type: ignore[arg-type]
         settings = self._side.datamodule.hparams
         if count := settings["num_workers"]:
-            self._workers = Workers(self._side.maker, count, settings["multiprocessing_context"])
+            context = settings["multiprocessing_context"]
+            self._workers = WorkerProcesses(self._side.maker, count, context)
         self._side.datamodule._loaders.add(self)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from ntukit._torch.dataset import DictDataset
 from ntukit._torch.ranks import accelerate_processes
 
 
-class Key(NamedTuple):
+class IndexWithEpoch(NamedTuple):
     """An index that carries its epoch, which a worker process has no other way to learn."""
 
     clip: int
@@ -36,14 +36,14 @@ class Key(NamedTuple):
 
 
 class SideDataset(DictDataset):
-    """The clips of one side, by index or by `Key`."""
+    """The clips of one side, by index or by `IndexWithEpoch`."""
 
     def __init__(self, maker: BatchMaker, shuffled: bool) -> None:
         self._maker, self._shuffled = maker, shuffled
         self._warned_of_size = True  # The DataModule does that.
 
     def _request(self, indices: Any, nonces: Callable[[int], Array]) -> Request:
-        if len(indices) and isinstance(indices[0], Key):
+        if len(indices) and isinstance(indices[0], IndexWithEpoch):
             clips, epochs, valid = zip(*indices)
             return Request(self._clips(clips), np.array(epochs, np.uint64), np.array(valid))
         if self._shuffled:
@@ -121,8 +121,8 @@ class SideBatches(BatchSampler):
         whole = whole._replace(
             indices=whole.indices.take(rows, mode="clip"), valid=rows < len(whole.indices)
         )
-        with contextlib.closing(
-            split_into_batches(maker, whole, self.batch_size, epochs.windowed)
-        ) as requests:
+        requests: Any = split_into_batches(maker, whole, self.batch_size, epochs.windowed)
+        with contextlib.closing(requests):
             for clips, epoch, valid, *_ in requests:
-                yield [Key(clip, epoch, ok) for clip, ok in zip(clips.tolist(), valid.tolist())]  # type: ignore[arg-type,union-attr]
+                pairs = zip(clips.tolist(), valid.tolist())
+                yield [IndexWithEpoch(clip, epoch, is_valid) for clip, is_valid in pairs]

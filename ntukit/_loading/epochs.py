@@ -15,7 +15,7 @@ from ntukit._core.errors import OptionError
 from ntukit._loading import order
 from ntukit._loading.batches import Request
 from ntukit._loading.order import Ranks
-from ntukit._loading.position import Position, Stage
+from ntukit._loading.position import Phase, Position
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 
@@ -138,9 +138,9 @@ class Shuffled(InOrder):
         position.epoch, position.repeat = state["epoch"], state["lap"]
         position.epoch_is_set = state["steered"]
         if state["finished"]:
-            position.batches_done, position.stage = self.count_batches(world_size), Stage.ENDED
+            position.batches_done, position.phase = self.count_batches(world_size), Phase.ENDED
         else:
-            position.batches_done, position.stage = state["done"], Stage.READY
+            position.batches_done, position.phase = state["done"], Phase.READY
 
     def _pacing(self, world_size: int) -> dict[str, Any]:
         """What decides which clips make which batch."""

@@ -33,7 +33,7 @@ class Depth(NamedTuple):
     lens: Lens
 
 
-class Source(NamedTuple):
+class OpenVideo(NamedTuple):
     """Where one clip's frames come from, and where they go."""
 
     table: Array  # its video's rows of the frame table
@@ -58,52 +58,52 @@ def nearest_with_points(counts: Array, frame: int) -> int:
 
 
 @kernel
-def read_frames(frames: Array, source: Source, fetcher: Fetcher) -> Span:
+def read_frames(frames: Array, opened: OpenVideo, fetcher: Fetcher) -> Span:
     """Read, in one piece, what the cache lacks of these frames."""
-    if source.descriptor == NO_FILE:
-        return source.span
+    if opened.descriptor == NO_FILE:
+        return opened.span
     wanted = local_array(4, np.int64)
     for piece in range(2):
         start = stop = 0
         for i in range(len(frames)):
-            if find(source.cache, frames[i]) == ABSENT:
-                place = source.places[frames[i], piece]
+            if find(opened.cache, frames[i]) == ABSENT:
+                place = opened.places[frames[i], piece]
                 start = min(start, place[START]) if stop else place[START]
                 stop = max(stop, place[STOP])
         wanted[2 * piece + START], wanted[2 * piece + STOP] = start, stop
-    return read_chunks(fetcher, source.chunks, source.descriptor, wanted)
+    return read_chunks(fetcher, opened.chunks, opened.descriptor, wanted)
 
 
 @kernel
 def decode_frame(
     frame: int,
-    source: Source,
+    opened: OpenVideo,
     span: Span,
     depth: Depth | None,
     xyz_scale: float | None,
     fetcher: Fetcher,
 ) -> tuple[bool, Array]:
     """Whether a frame that was read last is sound, and its decoded words."""
-    points, detail = signed(source.table[frame, 0]), signed(source.table[frame, 1])
-    at, size = find(source.cache, frame), words_for(points, detail, depth is None)
+    points, detail = signed(opened.table[frame, 0]), signed(opened.table[frame, 1])
+    at, size = find(opened.cache, frame), words_for(points, detail, depth is None)
     if at != ABSENT:
-        return True, source.cache[at : at + size]
-    place, starts = source.places[frame], local_array(2, np.int64)
+        return True, opened.cache[at : at + size]
+    place, starts = opened.places[frame], local_array(2, np.int64)
     for piece in range(2):
         start, stop = place[piece, START], place[piece, STOP]
-        starts[piece] = inflate_piece(fetcher, source.chunks, span, piece, start, stop)
+        starts[piece] = inflate_piece(fetcher, opened.chunks, span, piece, start, stop)
         if starts[piece] == FAILED:
-            return False, source.spare
+            return False, opened.spare
     head = fetcher.inflated[HEAD][starts[HEAD] :][: place[HEAD, STOP] - place[HEAD, START]]
     tail = fetcher.inflated[TAIL][starts[TAIL] :][: place[TAIL, STOP] - place[TAIL, START]]
-    if source.keep:
-        at = reserve(source.cache, size)
-    words = source.spare[:size] if at == ABSENT else source.cache[at : at + size]
+    if opened.keep:
+        at = reserve(opened.cache, size)
+    words = opened.spare[:size] if at == ABSENT else opened.cache[at : at + size]
     if depth is not None:  # noqa: SIM102
         if not decode_depth(Record(points, detail, head, tail), depth.area, words):
             return False, words
     if xyz_scale is not None:
         decode_cloud(head, points, xyz_scale, words)
     if at != ABSENT:
-        publish(source.cache, frame, at)
+        publish(opened.cache, frame, at)
     return True, words

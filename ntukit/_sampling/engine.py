@@ -18,9 +18,9 @@ from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.decode import Depth
-from ntukit._sampling.pipeline import Pipeline, Videos, metric_lens
+from ntukit._sampling.pipeline import Pipeline, VideoForm, metric_lens
 from ntukit._sampling.plan import ClipPlan, Clips, asks_for_odd_frames
-from ntukit._sampling.rows import Rows, origins_of
+from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._store.catalog import Catalog
 from ntukit._store.damage import DamageError
@@ -38,17 +38,17 @@ class PlannedBatch(NamedTuple):
     """A batch with all Python work done, so that running it gives up the GIL exactly once."""
 
     positions: Array  # of each clip's video in the engine's list
-    rows: Rows
+    rows: ClipRows
     held: Mapping[int, HeldVideo] | None  # None for files
     caches: Mapping[int, Array] | None  # `rows` points into both, so they must stay alive.
 
 
-def _videos_in(catalog: Catalog, config: ClipConfig) -> Videos:
+def _form_of(catalog: Catalog, config: ClipConfig) -> VideoForm:
     spec, camera = catalog.spec, camera_for(catalog, config.camera)
     if camera is None:
-        return Videos(len(catalog.names), None, spec.dataset.loader_scale)
+        return VideoForm(len(catalog.names), None, spec.dataset.loader_scale)
     lens = lens_of(camera, spec.grid.width, spec.unit_mm)
-    return Videos(
+    return VideoForm(
         len(catalog.names),
         Depth(spec.area, spec.settings.depth_step_mm, lens),
         metric=metric_lens(camera, spec.grid.width, spec.unit_mm),
@@ -75,7 +75,7 @@ class Engine:
         self.plan = ClipPlan(self.names, self.lengths, config)
         if config.clips_per_video:  # An epoch's order takes a few words a clip.
             check_fits(32 * len(self.plan), f"An epoch of clips_per_video={config.clips_per_video}")
-        self.pipeline = Pipeline(config, train, _videos_in(catalog, config))
+        self.pipeline = Pipeline(config, train, _form_of(catalog, config))
         self._cache_bytes, self._clips_that_fit = cache_mb * 10**6, 0
         self._local = threading.local()
 
@@ -159,7 +159,7 @@ class Engine:
         self.catalog.load(videos)
         wanted = np.arange(self.config.num_views) if views is None else np.array(views)
         keys = make_keys(clips.keys[:, None], wanted)
-        rows = Rows(videos, origins_of(videos, held, caches), clips.frames, keys)
+        rows = ClipRows(videos, origins_of(videos, held, caches), clips.frames, keys)
         return PlannedBatch(clips.positions, rows, held, caches)
 
     def run(self, batch: PlannedBatch, out: dict[str, Array] | None = None) -> dict[str, Array]:
@@ -185,7 +185,7 @@ class Engine:
             elif (first := stop) == len(rows.video):
                 return out
 
-    def _open_files(self, rows: Rows, first: int) -> list[OpenFile | None]:
+    def _open_files(self, rows: ClipRows, first: int) -> list[OpenFile | None]:
         """The files of the clips from `first`, or of as many as may be open at once."""
         videos, most = rows.video[first:], most_kept() // 4
         files: list[OpenFile | None] = []

@@ -11,7 +11,7 @@ from ntukit._core.camera import Lens, column_and_row
 from ntukit._core.jit import allocating_kernel
 from ntukit._core.lanes import Lanes
 from ntukit._core.traced import Buffer, Variable, blocks, index, store_chosen_numbers, traced
-from ntukit._sampling.decode import Depth, Source, decode_frame, read_frames
+from ntukit._sampling.decode import Depth, OpenVideo, decode_frame, read_frames
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
 from ntukit._sampling.floor import (
@@ -51,17 +51,19 @@ def frames_to_fit(counts: Array) -> Array:
 
 
 @allocating_kernel
-def find_floor(source: Source, depth: Depth, rule: Filter, fetcher: Fetcher, floor: Array) -> bool:
+def find_floor(
+    opened: OpenVideo, depth: Depth, rule: Filter, fetcher: Fetcher, floor: Array
+) -> bool:
     """Fit `floor` to evenly spaced points of a few frames of a video. False if one is damaged."""
-    frames, picks = frames_to_fit(source.table[:, 0]), np.empty(POINTS_A_FRAME, np.uint32)
+    frames, picks = frames_to_fit(opened.table[:, 0]), np.empty(POINTS_A_FRAME, np.uint32)
     cloud = np.empty((3, len(frames) * POINTS_A_FRAME), np.float32)
-    span, axes = read_frames(frames, source, fetcher), np.empty((3, POINTS_A_FRAME), np.float32)
+    span, axes = read_frames(frames, opened, fetcher), np.empty((3, POINTS_A_FRAME), np.float32)
     found = np.empty(2 * POINTS_A_FRAME, np.uint32)
     for n in range(len(frames)):
-        is_sound, words = decode_frame(frames[n], source, span, depth, None, fetcher)
+        is_sound, words = decode_frame(frames[n], opened, span, depth, None, fetcher)
         if not is_sound:
             return False
-        points = np.int64(source.table[frames[n], 0])
+        points = np.int64(opened.table[frames[n], 0])
         for i in range(POINTS_A_FRAME):
             picks[i] = (2 * i + 1) * points // (2 * POINTS_A_FRAME)
         write_axes(rule.metric, Decoded(words, points, depth.step_mm), picks, found, axes)

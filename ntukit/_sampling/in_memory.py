@@ -18,7 +18,7 @@ from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
 from ntukit._sampling.presets import as_config
-from ntukit._sampling.rows import Rows, origins_of
+from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables
 
@@ -118,7 +118,7 @@ def _run(
         needed = np.flatnonzero(video.counts).tolist()
     work = pipeline.workspace(Sizes(length, int(video.counts.max())), cache_bytes=0)
     caches, videos = {0: video.decoded(needed)}, np.zeros(len(keys), np.int64)
-    rows = Rows(videos, origins_of(videos, None, caches), numbers, np.ascontiguousarray(keys))
+    rows = ClipRows(videos, origins_of(videos, None, caches), numbers, np.ascontiguousarray(keys))
     out = pipeline.allocate(rows)
     if pipeline.run(rows, range(len(keys)), tables, work, out)[0] == ALL_FILTERED:
         raise pipeline.all_filtered("this video")

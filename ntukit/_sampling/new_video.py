@@ -21,7 +21,7 @@ from ntukit._core.frames import (
 )
 from ntukit._sampling.cache import filled_cache
 from ntukit._sampling.decode import Depth
-from ntukit._sampling.pipeline import Videos, metric_lens
+from ntukit._sampling.pipeline import VideoForm, metric_lens
 from ntukit._store.decoded import decoded_words
 from ntukit._store.records import encode
 from ntukit._store.spec import Settings
@@ -39,11 +39,11 @@ class NewVideo:
         unit_mm = options.positive("depth_unit_mm", unit_mm)
         self._scale, step_mm = unit_mm / stored_unit_mm(unit_mm), stored_unit_mm(unit_mm)
         self._shape = shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
-        self.form = Videos(1, None)
+        self.form = VideoForm(1, None)
         if len(shape) == 2 and shape[1] != 3:
             chosen = _camera_for(camera, shape)
             depth = Depth(shape[0] * shape[1], 1, lens_of(chosen, shape[1], step_mm))
-            self.form = Videos(1, depth, 1.0, metric_lens(chosen, shape[1], step_mm), step_mm)
+            self.form = VideoForm(1, depth, 1.0, metric_lens(chosen, shape[1], step_mm), step_mm)
         elif unit_mm != 1:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
         count: Any = np.count_nonzero if self.form.depth else (lambda frame: -(-frame.size // 3))

@@ -22,7 +22,7 @@ from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
-from ntukit._sampling.rows import Rows
+from ntukit._sampling.rows import ClipRows
 from ntukit._sampling.stages import Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.decoded import words_for
@@ -70,7 +70,7 @@ class Workspace:
         )
 
 
-class Videos(NamedTuple):
+class VideoForm(NamedTuple):
     """What a pipeline needs to know of the videos that it is given."""
 
     num_videos: int
@@ -93,24 +93,24 @@ def _intrinsics(camera: Camera) -> tuple[float, ...]:
     return camera.fx, camera.fy, camera.cx, camera.cy
 
 
-def _filter_of(config: ClipConfig, videos: Videos) -> Filter | None:
+def _filter_of(config: ClipConfig, form: VideoForm) -> Filter | None:
     asked = {key: getattr(config, key) for key in ("remove_floor", "level", "depth_range_mm")}
-    if videos.depth is None:
+    if form.depth is None:
         for option, value in {**asked, "extras": "pixels" in config.extras and "pixels"}.items():
             if value:
                 options.refuse(option, value, "left out for clouds: it needs depth maps")
-    if videos.depth is None or not any(asked.values()):
+    if form.depth is None or not any(asked.values()):
         return None
     near, far = config.depth_range_mm or (0, math.inf)
-    floors = np.full((videos.num_videos, 4), np.nan)
-    if videos.metric is None or not (config.remove_floor or config.level):
+    floors = np.full((form.num_videos, 4), np.nan)
+    if form.metric is None or not (config.remove_floor or config.level):
         floors[:] = no_floor()
     return Filter(
-        near=near / videos.unit_mm,
-        far=far / videos.unit_mm,
+        near=near / form.unit_mm,
+        far=far / form.unit_mm,
         remove_floor=config.remove_floor,
         level=config.level,
-        metric=videos.metric or videos.depth.lens,
+        metric=form.metric or form.depth.lens,
         floors=floors,
     )
 
@@ -118,10 +118,10 @@ def _filter_of(config: ClipConfig, videos: Videos) -> Filter | None:
 class Pipeline:
     """The stages of one config."""
 
-    def __init__(self, config: ClipConfig, train: bool, videos: Videos) -> None:
-        self._config, self._depth = config, videos.depth
-        self._xyz_scale = None if videos.depth else videos.xyz_scale
-        self.filter = _filter_of(config, videos)
+    def __init__(self, config: ClipConfig, train: bool, form: VideoForm) -> None:
+        self._config, self._depth = config, form.depth
+        self._xyz_scale = None if form.depth else form.xyz_scale
+        self.filter = _filter_of(config, form)
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
 
@@ -156,7 +156,7 @@ class Pipeline:
         outputs = self._outputs(clips, self._config.num_views, tubes=True).values()
         return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs)
 
-    def outputs(self, rows: Rows, tubes: bool = True) -> dict[str, Output]:
+    def outputs(self, rows: ClipRows, tubes: bool = True) -> dict[str, Output]:
         return self._outputs(len(rows.keys), rows.keys.shape[1], tubes)
 
     def _outputs(self, clips: int, views: int, tubes: bool) -> dict[str, Output]:
@@ -164,7 +164,7 @@ class Pipeline:
         outputs = {key: known[key] for key in ("points", *self._config.extras)}
         return {**outputs, **(self._tube_outputs(known["points"].shape) if tubes else {})}
 
-    def allocate(self, rows: Rows, tubes: bool = True) -> dict[str, Array]:
+    def allocate(self, rows: ClipRows, tubes: bool = True) -> dict[str, Array]:
         return {key: np.empty(*output) for key, output in self.outputs(rows, tubes).items()}
 
     def _tubes_into(self, out: Mapping[str, Array]) -> TubeOutputs | None:
@@ -177,7 +177,7 @@ class Pipeline:
         )
 
     def run(
-        self, rows: Rows, some: range, tables: Tables, work: Workspace, out: Mapping[str, Array]
+        self, rows: ClipRows, some: range, tables: Tables, work: Workspace, out: Mapping[str, Array]
     ) -> tuple[int, int]:
         """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
         points, known = out["points"], self._point_outputs(*rows.keys.shape)

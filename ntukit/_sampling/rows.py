@@ -20,7 +20,7 @@ ORIGIN = np.dtype(
 _NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0)], ORIGIN)
 
 
-class Rows(NamedTuple):
+class ClipRows(NamedTuple):
     """The clips of a batch, one per row."""
 
     video: Array  # its number in the store

@@ -15,7 +15,7 @@ from ntukit._core.intrinsics import array_at, local_array
 from ntukit._core.jit import kernel, signed
 from ntukit._core.random import word
 from ntukit._sampling.cache import clear, is_half_full
-from ntukit._sampling.decode import Source, decode_frame, nearest_with_points, read_frames
+from ntukit._sampling.decode import OpenVideo, decode_frame, nearest_with_points, read_frames
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import (
     Filter,
@@ -35,7 +35,7 @@ from ntukit._sampling.pick import (
     write_from_depth,
     write_pixels,
 )
-from ntukit._sampling.rows import Rows
+from ntukit._sampling.rows import ClipRows
 from ntukit._store.catalog import Tables
 from ntukit._store.decoded import Decoded
 from ntukit._store.fetch import START, STOP, Fetcher, Span
@@ -71,8 +71,8 @@ class Outputs(NamedTuple):
 
 @kernel
 def _open_video(
-    rows: Rows, row: int, tables: Tables, xyz: bool, stretches: Array, scratch: Scratch
-) -> Source:
+    rows: ClipRows, row: int, tables: Tables, xyz: bool, stretches: Array, scratch: Scratch
+) -> OpenVideo:
     video, origin, cache = rows.video[row], rows.origin[row], scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
     is_same = video == scratch.video[0]
@@ -91,7 +91,7 @@ def _open_video(
     if origin.cache_words:
         cache, keep = array_at(origin.cache, origin.cache_words, np.uint32), True
     span = Span(origin.offset, origin.size, origin.address)
-    return Source(
+    return OpenVideo(
         table, scratch.places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
     )
 
@@ -112,7 +112,7 @@ def _choose_frames(
 
 @kernel
 def sample_clips(
-    rows: Rows,
+    rows: ClipRows,
     first: int,
     stop: int,
     tables: Tables,
@@ -132,11 +132,11 @@ def sample_clips(
     waiting, frames, counts, picks = scratch.waiting, scratch.frames, scratch.counts, scratch.picks
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
-        source = _open_video(rows, row, tables, depth is None, fetcher.stretches, scratch)
+        opened = _open_video(rows, row, tables, depth is None, fetcher.stretches, scratch)
         if rule is not None:
             floor = rule.floors[rows.video[row]]
             is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
-            if is_unknown and not find_floor(source, depth, rule, fetcher, floor):
+            if is_unknown and not find_floor(opened, depth, rule, fetcher, floor):
                 return DAMAGED, row
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
@@ -145,13 +145,13 @@ def sample_clips(
         for t in range(left):
             waiting[t] = t
         while left:
-            _choose_frames(rows.frames[row], counts, source.places, waiting[:left], frames)
+            _choose_frames(rows.frames[row], counts, opened.places, waiting[:left], frames)
             if counts[frames[0]] == 0:
                 return ALL_FILTERED, row
-            span, todo, left = read_frames(frames[:left], source, fetcher), left, 0
+            span, todo, left = read_frames(frames[:left], opened, fetcher), left, 0
             for i in range(todo):
-                t, total = waiting[i], signed(source.table[frames[i], 0])
-                is_sound, words = decode_frame(frames[i], source, span, depth, xyz_scale, fetcher)
+                t, total = waiting[i], signed(opened.table[frames[i], 0])
+                is_sound, words = decode_frame(frames[i], opened, span, depth, xyz_scale, fetcher)
                 if not is_sound:
                     return DAMAGED, row
                 frame = Decoded(words, total, step_mm)

@@ -55,7 +55,7 @@ class File(NamedTuple):
 class Failure(NamedTuple):
     """Input that could not be used."""
 
-    subject: str  # a video's name, or the name of a file whose videos are unknown
+    what: str  # a video's name, or the name of a file whose videos are unknown
     message: str
     lost: bool = True  # The store lacks something because of it.
 

@@ -32,7 +32,7 @@ _WHAT_TO_GIVE = (
 )
 
 
-def _subject(path: str) -> str:
+def _recorded_as(path: str) -> str:
     """What a store calls an unreadable zip or folder. An official name holds wherever it moves."""
     official = _OFFICIAL.fullmatch(PurePath(path).name.partition(".")[0])
     return official.group().lower() if official else path
@@ -55,9 +55,9 @@ class _Search:
         self.unread_setups: dict[str, str] = {}  # by official name, with the cause
         self._seen: set[tuple[object, ...]] = set()
 
-    def fail(self, subject: str, message: object, lost: bool = True) -> None:
+    def fail(self, what: str, message: object, lost: bool = True) -> None:
         self.hits += 1
-        failure = Failure(subject, str(message), lost)
+        failure = Failure(what, str(message), lost)
         if failure not in self._seen:
             self._seen.add(failure)
             self.found.failures.append(failure)
@@ -89,7 +89,7 @@ class _Search:
             self.fail(where, f"{where}: {NOT_DAILY_ACTIVITY}", lost=False)
         elif ending == ".zip" and archive:
             cause = "a zip inside a zip cannot be read in place. Unpack the outer one."
-            self.fail(_subject(where), f"{where}: {cause}")
+            self.fail(_recorded_as(where), f"{where}: {cause}")
         elif ending == ".zip":
             self.zip(path)
         else:
@@ -101,8 +101,8 @@ class _Search:
         self.rgb_videos += bool(name and file.lower().endswith(_RGB))
         if advice or (not _NO_DEPTH.search(file) if name else _MAYBE_DEPTH.search(file)):
             self.found.unread.append(where)
-        if advice and _subject(where) != where:
-            self.unread_setups[_subject(where)] = advice
+        if advice and _recorded_as(where) != where:
+            self.unread_setups[_recorded_as(where)] = advice
 
     def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
         """Take in a folder, given how many frames of each kind it holds."""
@@ -121,7 +121,7 @@ class _Search:
         try:
             folders = list_zip(path)
         except SourceError as error:
-            self.fail(_subject(path), error)
+            self.fail(_recorded_as(path), error)
             return
         hits, rgb_videos = self.hits, self.rgb_videos
         for folder, files in folders.items():
@@ -132,11 +132,11 @@ class _Search:
                 else:
                     self.file(path, file.path, file.size)
             self.frames(path, folder, kinds)
-        is_setup = _subject(path) != path  # The store lacks that setup, if this holds no depth.
+        is_setup = _recorded_as(path) != path  # The store lacks that setup, if this holds no depth.
         if self.hits == hits and (is_setup or self.rgb_videos > rgb_videos):
-            self.fail(_subject(path), self.why_empty(path, rgb_videos), lost=is_setup)
+            self.fail(_recorded_as(path), self.why_empty(path, rgb_videos), lost=is_setup)
         else:
-            self.found.opened.add(_subject(path))
+            self.found.opened.add(_recorded_as(path))
 
     def why_empty(self, path: str, rgb_videos_before: int) -> str:
         for where in self.found.unread:
@@ -155,7 +155,7 @@ class _Search:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except SourceError as error:
             if os.path.basename(path) != "lost+found":  # Every Linux disk has one, for root alone.
-                self.fail(_find_name(os.path.basename(path)) or _subject(path), error)
+                self.fail(_find_name(os.path.basename(path)) or _recorded_as(path), error)
             return
         hits, rgb_videos = self.hits, self.rgb_videos
         kinds: Counter[str] = Counter()
@@ -165,10 +165,10 @@ class _Search:
             elif not is_litter(entry.name):
                 self.path(entry.path, (*parents, real))
         self.frames(None, path, kinds)
-        if self.hits == hits and _subject(path) != path:
-            self.unread_setups[_subject(path)] = self.why_empty(path, rgb_videos)
+        if self.hits == hits and _recorded_as(path) != path:
+            self.unread_setups[_recorded_as(path)] = self.why_empty(path, rgb_videos)
         else:
-            self.found.opened.add(_subject(path))
+            self.found.opened.add(_recorded_as(path))
 
     def report_what_is_nowhere(self) -> None:
         """A video or a setup that could not be read in one place may have been found in another."""
@@ -179,10 +179,10 @@ class _Search:
                 if where in others:
                     cause = f", and files such as {os.path.basename(others[where])} are not read."
                 self.fail(name, f"{where}: it holds no MDepth-*.png or Depth-*.png{cause}")
-        setups, failed = {name[:4] for name in videos}, {f.subject for f in self.found.failures}
-        for subject, cause in self.unread_setups.items():
-            if subject[-4:].upper() not in setups and subject not in failed:
-                self.fail(subject, cause)
+        setups, failed = {name[:4] for name in videos}, {f.what for f in self.found.failures}
+        for what, cause in self.unread_setups.items():
+            if what[-4:].upper() not in setups and what not in failed:
+                self.fail(what, cause)
 
     def path(self, path: str, parents: tuple[str, ...] = ()) -> None:
         if os.path.isdir(path):
@@ -194,7 +194,7 @@ class _Search:
         except SourceError as error:  # A broken link. Its name tells whether it was data.
             name = os.path.basename(path)
             was_data = "." not in name or bool(_MAYBE_DEPTH.search(name))
-            self.fail(_find_name(name) or _subject(path), error, was_data)
+            self.fail(_find_name(name) or _recorded_as(path), error, was_data)
         else:
             self.file(None, path, size)
 
@@ -212,9 +212,9 @@ def discover(sources: Iterable[str | os.PathLike[str]], key: str | None = None) 
         hits, rgb_videos = search.hits, search.rgb_videos
         search.path(path)
         if search.hits == hits:
-            subject = _subject(path)
-            search.fail(subject, search.why_empty(path, rgb_videos), lost=subject != path)
-            search.found.opened.discard(subject)
+            what = _recorded_as(path)
+            search.fail(what, search.why_empty(path, rgb_videos), lost=what != path)
+            search.found.opened.discard(what)
     search.report_what_is_nowhere()
     search.found.videos = dict(sorted(search.found.videos.items()))
     return search.found

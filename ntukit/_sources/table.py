@@ -24,7 +24,7 @@ _MOST_CLASSES = 100_000
 class TableRow(NamedTuple):
     number: int  # as a spreadsheet counts
     name: str
-    values: dict[str, Any]  # as `Rows` keeps them
+    values: dict[str, Any]  # as `TableRows` keeps them
 
 
 def read_table(path: Path) -> list[TableRow]:

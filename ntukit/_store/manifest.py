@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ntukit._core.errors import StoreError
-from ntukit._datasets.own import Rows
+from ntukit._datasets.own import TableRows
 from ntukit._store.damage import damaged, exists, retrying
 from ntukit._store.files import publish_bytes
 from ntukit._store.layout import METADATA
@@ -46,7 +46,7 @@ class Manifest:
     parts: list[PartEntry]  # A video that stands in several parts is read from the last.
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # video or file: cause
     stamps: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # in a part: see Copy
-    rows: Rows | None = None  # of a table's videos; a part has those of its own
+    rows: TableRows | None = None  # of a table's videos; a part has those of its own
     keys: dict[str, str] = dataclasses.field(default_factory=dict)  # video: its --key
     # Entries of a later release. They change nothing that this one reads, or the version would
     # be higher, and an append keeps them.
@@ -134,7 +134,7 @@ def _parse(body: dict[str, Any]) -> Manifest:
             intrinsics=intrinsics and tuple(intrinsics),
             depth_unit_mm=body.pop("depth_unit_mm"),
         )
-        rows = table and Rows(**table)
+        rows = table and TableRows(**table)
     return Manifest(
         spec=spec,
         rows=rows,

@@ -10,7 +10,7 @@ import google_crc32c
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._datasets.own import Rows
+from ntukit._datasets.own import TableRows
 from ntukit._store.files import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, STREAM, Layout, seal_of
 from ntukit._store.manifest import Manifest, PartEntry, write_manifest
@@ -71,7 +71,7 @@ def checksum_of(records: Sequence[Record]) -> int:
 class PartWriter:
     """Writes one part into an empty folder, which a rename can then publish."""
 
-    def __init__(self, folder: Path, spec: Spec, rows: Rows | None = None) -> None:
+    def __init__(self, folder: Path, spec: Spec, rows: TableRows | None = None) -> None:
         self._folder, self._entry = folder, PartEntry()
         self._table = bytearray()
         self._manifest = Manifest(spec, [self._entry], rows=rows)

@@ -31,7 +31,7 @@ class _Relay:
         return self.keys
 
 
-class Workers:
+class WorkerProcesses:
     """Processes that persist from one whole pass to the next.
 
     They read their clips from the files. A window reads each video ahead of them, so that they
@@ -43,7 +43,7 @@ class Workers:
         self._idle: list[tuple[DataLoader[Batch], _Relay]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self._maker, self._count, self._context)
+        return WorkerProcesses, (self._maker, self._count, self._context)
 
     def _start(self, pin: bool) -> tuple[DataLoader[Batch], _Relay]:
         self._maker.engine.compile()

@@ -22,7 +22,7 @@ from ntukit._sampling.sampler import check_dropped, check_indices
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import catalog_of
 from ntukit._torch.dataset import BatchedDataset
-from ntukit.compat._index_map import IndexMap, find_clips
+from ntukit.compat._index_map import IndexMap, clip_numbers
 
 StrPath = Union[str, "os.PathLike[str]"]
 
@@ -78,7 +78,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             vars(self).update(index_map=IndexMap(engine), _chosen=None)
         else:
             pairs = tuple(self.index_map)  # A list could be edited without our knowing.
-            vars(self).update(index_map=pairs, _chosen=find_clips(engine, pairs))
+            vars(self).update(index_map=pairs, _chosen=clip_numbers(engine, pairs))
         if before is None or before.engine.dropped != engine.dropped:
             for report in check_dropped(engine, advise=False):
                 warn(report)

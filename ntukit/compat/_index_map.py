@@ -35,7 +35,7 @@ class IndexMap(Sequence[Tuple[int, int]]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
 
-def find_clips(engine: Engine, pairs: Sequence[tuple[int, int]]) -> Array:
+def clip_numbers(engine: Engine, pairs: Sequence[tuple[int, int]]) -> Array:
     """The engine's numbers for some pairs."""
     table, counts = np.asarray(pairs).reshape(-1, 2), engine.plan.counts
     if table.size and table.dtype.kind not in "iu":

@@ -8,7 +8,7 @@ from pathlib import Path
 from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.errors import SourceError, StoreError
 from ntukit._core.text import count_text
-from ntukit._datasets.own import OWN, Rows
+from ntukit._datasets.own import OWN, TableRows
 from ntukit._sources.copies import UNMASKED, Copy, Failure
 from ntukit._sources.found import Found
 from ntukit._store.manifest import Manifest
@@ -98,11 +98,11 @@ def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]], say: Callable[[str
         )
 
 
-def corrected_rows(out: Path, manifest: Manifest, found: Found) -> Rows | None:
+def corrected_rows(out: Path, manifest: Manifest, found: Found) -> TableRows | None:
     """The store's rows with those of the table. Rows of videos that it never got are dropped."""
     if found.rows is None:
         return None
-    known = manifest.rows or Rows()
+    known = manifest.rows or TableRows()
     try:
         return known.only(name for part in manifest.parts for name in part.videos).updated(
             found.rows

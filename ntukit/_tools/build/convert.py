@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
-from ntukit._datasets.own import Rows
+from ntukit._datasets.own import TableRows
 from ntukit._sources.copies import Copy, Failure, File, SourceFiles, stamp
 from ntukit._sources.read import SourceVideo, read_video
 from ntukit._store.manifest import PartEntry
@@ -37,7 +37,7 @@ class Carried(NamedTuple):
 class Conversion:
     scratch: Path
     spec: Spec
-    rows: Rows | None
+    rows: TableRows | None
     videos: list[list[Copy]]
     carried: Carried | None = None
     checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # of videos to repair

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ntukit._core.errors import StoreError
-from ntukit._datasets.own import Rows
+from ntukit._datasets.own import TableRows
 from ntukit._store.damage import DamageError
 from ntukit._store.files import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
@@ -41,11 +41,11 @@ def _try_manifest(group: Path) -> Manifest | None:
         return None
 
 
-def _merged(known: Rows | None, part: Rows | None) -> Rows | None:
+def _merged(known: TableRows | None, part: TableRows | None) -> TableRows | None:
     """Classes are only ever added, so the longer list is the later one."""
     if known is None or part is None:
         return known or part
-    return Rows({**part.videos, **known.videos}, max(known.classes, part.classes, key=len))
+    return TableRows({**part.videos, **known.videos}, max(known.classes, part.classes, key=len))
 
 
 def _check_ours(root: Path) -> None:

@@ -90,7 +90,7 @@ def build(
         outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
         manifest.parts += outcome.written
         earlier = {} if forget_missing else _missing_before(manifest, locked, found)
-        lost = {failure.subject: failure.message for failure in outcome.failures if failure.lost}
+        lost = {failure.what: failure.message for failure in outcome.failures if failure.lost}
         held = {name for entry in manifest.parts for name in entry.videos}
         manifest.missing = {k: v for k, v in sorted(({**earlier, **lost}).items()) if k not in held}
         keys = {name: copies[0].key for name, copies in found.videos.items() if name not in lost}
@@ -109,7 +109,7 @@ def _take_table(
 ) -> None:
     """A stored video's row can be corrected when its source is gone, but not when it differs."""
     if found.rows:
-        refused = {failure.subject for failure in outcome.failures if failure.subject in stored}
+        refused = {failure.what for failure in outcome.failures if failure.what in stored}
         rows = {name: row for name, row in found.rows.items() if name not in refused}
         found = dataclasses.replace(found, rows=rows)
     before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
