@@ -88,9 +88,8 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
     if floor := facts.get("floor"):
         without = floor["none_found"]
         rows["floor"] = f"about {floor['share']:.0%} of the points of {floor['videos']:,} videos"
-        rows["no floor"] = count_text(len(without), "video") + (
-            f": {first_few(without)}" if without else ""
-        )
+        names = f": {first_few(without)}" if without else ""
+        rows["no floor"] = count_text(len(without), "video") + names
     for label, text in rows.items():
         print(f"{label:<10}{text}")
     print(f"\n{'protocol':<16}{'side':<10}{'videos':>8}{'of':>8}{'clips':>11}{'dropped':>9}")

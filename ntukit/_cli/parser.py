@@ -92,11 +92,8 @@ class _Parser(argparse.ArgumentParser):
         flags = [flag for action in self._actions for flag in action.option_strings]
         for word in args if " " in self.prog and args else ():
             flag = word.partition("=")[0]
-            if (
-                flag.startswith("--")
-                and flag not in flags
-                and (near := get_close_matches(flag, flags, 1))
-            ):
+            is_unknown = flag.startswith("--") and flag not in flags
+            if is_unknown and (near := get_close_matches(flag, flags, 1)):
                 self.error(f"there is no flag {flag}. Did you mean {near[0]}?")
         return super().parse_known_args(args, namespace)
 

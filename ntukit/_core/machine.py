@@ -84,9 +84,8 @@ def _numbers(folder: Path, *files: str) -> list[int]:
 
 def _quotas() -> Iterator[int]:
     for folder in _cgroups("cpu"):
-        pair = _numbers(folder, "cpu.max") or _numbers(
-            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        )
+        in_version_1 = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        pair = _numbers(folder, "cpu.max") or _numbers(folder, *in_version_1)
         if len(pair) == 2 and pair[0] > 0:
             yield math.ceil(pair[0] / pair[1])
 

@@ -42,11 +42,8 @@ def number(option: str, value: object, low: float = -math.inf, high: float = mat
         if math.isfinite(result) and low <= result <= high:
             return result
     bounds = f" of at least {low:g}" if low > -math.inf else ""
-    refuse(
-        option,
-        value,
-        f"a finite number{bounds}" + (f" and at most {high:g}" if high < math.inf else ""),
-    )
+    bounds += f" and at most {high:g}" if high < math.inf else ""
+    refuse(option, value, f"a finite number{bounds}")
 
 
 def positive(option: str, value: object) -> float:

@@ -153,9 +153,8 @@ def add_noise(key: np.uint64, values: Array, sd: float, cap: float) -> None:
     limit = np.float32(cap)
     for i in range(len(values)):
         bits = word(key, i)
-        fraction = (np.float32(np.int32(bits >> np.uint64(33))) + np.float32(0.5)) / np.float32(
-            2**31
-        )
+        high_bits = np.float32(np.int32(bits >> np.uint64(33)))
+        fraction = (high_bits + np.float32(0.5)) / np.float32(2**31)
         angle = np.float32(np.int32(bits & _LOW_HALF)) * np.float32(np.pi / 2**32)
         noise = np.float32(sd) * np.sqrt(np.float32(-2) * _log(fraction)) * _sine(angle)
         values[i] += min(max(noise, -limit), limit)

@@ -101,9 +101,8 @@ class Buffer:
 def local_buffer(count: int, dtype: Any) -> Buffer:
     """A small one, on the stack."""
     with builder().goto_entry_block():
-        return Buffer(
-            builder().alloca(ir.ArrayType(llvm_type(dtype), count)), dtype, [index(count)]
-        )
+        pointer = builder().alloca(ir.ArrayType(llvm_type(dtype), count))
+        return Buffer(pointer, dtype, [index(count)])
 
 
 def lookup_table(values: Array) -> Buffer:

@@ -71,9 +71,8 @@ class TableRows:
         """Groups of classes in use that differ only in letter case, width or punctuation."""
         groups, used = defaultdict(list), {row["label"] for row in self.videos.values()}
         for name in filter(used.__contains__, self.classes):
-            groups[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())].append(
-                name
-            )
+            letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+            groups[letters].append(name)
         return [" and ".join(map(repr, names)) for names in groups.values() if len(names) > 1]
 
     def tabulate(self, names: list[str]) -> VideoTable:

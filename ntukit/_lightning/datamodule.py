@@ -177,10 +177,9 @@ class NTUDataModule(LightningDataModule):
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
         heading = f"NTUDataModule: {self._protocol_name} from {self.hparams['path']}"
+        sides = _STAGE_SIDES[None]
         try:
-            engines = {
-                side: self._maker(side, side == "train").engine for side in ("train", "val", "test")
-            }
+            engines = {side: self._maker(side, side == "train").engine for side in sides}
         except NtukitError as error:
             return f"{heading}\n  {error}"
         sizes = (
@@ -366,13 +365,11 @@ class NTUDataModule(LightningDataModule):
 
     def _loader(self, side: str, train: bool = False) -> SideLoader:
         settings, maker = self.hparams, self._maker(side, train)
-        batch_size = (
-            self.batch_size
-            if train
-            else self._experiment_options.eval_batch_size or self.batch_size
-        )
+        batch_size = self.batch_size
         if train:
             self._refuse_if_empty(side, train)
+        else:
+            batch_size = self._experiment_options.eval_batch_size or batch_size
         if settings["preload"]:
             self._preload([maker])
         # `overfit_batches` wants the same batches each epoch.

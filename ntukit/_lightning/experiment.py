@@ -32,9 +32,8 @@ class Experiment(NamedTuple):
     def mismatch(self, config: ClipConfig) -> str | None:
         """A report, if evaluation would give a model points unlike those that it learnt from."""
         other = self.eval_config or config
-        if fields := [
-            key for key in _LEARNT_BY_A_MODEL if getattr(other, key) != getattr(config, key)
-        ]:
+        fields = [key for key in _LEARNT_BY_A_MODEL if getattr(other, key) != getattr(config, key)]
+        if fields:
             return (
                 f"eval_config differs from config in {', '.join(fields)}. If that is not what you "
                 "want, give eval_config as a dict of only the fields to change."

@@ -118,11 +118,9 @@ class Shuffled(InOrder):
     def restore(self, state: Mapping[str, Any], world_size: int) -> None:
         if not _STATE_KEYS.issubset(state):
             raise OptionError(f"This is not the state of an ntukit loader: it has {list(state)}.")
+        defaults = _plain(dataclasses.asdict(ClipConfig()))  # for the options added since
         _refuse_differences(
-            {
-                **_plain(dataclasses.asdict(ClipConfig())),
-                **state["identity"],
-            },  # Options added since.
+            {**defaults, **state["identity"]},
             self._identity,
             "is from another store or config. Use those that it was saved with, or load only "
             "the model's weights.",

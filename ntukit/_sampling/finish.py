@@ -171,9 +171,8 @@ def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
         with only_if(turns == is_turned):
             for point, axes in each_block(draft):
                 axes = [values - middle for values, middle in zip(axes, centre)]
-                moved = [
-                    dot(m, axes) if is_turned else m[i] * axes[i] for i, m in enumerate(matrix)
-                ]
+                rows = enumerate(matrix)
+                moved = [dot(row, axes) if is_turned else row[i] * axes[i] for i, row in rows]
                 draft.store(3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
     for i, (row, shift) in enumerate(zip(matrix, shifts)):
         for j, value in enumerate([*row, shift - dot(row, centre)]):

@@ -105,9 +105,8 @@ def _is_floor(floor: Array, cloud: Array) -> bool:
         above += height > FLOOR_TOP_M
     plausible = _LOWEST_CAMERA_M < floor[3] < _HIGHEST_CAMERA_M
     alone = below <= _MOST_BELOW * total and _BELOW_COSTS * below < on
-    return bool(
-        plausible and alone and on >= max(_LEAST_SHARE * total, 2 * just_above) and above > 0
-    )
+    thin = on >= max(_LEAST_SHARE * total, 2 * just_above)
+    return bool(plausible and alone and thin and above > 0)
 
 
 @allocating_kernel

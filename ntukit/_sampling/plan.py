@@ -52,9 +52,8 @@ def clip_frames(starts: Array, lengths: Array, keys: Array | None, config: ClipC
     steps, lengths = np.arange(config.frames_per_clip), lengths[:, None]
     if config.frame_sampling == "step":
         frames = starts[:, None] + steps * config.frame_step
-        return (
-            frames % lengths if config.short_videos == "loop" else np.minimum(frames, lengths - 1)
-        )
+        loops = config.short_videos == "loop"
+        return frames % lengths if loops else np.minimum(frames, lengths - 1)
     within = lengths // 2
     if config.frame_sampling == "random_segments" and keys is not None:
         within = _below(make_keys(_FRAME_CHOICE, keys[:, None], steps), lengths)

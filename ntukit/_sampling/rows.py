@@ -33,7 +33,6 @@ def origins_of(
     videos: Array, held: Mapping[int, HeldVideo] | None, caches: Mapping[int, Array] | None
 ) -> Array:
     """With NO_FILE for each. The caller keeps `held` and `caches` alive."""
-
     if not held and not caches:
         return _NOWHERE.repeat(len(videos))
 

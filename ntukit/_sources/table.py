@@ -99,10 +99,8 @@ def _as_row(number: int, cells: dict[str | None, str]) -> TableRow:
             raise ValueError(f"its {column} is empty")
     if any(re.search(r"[\0-\x1f]", cell) for cell in cells.values()):
         raise ValueError("a cell holds a line break or a tab. Is a quotation mark left open?")
-    path, label = (
-        posixpath.normpath(cells["path"].replace("\\", "/")),
-        _whole_or_text(cells["label"]),
-    )
+    path = posixpath.normpath(cells["path"].replace("\\", "/"))
+    label = _whole_or_text(cells["label"])
     if isinstance(label, int) and not 0 <= label < _MOST_CLASSES:
         raise ValueError(f"its label {label} is not from 0 to {_MOST_CLASSES - 1:,}")
     values: dict[str, Any] = {"path": path, "label": label}
@@ -113,9 +111,8 @@ def _as_row(number: int, cells: dict[str | None, str]) -> TableRow:
             raise ValueError(f"its split {cells['split']!r} is not train, val or test")
         values["split"] = _SIDES[cells["split"].lower()]
     stem, ending = posixpath.splitext(path)
-    return TableRow(
-        number, cells.get("name") or (stem if ending.lower() in READERS else path), values
-    )
+    name = cells.get("name") or (stem if ending.lower() in READERS else path)
+    return TableRow(number, name, values)
 
 
 def _conflicts(rows: list[TableRow]) -> Iterator[str]:

@@ -113,17 +113,14 @@ def inflate_piece(
         move_bytes(inflated, inflated[start - stretch[START] :], stretch[STOP] - start)
         stretch[START] = start
     while stretch[STOP] < stop:
-        offset, size = (
-            chunks[stretch[STOP] // CHUNK_BYTES, 0],
-            chunks[stretch[STOP] // CHUNK_BYTES, 1],
-        )
+        chunk = stretch[STOP] // CHUNK_BYTES
+        offset, size = chunks[chunk, 0], chunks[chunk, 1]
         if offset < span.offset or offset + size > span.offset + span.size:
             return FAILED
         source = span.address + offset - span.offset
         target = signed(inflated.ctypes.data) + stretch[STOP] - stretch[START]
-        if not call_address(
-            fetcher.inflate_plain, (fetcher.work.ctypes.data, target, source, size)
-        ):
+        work = fetcher.work.ctypes.data
+        if not call_address(fetcher.inflate_plain, (work, target, source, size)):
             arguments = (fetcher.context, target, CHUNK_BYTES, source, size)
             if call_address(fetcher.decompress, arguments) != CHUNK_BYTES:
                 return FAILED

@@ -82,9 +82,8 @@ def fill_tables(symbols: Buffer, ends: Buffer, longest: Lanes, tables: Buffer) -
             length = longest + 1 - weight
             size = index(1) << bits - length
             for rank in steps(ends.load(weight - 1), ends.load(weight)):
-                alone = symbols.load(rank).astype(np.uint64) << 56 | (length + 256).astype(
-                    np.uint64
-                )
+                symbol = symbols.load(rank).astype(np.uint64)
+                alone = symbol << 56 | (length + 256).astype(np.uint64)
                 for i in steps(0, size, 4):  # What this writes too much is written over later.
                     rest = tables.load(size + i, 4)
                     rest = where(rest & 0xFF00 == _MOST_IN_ENTRY << 8, 0, rest)

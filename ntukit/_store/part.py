@@ -76,19 +76,21 @@ class Part:
         start, stop = self._bytes_of(slot)
         return self.stream.span(start, stop if whole else start + int(self._even_bytes[slot]))
 
-    def _layout(self, slot: int, base: int) -> tuple[Array, Array]:
-        """A video's rows of the frame table, and the places of its records."""
-        table = self.table[self.first_rows[slot] : self.first_rows[slot + 1]]
-        places = np.empty((len(table), 2, 2), np.int64)
-        record_places(table, self._spec.xyz, base, places)
-        return table, places
+    def frame_table(self, slot: int) -> Array:
+        """A video's rows of the frame table."""
+        return self.table[self.first_rows[slot] : self.first_rows[slot + 1]]
+
+    def _places(self, slot: int, base: int) -> Array:
+        places = np.empty((self.entry.frames[slot], 2, 2), np.int64)
+        record_places(self.frame_table(slot), self._spec.xyz, base, places)
+        return places
 
     def records(self, slot: int) -> list[Record]:
         """A whole video, checked against the checksum that the manifest has under its name."""
         data = self.stream.read(*self._bytes_of(slot))
         if zlib.crc32(data.data) != self.entry.checksums[slot]:
             raise damaged(self.stream.path, f"{self.entry.videos[slot]} fails its checksum")
-        table, places = (array.tolist() for array in self._layout(slot, 0))
+        table, places = self.frame_table(slot).tolist(), self._places(slot, 0).tolist()
         return [
             Record(points, detail, data[slice(*head)], data[slice(*tail)])
             for (points, detail), (head, tail) in zip(table, places)
@@ -98,11 +100,10 @@ class Part:
         return map(self._decode, self.records(slot))
 
     def frame(self, slot: int, t: int) -> Frame:
-        table, places = self._layout(slot, self._bytes_of(slot)[0])
-        (points, detail), (head, tail) = table[t].tolist(), places[t].tolist()
-        return self._decode(
-            Record(points, detail, self.stream.read(*head), self.stream.read(*tail))
-        )
+        points, detail = self.frame_table(slot)[t].tolist()
+        places = self._places(slot, self._bytes_of(slot)[0])[t].tolist()
+        head, tail = (self.stream.read(*place) for place in places)
+        return self._decode(Record(points, detail, head, tail))
 
     def _decode(self, record: Record) -> Frame:
         frame = decode(record, self._spec.settings, self._spec.area)

@@ -30,10 +30,9 @@ class Shard:
         self.path, self._key = layout.shard_path(group), object()
         weakref.finalize(self, open_files.forget, self._key).atexit = False
         layout.check_metadata(group, num_bytes)
+        chunks = count_chunks(num_bytes)
         # The (offset, size) of each chunk, and the seal that lies before them, if there is one.
-        self.index, self.seal = retrying(
-            self.path, lambda: self._read_index(count_chunks(num_bytes))
-        )
+        self.index, self.seal = retrying(self.path, lambda: self._read_index(chunks))
 
     def _read_index(self, chunks: int) -> tuple[Array, bytes | None]:
         file, end = OpenFile(self.path), np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)

@@ -98,17 +98,15 @@ class DepthStore(Store):
         facts = {"classes": catalog.class_names, "camera": camera, "unit_mm": catalog.spec.unit_mm}
         return {"node_type": "group", "attributes": facts}
 
+    def _count_frames(self, node: str) -> int:
+        return Video(self._catalog, node).num_frames if node in self._catalog else 0
+
     def _chunks(self, node: str) -> Sequence[str]:
-        frames = Video(self._catalog, node).num_frames if node in self._catalog else 0
-        return [f"c.{t}.0.0" for t in range(frames)]
+        return [f"c.{t}.0.0" for t in range(self._count_frames(node))]
 
     def _frame_in(self, node: str, leaf: str) -> int | None:
-        match = node in self._catalog and re.fullmatch(r"c\.(\d+)\.0\.0", leaf)
-        return (
-            int(match[1])
-            if match and int(match[1]) < Video(self._catalog, node).num_frames
-            else None
-        )
+        match = re.fullmatch(r"c\.(\d+)\.0\.0", leaf)
+        return int(match[1]) if match and int(match[1]) < self._count_frames(node) else None
 
     def _read(self, key: str) -> bytes | None:
         """Damage raises an error. Zarr would take None for a frame of zeros."""
@@ -136,16 +134,14 @@ class DepthStore(Store):
 
     async def exists(self, key: str) -> bool:
         node, _, leaf = key.rpartition("/")
-        return (
-            self._metadata(node) if leaf == METADATA else self._frame_in(node, leaf)
-        ) is not None
+        found = self._metadata(node) if leaf == METADATA else self._frame_in(node, leaf)
+        return found is not None
 
     async def set(self, key: str, value: Any) -> NoReturn:
         await self.delete(key)
 
-    async def set_partial_values(
-        self, key_start_values: Any
-    ) -> NoReturn:  # Older zarr asks for it.
+    async def set_partial_values(self, key_start_values: Any) -> NoReturn:
+        """Older zarr asks for this method."""
         await self.delete("")
 
     async def delete(self, key: str) -> NoReturn:

@@ -32,9 +32,7 @@ def estimate_floors(catalog: Catalog) -> dict[str, Any]:
         for clip, video in enumerate(engine.videos.tolist()):
             engine.run(engine.prepare(np.array([clip]), 0))  # Fits its floor.
             floor, (part, slot) = rule.floors[video], catalog.locate(video)
-            for t in frames_to_fit(
-                part.table[part.first_rows[slot] : part.first_rows[slot + 1], 0]
-            ):
+            for t in frames_to_fit(part.frame_table(slot)[:, 0]):
                 heights = points_of(part.frame(slot, t), rule.metric) @ floor[:3] + floor[3]  # type: ignore[arg-type]
                 on_floor, total = on_floor + (heights <= FLOOR_TOP_M).sum(), total + len(heights)
             if not floor[:3].any():

@@ -75,11 +75,10 @@ def reason_to_keep(
         return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:
         return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
-    folders = [catalog.path, *(catalog.path / PARTS / entry.name for entry in manifest.parts)]
+    parts = (catalog.path / PARTS / entry.name for entry in manifest.parts)
+    folders = [folder.resolve() for folder in (catalog.path, *parts)]
     for source in sources:
-        if any(
-            source.resolve() in (folder, *folder.parents) for folder in map(Path.resolve, folders)
-        ):
+        if any(source.resolve() in (folder, *folder.parents) for folder in folders):
             return f"the store lies inside {source}; move it out first"
     if found.unread:
         return f"it has files that may hold depth and were not read: {first_few(found.unread)}"

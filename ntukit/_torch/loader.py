@@ -186,23 +186,23 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
                 yield pin_anything(result) if pin else result
 
     def _requests(self, clips: DatasetClips, seed: int) -> Generator[Request]:
-        base, batches = clips.base, self.batch_sampler
+        base = clips.base
+        batches: Any = self.batch_sampler
 
         def request(items: Any, first: int) -> Request:
             return base._request(clips.in_base(items), functools.partial(_nonces, seed, first))
 
         if isinstance(batches, WindowedBatches):
-            yield from split_into_batches(
-                base._maker, request(batches.order(), 0), batches.batch_size, True
-            )
+            whole = request(batches.order(), 0)
+            yield from split_into_batches(base._maker, whole, batches.batch_size, windowed=True)
         elif is_sequential(batches):
-            items = [item for batch in batches for item in batch]  # type: ignore[union-attr]
+            items = [item for batch in batches for item in batch]
             windowed = most_open(clips.videos(items)) <= (self.window_videos or DEFAULT_WINDOW)
-            size = batches.batch_size  # type: ignore[union-attr]
-            yield from split_into_batches(base._maker, request(items, 0), size, windowed)
+            whole = request(items, 0)
+            yield from split_into_batches(base._maker, whole, batches.batch_size, windowed)
         else:
             first = 0
-            for items in map(list, batches):  # type: ignore[arg-type]
+            for items in map(list, batches):
                 yield request(items, first)
                 first += len(items)
 

@@ -102,11 +102,10 @@ def corrected_rows(out: Path, manifest: Manifest, found: Found) -> TableRows | N
     """The store's rows with those of the table. Rows of videos that it never got are dropped."""
     if found.rows is None:
         return None
-    known = manifest.rows or TableRows()
+    stored = (name for part in manifest.parts for name in part.videos)
+    known = (manifest.rows or TableRows()).only(stored)
     try:
-        return known.only(name for part in manifest.parts for name in part.videos).updated(
-            found.rows
-        )
+        return known.updated(found.rows)
     except ValueError as error:
         raise SourceError(
             f"{out}: with this table, {error}. Use the kind that it has, or list all its videos."

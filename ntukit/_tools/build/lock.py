@@ -14,8 +14,6 @@ import psutil
 
 from ntukit._core.errors import StoreError
 
-_WAIT = "Wait for it to end, or give another --out."
-
 
 def holding(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Lock a store's build folder, or say who has it."""
@@ -42,7 +40,10 @@ def _by_system(path: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise StoreError(f"Another build is running on {path.parents[1]}. {_WAIT}") from None
+        raise StoreError(
+            f"Another build is running on {path.parents[1]}. Wait for it to end, or give another "
+            "--out."
+        ) from None
     try:
         yield
     finally:
@@ -64,7 +65,7 @@ def _by_owner(path: Path) -> Iterator[None]:
     except FileExistsError:
         raise StoreError(
             f"{path.parents[1]} is locked by {owner}, and this file system cannot tell whether it "
-            f"still runs. If it does not, delete {path} and run this again. Otherwise: {_WAIT}"
+            f"still runs. If it does, wait for it. If not, delete {path} and run this again."
         ) from None
     try:
         yield

@@ -126,8 +126,10 @@ class LockedStore:
 
     def _correct_parts(self, manifest: Manifest) -> None:
         """Give each part its rows as they are now, or a lost manifest would bring old ones back."""
-        for entry in manifest.parts if manifest.rows else ():
-            folder, rows = self.root / PARTS / entry.name, manifest.rows.only(entry.videos)  # type: ignore[union-attr]
+        if manifest.rows is None:
+            return
+        for entry in manifest.parts:
+            folder, rows = self.root / PARTS / entry.name, manifest.rows.only(entry.videos)
             if (own := _try_manifest(folder)) and own.rows != rows:
                 own.rows = rows
                 write_manifest(own, folder, self.scratch)

@@ -59,10 +59,8 @@ def _bones(action: int, phase: float) -> Iterator[tuple[Array, Array, float]]:
 
 def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
     scale = _CAMERA.fx / centre[2]
-    column, row = (
-        _CAMERA.cx + centre[0] * scale,
-        _CAMERA.cy + (_CAMERA_HEIGHT_M - centre[1]) * scale,
-    )
+    column = _CAMERA.cx + centre[0] * scale
+    row = _CAMERA.cy + (_CAMERA_HEIGHT_M - centre[1]) * scale
     reach = int(radius * scale) + 2
     rows, columns = (
         np.arange(max(int(middle) - reach, 0), min(int(middle) + reach, size))
@@ -87,9 +85,8 @@ def synthetic_video(name: str) -> Iterator[Array]:
         speckles = patch[rng.random(len(patch)) < 0.4]
         depth.flat[speckles] = floor.flat[speckles]
         for start, end, radius in _bones(table["action"][0], phase):
-            for centre in np.linspace(
-                start, end, int(1.5 * np.linalg.norm(end - start) / radius) + 2
-            ):
+            balls = int(1.5 * np.linalg.norm(end - start) / radius) + 2
+            for centre in np.linspace(start, end, balls):
                 _draw_ball(depth, place + size * centre, size * radius)
         seen = np.isfinite(depth)
         image = np.zeros(NTU_FRAME_SHAPE, np.uint16)

@@ -61,11 +61,8 @@ class Picture:
         return self._bytes(".png")
 
     def _repr_html_(self) -> str:
-        data, title = (
-            base64.b64encode(self._bytes(".gif")).decode(),
-            html.escape(self._scene.title),
-        )
-        return f'<img src="data:image/gif;base64,{data}" alt="{title}">'
+        data = base64.b64encode(self._bytes(".gif")).decode()
+        return f'<img src="data:image/gif;base64,{data}" alt="{html.escape(self._scene.title)}">'
 
 
 @options.spelling_checked
