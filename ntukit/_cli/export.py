@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 
-from ntukit._cli.main import note
 from ntukit._core import options
+from ntukit._core.errors import note
 from ntukit._core.text import count_text
 from ntukit._store.lists import select_videos
 from ntukit._store.store import open_catalog

@@ -12,14 +12,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ntukit._cli.parser import make_parser
-from ntukit._core.errors import NtukitError
+from ntukit._core.errors import NtukitError, note
 
 _CARRY_ON = " Finished parts are kept, and the same command carries on."
-
-
-def note(message: str) -> None:
-    """Results go to stdout, and all else here."""
-    print(message, file=sys.stderr, flush=True)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ntukit._cli.main import note
+from ntukit._core.errors import note
 from ntukit._core.text import count_text
 from ntukit._tools.preprocess import PartlyBuiltError, preprocess
 

@@ -1,4 +1,4 @@
-"""The errors and the warning that ntukit raises."""
+"""The errors, the warning and the notes that ntukit gives."""
 
 from __future__ import annotations
 
@@ -41,6 +41,11 @@ class UnknownVideoError(NtukitError, KeyError):
 
 class NtukitWarning(UserWarning):
     """Something that changes what a run sees, such as videos that are missing or dropped."""
+
+
+def note(message: str) -> None:
+    """A command's results go to stdout, and all else here."""
+    print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ntukit._core import options
-from ntukit._core.errors import SourceError
+from ntukit._core.errors import SourceError, note
 from ntukit._core.frames import stored_unit_mm
 from ntukit._core.text import count_text, first_few, size_text, some_lines
 from ntukit._datasets.known import DATASETS
@@ -32,10 +31,6 @@ class PartlyBuiltError(SourceError):
     def __str__(self) -> str:
         failed = count_text(len(self.messages), "input")
         return f"{failed} failed, and {self.out} holds the rest." + some_lines(self.messages)
-
-
-def _note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def _settings(encoding: str, depth_step_mm: int, max_points: int | None) -> Settings:
@@ -78,7 +73,7 @@ def _note_unread(found: Found) -> None:
         said = {failure.message for failure in found.failures}
         advice = [each for each in map(unpacking_advice, found.unread) if each and each not in said]
         unread = first_few(found.unread)
-        _note(f"Note: not read, though they may hold depth: {unread}.{some_lines(advice, 3)}")
+        note(f"Note: not read, though they may hold depth: {unread}.{some_lines(advice, 3)}")
 
 
 def _summary(outcome: Outcome, seconds: float) -> str:
@@ -146,21 +141,20 @@ def preprocess(
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
     with start_workers(workers, scheduler) as pool:
         found = find_listed(Path(table).expanduser(), paths, key) if table else discover(paths, key)
-        for note in found.notes:
-            _note(note)
+        for message in found.notes:
+            note(message)
         _note_unread(found)
         outcome = build(
             found,
             out,
             spec._replace(dataset_key=_dataset_of(found)),
             pool,
-            say=_note,
             check_space=not options.flag("no_space_check", no_space_check),
             forget_missing=options.flag("forget_missing", forget_missing),
         )
     print(_summary(outcome, time.perf_counter() - started), flush=True)
     if spec.settings.loss:
-        _note(f"Note: the store is lossy: {spec.settings.loss}.")
+        note(f"Note: the store is lossy: {spec.settings.loss}.")
     if outcome.failures:
         raise PartlyBuiltError(out, [failure.message for failure in sorted(outcome.failures)])
     return Store(out)

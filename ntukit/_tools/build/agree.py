@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ntukit._core.camera import FRAME_SHAPES
-from ntukit._core.errors import SourceError, StoreError
+from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.text import count_text
 from ntukit._datasets.own import OWN, TableRows
 from ntukit._sources.copies import UNMASKED, Copy, Failure
@@ -71,7 +71,7 @@ def refuse_if_none_reads(seen: Survey, failures: Sequence[Failure]) -> None:
         raise SourceError("\n  ".join([heading, *messages]))
 
 
-def settle(spec: Spec, seen: Survey, say: Callable[[str], None]) -> Spec:
+def settle(spec: Spec, seen: Survey) -> Spec:
     """Give a new store the geometry that most videos have."""
     if spec.xyz or spec.geometry is not None:
         return spec
@@ -83,16 +83,18 @@ def settle(spec: Spec, seen: Survey, say: Callable[[str], None]) -> Spec:
     if spec.settings.depth_step_mm > 1:
         raise SourceError("--depth-step-mm needs depth maps, and these videos are clouds.")
     unused = " They need no --intrinsics." if spec.intrinsics else ""
-    say(f"Note: these are clouds, so they are stored as they are (--encoding xyz).{unused}")
+    note(f"Note: these are clouds, so they are stored as they are (--encoding xyz).{unused}")
     return spec._replace(settings=spec.settings._replace(encoding="xyz"))
 
 
-def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]], say: Callable[[str], None]) -> None:
+def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]]) -> None:
     if any(copy.kind == UNMASKED for copies in new for copy in copies):
-        say("Note: this is unmasked depth, with the whole room in it. The papers use masked depth.")
+        note(
+            "Note: this is unmasked depth, with the whole room in it. The papers use masked depth."
+        )
     usual = spec.geometry and FRAME_SHAPES.get(spec.geometry.camera)
     if usual and spec.grid.shape != usual:
-        say(
+        note(
             f"Note: these frames are not {spec.dataset.title}'s {usual[1]} x {usual[0]}, so sample "
             "them with a Camera of your own."
         )

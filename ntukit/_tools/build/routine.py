@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
-from ntukit._core.errors import SourceError, StoreError
+from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.text import count_text, size_text, some_lines
-from ntukit._sources.copies import Failure
+from ntukit._sources.copies import Copy, Failure
 from ntukit._sources.found import Found
 from ntukit._store.catalog import Catalog
 from ntukit._store.manifest import Manifest, PartEntry
@@ -42,15 +42,14 @@ def build(
     wanted: Spec,
     workers: Workers,
     *,
-    say: Callable[[str], None],
     check_space: bool = True,
     forget_missing: bool = False,
 ) -> Outcome:
     """Make the store at `out` hold every video found. Bad videos are returned, not raised."""
     outcome = Outcome(failures=list(found.failures))
     with claim(out) as locked:
-        for note in locked.notes:
-            say(note)
+        for message in locked.notes:
+            note(message)
         manifest = locked.manifest or Manifest(wanted, [])
         stored = Catalog(out, manifest)
         new = [copies for name, copies in found.videos.items() if name not in stored]
@@ -58,54 +57,45 @@ def build(
         outcome.already_stored = len(found.videos) - len(new)
         audits = list(audit_parts(stored, found.videos, workers, locked.scratch, thorough=False))
         outcome.failures += [failure for _, findings in audits for failure in findings.failures]
-        _take_table(out, manifest, stored, found, outcome, say)
+        _take_table(out, manifest, stored, found, outcome)
         if new:
             seen = survey(new, manifest.spec)
             agree.refuse_other_geometry(locked, manifest, new, seen)
             if not manifest.parts:
                 agree.refuse_if_none_reads(seen, outcome.failures)
-            manifest.spec = agree.settle(manifest.spec, seen, say)
-            agree.note_unusual_depth(manifest.spec, new, say)
-            _check_space(out, seen.needed_bytes, len(new), say, refuse=check_space)
+            manifest.spec = agree.settle(manifest.spec, seen)
+            agree.note_unusual_depth(manifest.spec, new)
+            _check_space(out, seen.needed_bytes, len(new), refuse=check_space)
         elif not manifest.parts:
             raise SourceError("\n".join(failure.message for failure in outcome.failures))
 
         tasks, damaged = _plan_repairs(locked, stored, found, audits, outcome)
-        size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers.size)), _MAX_PART_VIDEOS) or 1
-        for first in range(0, len(new), size):
-            videos = new[first : first + size]
-            rows = manifest.rows and manifest.rows.only(copies[0].name for copies in videos)
-            tasks.append(Conversion(locked.scratch, manifest.spec, rows, videos))
+        tasks += _plan_new_parts(locked, manifest, new, workers.size)
         if tasks:
             locked.begin(copies[0].name for copies in new)
-        sizes = [task.size for task in tasks]
-        for _, result in run_tasks(
-            workers.executor, convert, tasks, sizes, "converting", locked.scratch
-        ):
-            outcome.failures += result.failures
-            if result.entry.videos:
-                locked.publish_part(result.folder, result.entry)
-                outcome.written.append(result.entry)
+        _write_parts(locked, tasks, workers, outcome)
 
         outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
         manifest.parts += outcome.written
-        earlier = {} if forget_missing else _missing_before(manifest, locked, found)
-        lost = {failure.what: failure.message for failure in outcome.failures if failure.lost}
-        held = {name for entry in manifest.parts for name in entry.videos}
-        manifest.missing = {k: v for k, v in sorted(({**earlier, **lost}).items()) if k not in held}
-        keys = {name: copies[0].key for name, copies in found.videos.items() if name not in lost}
-        manifest.keys = {k: v for k, v in {**manifest.keys, **keys}.items() if v and k in held}
+        manifest.missing = {} if forget_missing else _missing_before(manifest, locked, found)
+        _record_missing_and_keys(manifest, found, outcome.failures)
         locked.finish(manifest)
     return outcome
 
 
+def _write_parts(
+    locked: LockedStore, tasks: list[Conversion], workers: Workers, outcome: Outcome
+) -> None:
+    executor, sizes = workers.executor, [task.size for task in tasks]
+    for _, result in run_tasks(executor, convert, tasks, sizes, "converting", locked.scratch):
+        outcome.failures += result.failures
+        if result.entry.videos:
+            locked.publish_part(result.folder, result.entry)
+            outcome.written.append(result.entry)
+
+
 def _take_table(
-    out: Path,
-    manifest: Manifest,
-    stored: Catalog,
-    found: Found,
-    outcome: Outcome,
-    say: Callable[[str], None],
+    out: Path, manifest: Manifest, stored: Catalog, found: Found, outcome: Outcome
 ) -> None:
     """A stored video's row can be corrected when its source is gone, but not when it differs."""
     if found.rows:
@@ -114,13 +104,13 @@ def _take_table(
         found = dataclasses.replace(found, rows=rows)
     before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
     if manifest.rows and (twins := manifest.rows.classes_spelt_alike()):
-        say("Note: these are separate classes, though their names are alike." + some_lines(twins))
+        note("Note: these are separate classes, though their names are alike." + some_lines(twins))
     if before and manifest.rows:
         now = manifest.rows.videos
         outcome.corrected = sum(before.videos[name] != now[name] for name in stored.names)
     outcome.failures += [Failure(*item) for item in found.absent.items() if item[0] not in stored]
     if gone := [cause for name, cause in found.absent.items() if name in stored]:
-        say(
+        note(
             "Note: these videos are stored already, so only their rows are taken."
             + some_lines(gone)
         )
@@ -133,9 +123,17 @@ def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> di
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 
-def _check_space(
-    out: Path, needed: int, videos: int, say: Callable[[str], None], *, refuse: bool
-) -> None:
+def _record_missing_and_keys(manifest: Manifest, found: Found, failures: list[Failure]) -> None:
+    lost = {failure.what: failure.message for failure in failures if failure.lost}
+    held = {name for entry in manifest.parts for name in entry.videos}
+    missing = {**manifest.missing, **lost}
+    manifest.missing = {what: missing[what] for what in sorted(missing) if what not in held}
+    new_keys = {name: copies[0].key for name, copies in found.videos.items() if name not in lost}
+    keys = {**manifest.keys, **new_keys}
+    manifest.keys = {name: key for name, key in keys.items() if key and name in held}
+
+
+def _check_space(out: Path, needed: int, videos: int, *, refuse: bool) -> None:
     free = shutil.disk_usage(out).free
     estimate = (
         f"Space needed for {count_text(videos, 'video')}: about {size_text(needed)}, "
@@ -146,7 +144,17 @@ def _check_space(
             f"{out}: the disk is too full. {estimate} Free some space, give another --out, "
             "or pass --no-space-check to try all the same."
         )
-    say(estimate)
+    note(estimate)
+
+
+def _plan_new_parts(
+    locked: LockedStore, manifest: Manifest, new: list[list[Copy]], workers: int
+) -> Iterator[Conversion]:
+    size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers)), _MAX_PART_VIDEOS) or 1
+    for first in range(0, len(new), size):
+        videos = new[first : first + size]
+        rows = manifest.rows and manifest.rows.only(copies[0].name for copies in videos)
+        yield Conversion(locked.scratch, manifest.spec, rows, videos)
 
 
 def _plan_repairs(
