@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import TableRows
+from ntukit._sources.found import is_litter
 from ntukit._store.damage import DamageError
 from ntukit._store.files import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
@@ -25,8 +26,6 @@ from ntukit._store.manifest import (
     write_manifest,
 )
 from ntukit._tools.build.lock import holding
-
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def _part_folders(root: Path) -> list[Path]:
@@ -53,7 +52,7 @@ def _check_ours(root: Path) -> None:
         manifest = _try_manifest(root)
         if (
             (root / BUILD_FOLDER).is_dir()
-            or all(entry.name in _LITTER for entry in root.iterdir())
+            or all(is_litter(entry.name) for entry in root.iterdir())
             or (manifest and all(entry.name for entry in manifest.parts))
             or any(map(_try_manifest, _part_folders(root)))
         ):

@@ -99,6 +99,12 @@ def test_an_unrelated_folder_or_file_is_left_alone(tmp_path, source, file):
     assert snapshot(tmp_path) == before
 
 
+def test_a_folder_with_only_the_systems_own_files_counts_as_empty(tmp_path, source, videos):
+    write_tree(tmp_path, {".DS_Store": b"", "._x": b"", "$RECYCLE.BIN/a": b"1"})
+    assert_holds(build(tmp_path, source), videos)
+    assert (tmp_path / "$RECYCLE.BIN/a").read_bytes() == b"1"
+
+
 def test_worker_processes_build_the_same_content(tmp_path, source, videos):
     assert cli("preprocess", source, "--out", tmp_path, "--workers", 2).status == 0
     assert_holds(tmp_path, videos)
