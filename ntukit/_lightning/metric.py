@@ -19,6 +19,13 @@ _VIDEO, _CLIPS, _NOT_FINITE, _SUMS = 0, 1, 2, 3  # The columns of a row. The las
 _PIECES_BEFORE_MERGING = 256
 
 
+def _rows_from_release_1_0(state: dict[str, Any], prefix: str = "") -> Tensor:
+    """That kept three tensors, with a row for every video. They are taken out of `state`."""
+    sums, clips, bad = (state.pop(prefix + key) for key in ("_sums", "_clips", "_not_finite"))
+    videos = torch.arange(len(clips), device=clips.device)
+    return torch.column_stack([videos, clips, bad * (videos == 0), sums])
+
+
 class VideoAccuracy(Metric):
     """Sums the softmax of each video's clips, and scores the video by the sum.
 
@@ -53,12 +60,26 @@ class VideoAccuracy(Metric):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_sums" in state:  # Release 1.0 kept a row for every video.
-            sums, clips, bad = (vars(self).pop(key) for key in ("_sums", "_clips", "_not_finite"))
+        if "_sums" in state:
             self._defaults, self._reductions, self._persistent = {}, {}, {}
-            self._begin(state["_labels"], sums.shape[1])
-            videos = torch.arange(len(clips), device=clips.device)
-            self._rows.append(torch.column_stack([videos, clips, bad * (videos == 0), sums]))
+            self._begin(state["_labels"], state["_sums"].shape[1])
+            self._rows.append(_rows_from_release_1_0(vars(self)))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:  # type: ignore[override]
+        if prefix + "_sums" in state_dict:
+            state_dict[prefix + "_rows"] = [_rows_from_release_1_0(state_dict, prefix)]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """The quick `forward` would pass over a subclass's own `update` and `compute`."""
+        super().__init_subclass__(**kwargs)
+        changed = cls.update is not VideoAccuracy.update or cls.compute is not VideoAccuracy.compute
+        if changed and cls.forward is VideoAccuracy.forward:
+            cls.forward = cls._usual_forward  # type: ignore[method-assign]
+
+    def _usual_forward(self, *args: Any, **kwargs: Any) -> Any:
+        self._merge()  # torchmetrics copies each piece of the state at each call.
+        return super().forward(*args, **kwargs)
 
     def update(self, logits: Tensor, video: Tensor, valid: Tensor | None = None) -> None:
         """Add (B, classes) logits. `video` and `valid` are the batch's entries."""
@@ -139,9 +160,10 @@ class VideoAccuracy(Metric):
             return self._merged(self._rows)
 
     def confusion(self) -> Tensor:
-        """The (classes, classes) counts of scored videos: a row's class taken for a column's.
+        """A (classes, classes) matrix that counts the scored videos.
 
-        Under DDP, call it on every rank.
+        The row is the true class, and the column is the predicted class. Under DDP, call it on
+        every rank.
         """
         labels, sums = self._checked(self._of_all_ranks())
         cells = labels * self._classes + sums.argmax(dim=1)
