@@ -39,7 +39,12 @@ class BatchedDataset(Dataset[_Item], abc.ABC):
 
     def _clips(self, indices: Sequence[int] | Array) -> Array:
         """The engine's numbers for these items."""
-        return check_indices(indices, len(self._maker.engine.plan))
+        if not self._has_own_items() and len(self) < self._count():
+            return check_indices(indices, len(self))
+        return check_indices(indices, self._count())
+
+    def _has_own_items(self) -> bool:
+        return type(self).__getitem__ is not BatchedDataset.__getitem__
 
     def _request(self, indices: Any, nonces: Callable[[int], Array]) -> Request:
         clips = self._clips(indices)
@@ -60,8 +65,7 @@ class BatchedDataset(Dataset[_Item], abc.ABC):
         return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
-        # A user's own `__getitem__` must not be skipped.
-        if type(self).__getitem__ is not BatchedDataset.__getitem__:
+        if self._has_own_items():  # A user's `__getitem__` must not be skipped.
             return [self[index] for index in indices]
         return self._fetch(indices)
 
@@ -99,8 +103,11 @@ class ClipDataset(DictDataset):
         # In shared memory, because persistent workers never see an attribute change.
         self._epoch = torch.tensor(_NO_EPOCH, device="cpu").share_memory_()
 
+    def __len__(self) -> int:
+        return len(self.sampler)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "sampler":
+        if name == "sampler" and "_maker" in vars(self):
             self._maker = BatchMaker(engine_of(value), self._maker.transform)
             self._maker.engine.compile()
         super().__setattr__(name, value)

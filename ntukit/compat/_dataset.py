@@ -12,13 +12,13 @@ from torch.utils.data.dataloader import default_collate
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._datasets.dataset import Dataset
-from ntukit._datasets.known import protocol_for
+from ntukit._datasets.known import PROTOCOLS, protocol_for
 from ntukit._datasets.splits import split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Batch, BatchMaker
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.sampler import check_dropped, check_indices
+from ntukit._sampling.sampler import check_dropped
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import catalog_of
 from ntukit._torch.dataset import BatchedDataset
@@ -36,7 +36,6 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     frames_per_clip: int
     num_points: int
     train: bool
-    protocol: str | None
     videos: list[str]
     labels: list[int]
     index_map: Sequence[tuple[int, int]]
@@ -44,6 +43,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     _steps: ClassVar[tuple[str, ...]]  # the names of its other settings
     _with_label = True
     _chosen: Array | None = None  # the clips of an `index_map` that was assigned
+    protocol: str | None = None
 
     @abc.abstractmethod
     def _config(self) -> ClipConfig:
@@ -54,7 +54,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         self._plan(catalog)
         self._maker.engine.compile()
 
-    def _open(self, root: StrPath, dataset: Dataset) -> Catalog:
+    def _open(self, root: StrPath, dataset: Dataset, protocol: str | None) -> Catalog:
         self._config()  # Refuses a bad setting before the store is opened.
         catalog = catalog_of(root)
         if catalog.dataset is not dataset:
@@ -63,8 +63,9 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
                 f"{catalog.dataset.title}. Use NTU60Subject for NTU, MSRAction3D for MSR-Action3D, "
                 "and ntukit.ClipDataset for any store."
             )
-        if self.protocol is not None:
-            protocol_for(dataset, self.protocol)
+        if protocol is not None:
+            protocol_for(dataset, protocol)
+            self.protocol = protocol
         return catalog
 
     def _side(self, listed: VideoTable, protocol: str) -> VideoTable:
@@ -87,11 +88,12 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         planned = ("frames_per_clip", "num_points", "train", "videos", "index_map", *self._steps)
-        if "_maker" not in vars(self) or name not in (*planned, "protocol"):
+        is_built = "_maker" in vars(self)
+        if is_built and name == "protocol" and not self._is_own_protocol(value):
+            raise OptionError("protocol cannot be changed. Make a new dataset.")
+        if not is_built or name not in planned:
             super().__setattr__(name, value)
             return
-        if name == "protocol":
-            raise OptionError("protocol cannot be changed. Make a new dataset.")
         before, catalog = dict(vars(self)), self._maker.engine.catalog
         try:
             self._assign(name, value, catalog)
@@ -99,6 +101,11 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         except Exception:
             vars(self).update(before)
             raise
+
+    def _is_own_protocol(self, value: object) -> bool:
+        """Release 1.0 had no `protocol`, so a user's subclass may have one of its own."""
+        is_ours = type(self).__module__.startswith("ntukit.") or str(value) in PROTOCOLS
+        return not is_ours or value == self.protocol
 
     def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
         engine = self._maker.engine
@@ -115,7 +122,6 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_engine" in state:  # From release 1.0.
-            vars(self)["protocol"] = None
             self._plan(vars(self).pop("_engine").catalog)
 
     def _labels_of(self, batch: Batch) -> list[Any]:
@@ -131,7 +137,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         return super()._count() if self._chosen is None else len(self._chosen)
 
     def _clips(self, indices: Sequence[int] | Array) -> Array:
-        clips = check_indices(indices, self._count())
+        clips = super()._clips(indices)
         return clips if self._chosen is None else self._chosen[clips]
 
     def _items(self, batch: Batch) -> list[tuple[Any, ...]]:

@@ -22,8 +22,8 @@ class MSRDataset(LegacyDataset):
     ) -> None:
         setattr(self, self._steps[0], step)
         self.frames_per_clip, self.num_points = frames_per_clip, num_points
-        self.train, self.protocol = bool(train), protocol
-        catalog = self._open(root, MSR)
+        self.train = bool(train)
+        catalog = self._open(root, MSR, protocol)
         self._begin(catalog, self._side(catalog.table, protocol or "msr-xsub"))
         self.num_classes = max(self.labels, default=-1) + 1
 

@@ -37,8 +37,8 @@ class TwoStepDataset(LegacyDataset):
     ) -> None:
         self.frames_per_clip, self.num_points = frames_per_clip, num_points
         self.step_between_clips, self.step_between_frames = step_between_clips, step_between_frames
-        self.train, self.protocol = bool(train), protocol
-        catalog = self._open(root, NTU)
+        self.train = bool(train)
+        catalog = self._open(root, NTU, protocol)
         listed = catalog.table_of(select_videos(meta, catalog))
         if protocol is None:
             side = self._legacy_side(listed)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import ntukit
+from ntukit.compat.pstnet import NTU60Subject
 
 from helpers import name
 
@@ -32,3 +33,44 @@ def test_the_state_of_a_persistent_metric_loads():
     model = torch.nn.Sequential(ntukit.VideoAccuracy(VIDEOS, 3))
     model.load_state_dict(saved)
     assert model[0].confusion().nonzero().tolist() == [[0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("shortened", ["sampler", "dataset", "drop-in"])
+def test_a_subclass_with_a_smaller_length_has_only_those_items(store, config, shortened):
+    def make(kind, cls, *arguments):
+        methods = {"__len__": lambda self: 5} if kind == shortened else {}
+        return type("Own", (cls,), methods)(*arguments)
+
+    dataset = make(
+        "dataset", ntukit.ClipDataset, make("sampler", ntukit.ClipSampler, store, config)
+    )
+    points = "points"
+    if shortened == "drop-in":
+        dataset, points = make("drop-in", NTU60Subject, store.path, None, 4, 2, 8, False), 0
+    assert len(dataset) == len(list(iter(dataset))) == 5
+    assert dataset[-1][points].tolist() == dataset[4][points].tolist()
+
+
+def test_a_subclass_may_set_its_sampler_first(store, config):
+    class Own(ntukit.ClipDataset):
+        def __init__(self, sampler):
+            self.sampler = sampler
+            super().__init__(sampler)
+
+    sampler = ntukit.ClipSampler(store, config)
+    assert Own(sampler)[3]["points"].tolist() == sampler.sample(3).tolist()
+
+
+def test_a_drop_in_subclass_keeps_a_protocol_of_its_own(store):
+    class Own(NTU60Subject):
+        def __init__(self):
+            self.protocol = "before"
+            super().__init__(store.path, None, 4)
+
+    dataset = Own()
+    assert dataset.protocol == "before"
+    dataset.protocol = "xview"
+    assert dataset.protocol == "xview"
+    for each, value in ((dataset, "ntu60-xview"), (NTU60Subject(store.path, None, 4), "xview")):
+        with pytest.raises(ValueError, match="protocol cannot be changed"):
+            each.protocol = value
