@@ -16,6 +16,8 @@ from typing import Any
 # too, and whatever held one builds itself anew without it.
 _RELEASED = {
     "ntukit._camera": "ntukit._core.camera",
+    "ntukit._demo": None,
+    "ntukit._demo.model": "ntukit._tools.demo.model",  # Users' copies of train.py import it.
     "ntukit._protocols": None,
     "ntukit._protocols.splits": "ntukit._datasets.splits",
     "ntukit._sampling.batch": None,

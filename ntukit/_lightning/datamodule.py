@@ -62,7 +62,8 @@ class NTUDataModule(LightningDataModule):
         path: The store.
         config: A ClipConfig, a preset's name, or a mapping of fields that may name a `preset`.
         protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
-            "msr-xsub", "msr-odd", "table" for the split column of your own table, or a Split.
+            "msr-xsub", "msr-odd", or "table" for the split column of your own table. For your own
+            lists of names, give a Split, or a dict such as `{"train": [...], "test": [...]}`.
         batch_size: Clips in a batch, on each rank.
         seed: Decides the order and the samples.
         num_threads: Threads that prefetch in this process. None picks a number, and 0 is none.
@@ -207,15 +208,12 @@ class NTUDataModule(LightningDataModule):
     @property
     def num_classes(self) -> int:
         """The protocol's, also on a partial store. For a table or a Split, the store's."""
-        return len(self.class_names)
+        return len(self._all_class_names())
 
     @property
     def class_names(self) -> list[str]:
         """The classes' names, by label."""
-        name = self._protocol_name
-        if name in PROTOCOLS and (count := PROTOCOLS[name].num_classes):
-            return dataset_of(name).class_names[:count]
-        return self._catalog.class_names
+        return self._all_class_names()[: self.num_classes]
 
     @functools.cached_property
     def split(self) -> splits.Split:
@@ -326,6 +324,12 @@ class NTUDataModule(LightningDataModule):
     def _protocol_name(self) -> str:
         protocol = self.hparams["protocol"]
         return protocol if isinstance(protocol, str) else "the given Split"
+
+    def _all_class_names(self) -> list[str]:
+        name = self._protocol_name
+        if name in PROTOCOLS and (count := PROTOCOLS[name].num_classes):
+            return dataset_of(name).class_names[:count]
+        return self._catalog.class_names
 
     def _report(self, message: str | None) -> None:
         if message and ranks_under(self.trainer).rank == 0:

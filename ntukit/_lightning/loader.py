@@ -60,6 +60,9 @@ class SideLoader(DataLoader):
         if name == "batch_size" and (side := getattr(self, "_side", None)) is not None:
             size = side.epochs.batch_size = options.integer("batch_size", value)
             vars(self).update(batch_size=size, batch_sampler=SideBatches(side, size, False))
+        elif name == "dataset" and getattr(self, "_side", None) is not None:
+            vars(self)[name] = value  # Release 1.0 had none, so scripts gave it one to ask.
+
         else:
             super().__setattr__(name, value)
 
@@ -108,7 +111,7 @@ class TrainingLoader(SideLoader):
     """A `SideLoader` that shuffles by the seed and the epoch, and can be resumed."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Further passes without a new call still draw anew."""
+        """Choose the next pass's epoch. Later passes get new clips, also without another call."""
         if self._side is not None:
             self._side.set_epoch(epoch)
 

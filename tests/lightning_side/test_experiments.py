@@ -173,11 +173,14 @@ def test_the_settings_reach_the_logger_beside_the_models_own(store, config, tmp_
     data = NTUDataModule(store.path, config, batch_size=5, videos=store.names * 2)
     options = {**QUIET, "logger": pl.loggers.CSVLogger(tmp_path), "enable_checkpointing": False}
     trainer = pl.Trainer(max_steps=1, **options)
+    trainer.logger.log_hyperparams({"shuffle": "the user's"})
     trainer.fit(model, data)
     trainer.test(model, NTUDataModule(store.path, config, batch_size=7), verbose=False)
     assert data.hparams_initial.videos == store.names * 2
     logged = yaml.safe_load(next(tmp_path.rglob("hparams.yaml")).read_text())
     expected = {"batch_size": 99, "data_batch_size": 5, "data2_batch_size": 7, "videos": "26 names"}
-    expected.update(seed=1, data_seed=2, data_data_seed=0)
+    expected.update(
+        seed=1, data_seed=2, data_data_seed=0, shuffle="the user's", data_shuffle="full"
+    )
     assert {key: logged[key] for key in expected} == expected
     assert (logged["protocol"], logged["config"]["scale_range"]) == ("ntu60-xsub", [0.9, 1.1])

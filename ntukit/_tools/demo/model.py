@@ -61,8 +61,9 @@ class ExampleClassifier(pl.LightningModule):
         )
         self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, num_classes))
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The logits of a batch's clips."""
+    def forward(self, batch: Batch | Tensor) -> Tensor:
+        """The logits of a batch's clips. For "counts", its `points` alone will do."""
+        batch = {"points": batch} if isinstance(batch, Tensor) else batch
         logits: Tensor = (self.transformer or self._by_counts)(batch)
         return logits
 
