@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from ntukit._core.errors import SourceError
+from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import dataset_named
 from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU
@@ -203,6 +204,17 @@ def unpacking_advice(where: str) -> str | None:
     advice = how_to_unpack(os.path.basename(where))
     in_zip = "" if os.path.exists(where) else "unzip the zip around it first; "
     return advice and f"{where}: {in_zip}{advice}"
+
+
+def set_aside_other_datasets(found: Found, dataset: Dataset) -> None:
+    """For a store that exists: beside its own dataset's videos, others are just other files."""
+    if dataset.key not in found.datasets:
+        return
+    for name in [name for name in found.videos if dataset_named(name) is not dataset]:
+        places = list(map(str, found.videos.pop(name)))
+        found.other_files += places
+        found.unread += places
+    found.datasets = {dataset.key: found.datasets[dataset.key]}
 
 
 def discover(sources: Iterable[str | os.PathLike[str]], key: str | None = None) -> Found:

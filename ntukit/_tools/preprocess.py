@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ntukit._core import options
-from ntukit._core.errors import SourceError, note
+from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.frames import stored_unit_mm
 from ntukit._core.text import count_text, first_few, size_text, some_lines
 from ntukit._datasets.known import DATASETS
-from ntukit._sources.discover import discover, unpacking_advice
+from ntukit._sources.discover import discover, set_aside_other_datasets, unpacking_advice
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_listed
+from ntukit._store.manifest import read_manifest
 from ntukit._store.spec import Settings, Spec
 from ntukit._store.store import Store
 from ntukit._tools.build.executors import start_workers
@@ -64,7 +66,9 @@ def _dataset_of(found: Found) -> str:
         raise SourceError("\n".join(failure.message for failure in found.failures))
     if len(found.datasets) > 1:
         both = " and ".join(f"{DATASETS[key].title} ({at})" for key, at in found.datasets.items())
-        raise SourceError(f"The sources hold {both}. Two datasets need two stores.")
+        raise SourceError(
+            f"The sources hold {both}. Two datasets need two stores, so give the files of one."
+        )
     return next(iter(found.datasets))
 
 
@@ -141,6 +145,9 @@ def preprocess(
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
     with start_workers(workers, scheduler) as pool:
         found = find_listed(Path(table).expanduser(), paths, key) if table else discover(paths, key)
+        if len(found.datasets) > 1:
+            with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
+                set_aside_other_datasets(found, read_manifest(out).spec.dataset)
         for message in found.notes:
             note(message)
         _note_unread(found)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from ntukit._core.text import count_text, first_few
-from ntukit._sources.discover import discover
+from ntukit._sources.discover import discover, set_aside_other_datasets
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_stored
 from ntukit._store.catalog import Catalog
@@ -36,6 +36,7 @@ def find_copies(catalog: Catalog, sources: list[Path]) -> Found:
     if rows:
         return find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, sources)
     found = discover(sources, next(iter(keys.values()), None))
+    set_aside_other_datasets(found, catalog.dataset)
     for name, copies in found.videos.items():
         copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
     return found

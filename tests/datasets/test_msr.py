@@ -127,6 +127,13 @@ def test_the_datamodule_and_the_metric(msr):
         ntukit.NTUDataModule(msr.path, "msr").setup("fit")
 
 
+def test_a_store_takes_its_own_dataset_from_sources_that_hold_two(own_store, files, source):
+    before, result = snapshot(own_store.path), preprocess(own_store.path, files, source)
+    assert (result.status, "not read" in result.err, "a01_s01" in result.err) == (0, True, True)
+    assert snapshot(own_store.path) == before
+    assert cli("verify", own_store.path, "--against", files, source, "--workers=1").status == 3
+
+
 def test_two_datasets_never_mix(own_store, files, source, tmp_path):
     before = snapshot(own_store.path)
     assert "Two datasets never mix" in preprocess(own_store.path, files).err
