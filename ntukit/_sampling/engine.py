@@ -31,6 +31,7 @@ from ntukit._store.open_files import OpenFile, most_kept
 from ntukit._store.store import camera_for
 
 DEFAULT_CACHE_MB = 64
+_ARGUMENTS = ("catalog", "config", "names", "train", "seed")
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
 
 
@@ -80,14 +81,12 @@ class Engine:
         self._local = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_local": None}
+        """Its arguments alone, so that a user's pickle names none of the stages' classes."""
+        return {key: vars(self)[key] for key in (*_ARGUMENTS, "_cache_bytes")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "pipeline" in state:
-            vars(self).update(state, _local=threading.local())
-        else:  # From release 1.0.
-            kept = {key: state[key] for key in ("catalog", "config", "names", "train", "seed")}
-            Engine.__init__(self, **kept, cache_mb=state["_cache_bytes"] // 10**6)
+        arguments = {key: state[key] for key in _ARGUMENTS}
+        Engine.__init__(self, **arguments, cache_mb=state["_cache_bytes"] // 10**6)
 
     @functools.cached_property
     def labels(self) -> Array:
