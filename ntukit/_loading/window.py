@@ -25,9 +25,9 @@ class Window:
 
     def __init__(self, engine: Engine, videos: Array, batch_size: int) -> None:
         self._engine, self._videos, self._ahead = engine, videos, 2 * batch_size
-        self._first_uses = np.sort(np.unique(videos, return_index=True)[1])
+        self._first_uses, last_uses = _first_and_last_uses(videos)
         self._is_last_use = np.zeros(len(videos), bool)
-        self._is_last_use[len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1]] = True
+        self._is_last_use[last_uses] = True
         mean_bytes = engine.estimate_bytes(videos) // max(len(self._first_uses), 1)
         check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
         self._held: dict[int, HeldVideo] = {}
@@ -63,8 +63,13 @@ class Window:
         self._held.clear()
 
 
+def _first_and_last_uses(videos: Array) -> tuple[Array, Array]:
+    """The places at which each video comes first, and last. Both are sorted."""
+    firsts, from_end = (np.unique(each, return_index=True)[1] for each in (videos, videos[::-1]))
+    return np.sort(firsts), np.sort(len(videos) - 1 - from_end)
+
+
 def most_open(videos: Array) -> int:
     """The most videos that are begun and not finished at once, given each clip's video."""
-    firsts = np.sort(np.unique(videos, return_index=True)[1])
-    lasts = np.sort(len(videos) - 1 - np.unique(videos[::-1], return_index=True)[1])
+    firsts, lasts = _first_and_last_uses(videos)
     return int((np.arange(1, len(firsts) + 1) - lasts.searchsorted(firsts)).max(initial=0))
