@@ -22,27 +22,19 @@ def _panels(scene: Scene) -> list[str]:
 
 
 def _draw_panel(axes: Any, scene: Scene, panel: str, t: int) -> None:
-    """Limits and colours come from the whole clip, so that they hold still."""
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_color("0.85")
     if panel == "depth" and scene.depth is not None:
-        known = scene.depth[np.isfinite(scene.depth)]
-        near, far = np.percentile(known, (1, 99)) if known.size else (0, 1)
+        near, far = scene.depth_colours
         axes.imshow(scene.depth[t], cmap=_COLOURS, vmin=near, vmax=far, interpolation="nearest")
         axes.set_aspect("equal", adjustable="datalim")
         return
-    low, high = scene.points.min(axis=(0, 1)), scene.points.max(axis=(0, 1))
-    middle, reach = (low + high) / 2, 0.53 * (high - low).max() or 1
     across = 0 if panel == "clip, front" else 1
     points = scene.points[t][np.argsort(-scene.points[t, :, 1])]  # The nearest are drawn last.
-    near, far = np.percentile(scene.points[..., 1], (1, 99))
+    near, far = scene.point_colours
     colours = {"c": points[:, 1], "cmap": _COLOURS, "vmin": near, "vmax": far}
     axes.scatter(points[:, across], points[:, 2], s=1.5, linewidths=0, **colours)
-    axes.set(
-        xlim=(middle[across] - reach, middle[across] + reach),
-        ylim=(middle[2] - reach, middle[2] + reach),
-        aspect="equal",
-    )
+    axes.set(xlim=scene.cube[across], ylim=scene.cube[2], aspect="equal")
 
 
 def write_strip(scene: Scene, out: Path | BinaryIO) -> None:

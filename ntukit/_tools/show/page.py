@@ -16,12 +16,11 @@ _COLOURS = "Viridis_r"
 
 def _traces(scene: Scene, t: int) -> list[Any]:
     right, away, up = scene.points[t].T
-    near, far = np.percentile(scene.points[..., 1], (1, 99))
+    near, far = scene.point_colours
     marker = {"size": 1.6, "color": away, "colorscale": _COLOURS, "cmin": near, "cmax": far}
     traces = [go.Scatter3d(x=right, y=away, z=up, mode="markers", marker=marker, hoverinfo="skip")]
     if scene.depth is not None:
-        known = scene.depth[np.isfinite(scene.depth)]
-        near, far = np.percentile(known, (1, 99)) if known.size else (0, 1)
+        near, far = scene.depth_colours
         traces.append(
             go.Heatmap(
                 z=scene.depth[t].astype(np.float32),
@@ -54,11 +53,9 @@ def _controls(scene: Scene) -> dict[str, Any]:
 
 
 def write(scene: Scene, out: Path) -> None:
-    low, high = scene.points.min(axis=(0, 1)), scene.points.max(axis=(0, 1))
-    middle, reach = (low + high) / 2, 0.52 * (high - low).max() or 1
     view: dict[str, Any] = {
-        f"{axis}axis": {"title": title, "range": [centre - reach, centre + reach]}
-        for axis, title, centre in zip("xyz", ("x", "z", "-y"), middle)
+        f"{axis}axis": {"title": title, "range": limits}
+        for axis, title, limits in zip("xyz", ("x", "z", "-y"), scene.cube)
     }
     view.update(
         {

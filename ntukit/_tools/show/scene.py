@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -24,6 +25,29 @@ class Scene:
     depth: Array | None  # (T, rows, columns) in metres, NaN for no point; None in an xyz store
     points: Array  # (T, N, 3) as right, away and up, which is how plots count their axes
     depth_unit: str
+
+    # Limits and colours come from the whole clip, so that they hold still.
+
+    @functools.cached_property
+    def cube(self) -> list[tuple[float, float]]:
+        """For each axis of `points`, a range that holds them all. The three are equally long."""
+        low, high = self.points.min(axis=(0, 1)), self.points.max(axis=(0, 1))
+        reach = 0.53 * float((high - low).max()) or 1
+        return [(middle - reach, middle + reach) for middle in ((low + high) / 2).tolist()]
+
+    @functools.cached_property
+    def depth_colours(self) -> tuple[float, float]:
+        return _colour_range(np.empty(0) if self.depth is None else self.depth)
+
+    @functools.cached_property
+    def point_colours(self) -> tuple[float, float]:
+        return _colour_range(self.points[..., 1])
+
+
+def _colour_range(distances: Array) -> tuple[float, float]:
+    known = distances[np.isfinite(distances)]
+    near, far = np.percentile(known, (1, 99)) if known.size else (0, 1)
+    return float(near), float(far)
 
 
 def _cropped_metres(images: Array, unit_mm: float) -> Array:
