@@ -26,7 +26,7 @@ test-bounds: .venv/dev-installed
 
 fuzz: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet atheris
-	for parser in png numpy records shard lists bin table ply; do \
+	for parser in png numpy records shard chunk lists bin table ply; do \
 	  $(BOUNDS) $(BIN)/python tests/fuzz.py $$parser -max_total_time=180 || exit; done
 
 # Also what needs a browser, another Python or a fresh install.

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import google_crc32c
 import numpy as np
+import zstandard
 
 import ntukit
 from ntukit._core.errors import SourceError
@@ -26,6 +27,7 @@ from ntukit._sources.npy import read_numpy
 from ntukit._sources.ply import read_ply
 from ntukit._sources.png import decode_png
 from ntukit._sources.table import parse_table
+from ntukit._store import zstd
 from ntukit._store.decoded import decode
 from ntukit._store.layout import STREAM
 from ntukit._store.lists import select_videos
@@ -33,11 +35,13 @@ from ntukit._store.records import Record, encode
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Settings
 
+from chunks import inflate, skewed
 from helpers import ROOT, name, png, ragged, video
 from recordings import msr_bin, ply
 
 STORE = ROOT / "tests" / "data" / "format-1" / "depth.zarr"
 MAPS, CLOUD = video(0, 2, 9, (5, 7)), np.arange(6.0).reshape(2, 3)
+CHUNKS = [skewed(1, symbols, 1) for symbols in (12, 40, 200)]
 SHARD = (STORE / "parts/000000/stream/c/0").read_bytes()
 
 
@@ -100,6 +104,12 @@ def _catalog():
     return ntukit.open_store(STORE)._catalog
 
 
+def parse_chunk(data):
+    """What the own decoder takes, it must read as zstd does."""
+    if (chunk := inflate(data)) is not None:
+        assert chunk in CHUNKS or chunk == zstandard.decompress(data)
+
+
 def parse_list(data):
     path = Path(_scratch().name, "a.list")
     path.write_bytes(data)
@@ -137,6 +147,7 @@ PARSERS = {
     ),
     "records": (parse_record, [_record(MAPS[0]), _record(video(0, 1, 99, (50, 99))[0])]),
     "shard": (parse_shard, [SHARD]),
+    "chunk": (parse_chunk, [zstd._huffman_only(chunk) for chunk in CHUNKS]),
     "lists": (
         parse_list,
         [f"a/{name(1, 7)}_rgb.avi 9 6\n# x\n".encode(e) for e in ("utf-8", "utf-16")],

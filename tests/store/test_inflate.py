@@ -5,30 +5,10 @@ import pytest
 import zstandard
 
 from ntukit._store import zstd
-from ntukit._store.inflate import WORK_BYTES, inflate_plain
+
+from chunks import inflate, skewed
 
 SIZE = zstd.CHUNK_BYTES
-GUARD = 8192
-
-
-def inflate(frame):
-    """The chunk, or None if the decoder leaves the frame to zstd."""
-    source = np.frombuffer(frame, np.uint8).copy()
-    work, out = (np.full(size + 2 * GUARD, 7, np.uint8) for size in (WORK_BYTES, SIZE))
-    addresses = [array[GUARD:].ctypes.data for array in (work, out)]
-    is_done = inflate_plain(*addresses, source.ctypes.data, len(source))
-    for array in (work, out):
-        assert (array[:GUARD] == 7).all()
-        assert (array[-GUARD:] == 7).all()
-    return out[GUARD:-GUARD].tobytes() if is_done else None
-
-
-def skewed(seed, symbols, evenness):
-    """A chunk whose quarters differ in how often the commonest symbol comes."""
-    rng = np.random.default_rng(seed)
-    values = rng.choice(symbols, (4, SIZE // 4), p=rng.dirichlet([evenness] * symbols))
-    values *= rng.random(values.shape) > rng.uniform(0, 0.6, (4, 1))
-    return rng.permutation(256).astype(np.uint8)[values].tobytes()
 
 
 @pytest.mark.parametrize("symbols", [12, 40, 130, 256])
