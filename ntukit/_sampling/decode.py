@@ -37,7 +37,8 @@ class OpenVideo(NamedTuple):
     """Where one clip's frames come from, and where they go."""
 
     table: Array  # its video's rows of the frame table
-    places: Array  # where each of those frames lies in the store: see record_places
+    counts: Array  # the points of each of those frames; 0 if the filter has emptied it
+    places: Array  # where each lies in the store: see record_places
     chunks: Array
     descriptor: int
     span: Span  # what is read in place of the file, if there is NO_FILE

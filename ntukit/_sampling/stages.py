@@ -50,7 +50,7 @@ class Scratch(NamedTuple):
 
     video: Array  # one number: the video that the next three are for, or -1
     places: Array
-    counts: Array  # the points of each frame; 0 if the filter has emptied it
+    counts: Array
     cache: Array
     spare: Array
     waiting: Array  # the places in a clip that have no points yet
@@ -75,14 +75,16 @@ def _open_video(
 ) -> OpenVideo:
     video, origin, cache = rows.video[row], rows.origin[row], scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
+    # Past this video's end, both arrays hold what a longer video left there.
+    places, counts = scratch.places[: len(table)], scratch.counts[: len(table)]
     is_same = video == scratch.video[0]
     if not is_same:
         scratch.video[0] = video
         stretches[HEAD, STOP] = stretches[TAIL, STOP] = 0
         start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
-        record_places(table, xyz, start, scratch.places)
+        record_places(table, xyz, start, places)
         for frame in range(len(table)):
-            scratch.counts[frame] = table[frame, 0]
+            counts[frame] = table[frame, 0]
     if not is_same or is_half_full(cache):
         clear(cache, len(table))
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
@@ -92,7 +94,7 @@ def _open_video(
         cache, keep = array_at(origin.cache, origin.cache_words, np.uint32), True
     span = Span(origin.offset, origin.size, origin.address)
     return OpenVideo(
-        table, scratch.places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
+        table, counts, places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
     )
 
 
@@ -129,7 +131,7 @@ def sample_clips(
     tubes: TubeOutputs | None,
 ) -> tuple[int, int]:
     """Fill the outputs of some rows. Return DONE, or what stopped it and at which clip."""
-    waiting, frames, counts, picks = scratch.waiting, scratch.frames, scratch.counts, scratch.picks
+    waiting, frames, picks = scratch.waiting, scratch.frames, scratch.picks
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
         opened = _open_video(rows, row, tables, depth is None, fetcher.stretches, scratch)
@@ -141,7 +143,7 @@ def sample_clips(
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
         # waits for another round. Without a filter there is one round.
-        left = len(waiting)
+        left, counts = len(waiting), opened.counts
         for t in range(left):
             waiting[t] = t
         while left:
