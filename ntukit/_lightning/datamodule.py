@@ -146,7 +146,7 @@ class NTUDataModule(LightningDataModule):
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
-            **self._experiment_options.given(),
+            **self._experiment_options.given(eval_config),
         }
         # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
         self.save_hyperparameters(settings, frame=inspect.currentframe())

@@ -6,6 +6,7 @@ A subclass written for release 1.0 may have a hyperparameter or an attribute of 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ntukit._core import options
@@ -14,7 +15,7 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.presets import as_config
 from ntukit._store.lists import plain_videos
 
-_LEARNT_BY_A_MODEL = ("camera", "normalize", "level", "remove_floor")
+_LEARNT_BY_A_MODEL = ("camera", "normalize", "level", "remove_floor", "depth_range_mm")
 
 
 class Experiment(NamedTuple):
@@ -23,10 +24,15 @@ class Experiment(NamedTuple):
     split_seed: int | None
     exclude: str | list[str] | None
 
-    def given(self) -> dict[str, Any]:
-        """Those that are set, as a checkpoint holds them."""
+    def given(self, eval_config: Any) -> dict[str, Any]:
+        """Those that are set, as a checkpoint holds them.
+
+        An `eval_config` that was given as a few changes stays so, and follows another `config`.
+        """
         plain = self._asdict()
         plain["eval_config"] = self.eval_config and dataclasses.asdict(self.eval_config)
+        if isinstance(eval_config, Mapping) and eval_config.get("preset") is None:
+            plain["eval_config"] = _only_keys(plain["eval_config"], eval_config)
         return {key: value for key, value in plain.items() if value is not None}
 
     def mismatch(self, config: ClipConfig) -> str | None:
@@ -39,6 +45,12 @@ class Experiment(NamedTuple):
                 "want, give eval_config as a dict of only the fields to change."
             )
         return None
+
+
+def _only_keys(values: Any, like: Any) -> Any:
+    if not (isinstance(values, Mapping) and isinstance(like, Mapping)):
+        return values
+    return {key: _only_keys(value, like[key]) for key, value in values.items() if key in like}
 
 
 def check_options(

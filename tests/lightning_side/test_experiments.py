@@ -54,7 +54,14 @@ def test_an_eval_config_that_names_a_preset_starts_from_that(store, config):
 def test_an_eval_config_changes_single_fields_of_the_tubes(store):
     config = ntukit.ClipConfig(tubes=ntukit.Tubes(radius=0.7))
     data = NTUDataModule(store.path, config, eval_config={"tubes": {"anchors": 9}})
-    assert data.hparams["eval_config"]["tubes"] == vars(ntukit.Tubes(radius=0.7, anchors=9))
+    assert data._experiment_options.eval_config.tubes == ntukit.Tubes(radius=0.7, anchors=9)
+    assert data.hparams["eval_config"] == {"tubes": {"anchors": 9}}
+
+
+def test_an_eval_config_that_loses_the_range_of_depth_is_reported(store, config):
+    near = dataclasses.replace(config, depth_range_mm=(0, 4000))
+    with pytest.warns(ntukit.NtukitWarning, match="differs from config in depth_range_mm"):
+        NTUDataModule(store.path, near, eval_config=config).setup()
 
 
 def test_a_subclass_of_release_1_0_keeps_its_own_options_of_these_names(store, config):
@@ -156,12 +163,18 @@ def test_what_cannot_be_excluded_is_named(store, tmp_path):
 
 
 def test_the_new_settings_come_back_from_a_checkpoint(store, config, tmp_path):
-    settings = {"eval_config": {"num_points": 9}, "eval_batch_size": 3, "exclude": [name(3, 1)]}
+    settings = {
+        "eval_config": {"num_points": np.int64(9)},
+        "eval_batch_size": 3,
+        "exclude": [name(3, 1)],
+    }
     data = NTUDataModule(store.path, config, split_seed=4, **settings)
     fit(data, tmp_path, max_steps=1)
     loaded = NTUDataModule.load_from_checkpoint(tmp_path / "1.ckpt")
     assert loaded.hparams == data.hparams
     assert digest(loaded.test_dataloader()) == digest(data.test_dataloader())
+    other = NTUDataModule.load_from_checkpoint(tmp_path / "1.ckpt", config={"frames_per_clip": 2})
+    assert next(iter(other.test_dataloader()))["points"].shape == (3, 2, 9, 3)
 
 
 def test_the_settings_reach_the_logger_beside_the_models_own(store, config, tmp_path):
