@@ -19,6 +19,7 @@ from ntukit._core.frames import (
     DepthFrame,
     as_depth_map,
     frame_of,
+    stored_unit_mm,
 )
 from ntukit._core.jit import kernel
 from ntukit._core.lanes import Lanes, as_lanes, floor, interleave, where
@@ -48,16 +49,18 @@ class Camera:
             check = options.number if name in ("cx", "cy") else options.positive
             object.__setattr__(self, name, check(name, value))
 
-    def unproject(self, depth: ArrayLike) -> Array:
-        """A (height, width) map of whole millimetres as (P, 3) float32 points, in raster order.
+    def unproject(self, depth: ArrayLike, *, depth_unit_mm: float = 1.0) -> Array:
+        """A (height, width) depth map as (P, 3) float32 points, in raster order.
 
         Pixels of 0 give no point. The result is what `Video.points` gives for a stored frame.
+        `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
         """
+        step_mm = stored_unit_mm(options.positive("depth_unit_mm", depth_unit_mm))
         try:
-            image = as_depth_map(as_array(depth))
+            image = as_depth_map(as_array(depth), depth_unit_mm / step_mm)
         except ValueError as error:
             raise OptionError(f"depth: {error}") from None
-        return points_of(frame_of(image), lens_of(self, image.shape[1]))
+        return points_of(frame_of(image), lens_of(self, image.shape[1], step_mm))
 
 
 CAMERAS = {

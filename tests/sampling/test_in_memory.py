@@ -77,6 +77,9 @@ def test_a_camera_unprojects_as_a_store_does(stored):
     assert_same_array(CAMERA.unproject(MAPS[3]), stored[name()].points(3, CAMERA))
     with pytest.raises(ValueError, match="depth: it holds fractions"):
         CAMERA.unproject(MAPS[3] / 1000)
+    points = CAMERA.unproject(MAPS[3])
+    assert_same_array(CAMERA.unproject(MAPS[3] / 1000, depth_unit_mm=1000), points)
+    assert_same_array(CAMERA.unproject(MAPS[3], depth_unit_mm=0.5), points / 2)
 
 
 def test_depth_in_another_unit():
