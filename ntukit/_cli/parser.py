@@ -68,7 +68,13 @@ def _add_preprocess(add: Any) -> None:
         metavar=("FX", "FY", "CX", "CY"),
         help="of the camera that made the table's depth, in pixels",
     )
-    add("--depth-unit-mm", type=float, default=1.0, metavar="U", help="of that depth (default: 1)")
+    add(
+        "--depth-unit-mm",
+        type=float,
+        default=1.0,
+        metavar="U",
+        help="the millimetres that a depth value of 1 stands for (default: 1)",
+    )
     add("--key", metavar="NAME", help="the array to read from files that have several")
     _add_workers(add)
     add(

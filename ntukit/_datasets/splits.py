@@ -65,7 +65,8 @@ def split(
         ['S001C001P003R001A001']
 
     Args:
-        names: Those outside the protocol, such as NTU120's under `ntu60-*`, are on no side.
+        names: The videos' names, or a store. A video outside the protocol, such as one of NTU120
+            under `ntu60-*`, is on no side.
         protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
             "msr-xsub" or "msr-odd". For "table", give the store itself as `names`.
         val_subjects: Subjects whose training videos move to `val`.

@@ -33,8 +33,8 @@ class Tubes:
     """The first step of P4Transformer and its descendants: anchors, and the points near each.
 
     Args:
-        anchors: Points of each tube's centre frame, by farthest-point sampling from point 0.
-        neighbours: Points of each of the tube's frames: the first that are near the anchor.
+        anchors: How many points to take in each tube's centre frame, by farthest-point sampling.
+        neighbours: How many points to take near each anchor, in each frame of the tube.
         radius: How near, in the unit of the finished clip.
         frames: The odd number of frames that a tube spans.
         stride: Distance between the tubes' centre frames.

@@ -70,7 +70,10 @@ def sample_video(
     seed: int = 0,
     depth_unit_mm: float = 1.0,
 ) -> dict[str, Array]:
-    """Every evaluation clip of a video in memory, as one batch with the loaders' keys but `label`.
+    """Every evaluation clip of a video in memory, as one batch.
+
+    The batch has all keys of a loader's batch except `label`.
+
 
     Examples:
         >>> batch = sample_video(depth_maps, ClipConfig(camera="pstnet"))
@@ -80,7 +83,7 @@ def sample_video(
         frames: As for `sample_clip`.
         config: The one that the model was evaluated with.
         name: With `seed`, it decides the draw. A stored video of this name gives the same clips.
-        seed: The loader's.
+        seed: The seed that the loader used.
         depth_unit_mm: The millimetres that a depth value of 1 stands for.
     """
     config = as_config(config)

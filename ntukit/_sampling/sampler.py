@@ -133,7 +133,10 @@ class ClipSampler:
         return len(self._engine.plan)
 
     def locate(self, i: int, epoch: int = 0) -> tuple[str, list[int]]:
-        """The video and the frame numbers of clip `i`. Only random frames follow the epoch."""
+        """The video and the frame numbers of clip `i`.
+
+        The epoch matters only in training, with `clips_per_video` or random segments.
+        """
         clips = self._engine.clips(check_indices([i], len(self)), options.counter("epoch", epoch))
         return self._engine.names[clips.positions[0]], clips.frames[0].tolist()
 

@@ -30,7 +30,7 @@ from ntukit._torch.ranks import group_ranks
 
 
 class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
-    """Takes the place of torch's DataLoader, with the same arguments and the same batches.
+    """Takes the place of torch's DataLoader, with the same arguments and the same order.
 
     It makes the batches of a drop-in class, a `ClipDataset` or a `Subset` of one on threads.
     Any other dataset, and a subclass with its own `__getitem__`, runs in torch's own way.

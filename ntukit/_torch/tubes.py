@@ -21,7 +21,7 @@ def gather_tubes(batch: Mapping[str, Tensor], *, view: int = 0) -> tuple[Tensor,
         >>> tokens = linear(offsets).amax(dim=(3, 4))
 
     Args:
-        batch: One of a config with `tubes`.
+        batch: A batch from a config that has `tubes`.
         view: 1 takes the keys that end in 2.
     """
     suffix = ("", "2")[view]
