@@ -16,7 +16,8 @@ import torch
 import ntukit
 from ntukit._loading.preload import Preloaded
 
-from helpers import ROOT, clips_of, digest, name, store_of
+from helpers import ROOT, digest, store_of
+from pins import assert_same_batches, fit_and_summarise, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.0"
 CAMERA = ntukit.Camera(fx=30, fy=31, cx=8, cy=6, units_per_mm=0.002)
@@ -36,18 +37,6 @@ def pinned(file):
     return json.loads((PINS / file).read_text())
 
 
-def frames(number):
-    """Made by a formula, so that they are the same under any NumPy. Frame 2 is empty."""
-    t, row, column = np.indices((7 + number * 5 % 11, 24, 32))
-    depth = 900 + 40 * number + 7 * t + (row * 131 + column * 71 + t) ** 2 % 97
-    return np.where(((row + column + t) % 5 > 0) & (t != 2), depth, 0).astype(np.uint16)
-
-
-def videos():
-    names = [name(subject, action) for subject in (1, 2, 3, 4) for action in (1, 2, 3)]
-    return {key: frames(number) for number, key in enumerate(names)}
-
-
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return store_of(tmp_path_factory.mktemp("release"), videos()).path
@@ -57,17 +46,6 @@ def datamodule(path, shuffle):
     return ntukit.NTUDataModule(
         path, CONFIG, batch_size=5, seed=7, shuffle=shuffle, window_videos=3
     )
-
-
-def summary(batch):
-    """A batch's clips, and the last point of each."""
-    return [[list(clip) for clip in clips_of(batch)], batch["points"][:, -1, -1].tolist()]
-
-
-def assert_same_batches(found, expected):
-    assert [clips for clips, _ in found] == [clips for clips, _ in expected]
-    for (_, points), (_, expected_points) in zip(found, expected):
-        np.testing.assert_allclose(points, expected_points, atol=2e-5)
 
 
 def store_digests(path):
@@ -127,15 +105,6 @@ def test_a_loader_resumes_from_the_releases_state(path, shuffle):
     loader.load_state_dict(expected["state"])
     found = [summary(batch) for _ in range(2) for batch in loader]
     assert_same_batches(found, expected["batches"][3:])
-
-
-def fit_and_summarise(data, **options):
-    from recorder import fit, make_recorder
-
-    model, batches = make_recorder(), []
-    model.on_train_batch_start = lambda batch, _: batches.append(summary(batch))
-    fit(data, model=model, **options)
-    return batches
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
