@@ -90,7 +90,8 @@ class Preloaded:
         catalog, videos = self._catalog, self._videos
         parts = [entry.name for entry in catalog.manifest.parts]
         digest = hashlib.blake2b(ascii((catalog.path.resolve(), parts)).encode(), digest_size=12)
-        for column in (catalog.checksums[videos], self._offsets, self._sizes):
+        places = catalog.part_of[videos], catalog.tables.first_byte[videos]
+        for column in (catalog.checksums[videos], *places, self._offsets, self._sizes):
             digest.update(column.tobytes())
         return f"ntukit-{digest.hexdigest()}"
 

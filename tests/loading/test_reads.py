@@ -12,7 +12,7 @@ from ntukit._loading import preload
 from ntukit._loading.window import Window
 from ntukit._store import fetch, native
 
-from helpers import digest
+from helpers import digest, name, store_of
 
 NO_READS_FOR_A_CLIP = ctypes.CFUNCTYPE(ctypes.c_ssize_t)(lambda: -1)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory files are Linux's")
@@ -77,6 +77,19 @@ print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, needs)._block.s
 
 
 @pytest.mark.needs("pytorch_lightning")
+def test_equal_videos_at_other_places_do_not_share_their_memory(tmp_path):
+    """Each part is one chunk with two videos, and the next part has them in the other order."""
+    maps = [np.full((3, 4, 5), 2000 + 2 * n + i, np.uint16) for n in range(6) for i in (0, 1, 1, 0)]
+    store = store_of(tmp_path, {name(1, i + 1): each for i, each in enumerate(maps)})
+    spans = [part.span(slot) for part, slot in map(store._catalog.locate, range(24))]
+    twins = next((i, i + 3) for i in range(0, 24, 4) if spans[i] == spans[i + 3])
+    config = {"frames_per_clip": 2, "normalize": "none", "camera": "kinect"}
+    samplers = [ntukit.ClipSampler(store, config, [store.names[i]]) for i in twins]
+    loaders = [ntukit.DataLoader(ntukit.ClipDataset(each), preload=True) for each in samplers]
+    for sampler, loader in zip(samplers, loaders):
+        np.testing.assert_array_equal(next(iter(loader))["points"][0], sampler.sample(0))
+
+
 def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
     monkeypatch.setattr(preload, "CAN_SHARE", False)
     expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())

@@ -48,13 +48,7 @@ def conda(folder, *packages):
 
 def pip(programs, *requirements):
     """With no compiler."""
-    command = [
-        programs / "python",
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-    ]
+    command = [programs / "python", "-m", "pip", "install", "--quiet"]
     run(*command, *requirements, env={**os.environ, "CC": "false"})
 
 
