@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -167,6 +168,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             return super().__iter__()
         # torch draws this too, at this point, so a seed gives the order that it gives there.
         drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
+        # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
+        clips = clips._replace(base=copy.copy(clips.base))
         return _Pass(self._batches(clips, int(drawn)), self.__len__)
 
     def _batches(self, clips: DatasetClips, seed: int) -> Generator[Any]:

@@ -25,6 +25,7 @@ from ntukit._torch.dataset import BatchedDataset
 from ntukit.compat._index_map import IndexMap, clip_numbers
 
 StrPath = Union[str, "os.PathLike[str]"]
+_EDITED_IN_PLACE = "videos was edited in place. Assign it: dataset.videos = [...]"
 
 
 class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
@@ -109,9 +110,13 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
         engine = self._maker.engine
+        if name == "videos":
+            value = list(value)
+        elif self.videos != engine.names:
+            raise OptionError(_EDITED_IN_PLACE)
         if name == "index_map" and value is not self.index_map:
             value = tuple(value)
-        if name == "videos" and list(value) != engine.names:
+        if name == "videos" and value != engine.names:
             labels = catalog.table_of(value)["label"].tolist()
             own_labels = list(self.labels) not in (labels, engine.labels.tolist())
             if own_labels or self._chosen is not None:
@@ -128,7 +133,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         """A list that was edited in place would pair clips with other videos' labels."""
         names, positions = self._maker.engine.names, batch["video"].tolist()
         if len(self.videos) != len(names) or any(self.videos[i] != names[i] for i in positions):
-            raise OptionError("videos was edited in place. Assign it: dataset.videos = [...]")
+            raise OptionError(_EDITED_IN_PLACE)
         if len(self.labels) != len(names):
             raise OptionError(f"labels has {len(self.labels)} items, for {len(names)} videos.")
         return [self.labels[position] for position in positions]

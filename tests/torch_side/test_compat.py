@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+import ntukit
 from ntukit import ClipConfig, NtukitWarning, compat
 
 from benchmarks.legacy import LegacyLoader
@@ -162,6 +163,20 @@ def test_an_assignment_that_cannot_take_effect_is_refused_and_changes_nothing(
     with pytest.raises(ValueError, match=setting):
         setattr(dataset, setting, value)
     assert all(vars(dataset)[key] is before[key] for key in before)
+
+
+def test_no_order_of_edits_gives_a_clip_another_videos_label(store):
+    dataset = CLASSES[0](store.path, None, 4, 2, 16, train=False)
+    expected = [(points.tobytes(), label) for points, label, _ in dataset]
+    batches = iter(ntukit.DataLoader(dataset))
+    names = dataset.videos = dataset.videos[::-1]
+    assert [(points.numpy().tobytes(), label) for points, label, _ in batches] == expected
+    names.reverse()
+    dataset.videos = iter(dataset.videos)
+    assert {(points.tobytes(), label) for points, label, _ in dataset} == set(expected)
+    dataset.videos.reverse()
+    with pytest.raises(ValueError, match="videos was edited in place"):
+        dataset.num_points = 8
 
 
 def test_lists_that_no_longer_agree_are_refused_and_anothers_index_map_is_taken(store, meta):
