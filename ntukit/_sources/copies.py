@@ -113,7 +113,9 @@ def _on_disk(path: str) -> File:
 
 def stamp(copy: Copy, files: list[File]) -> str:
     """A mark that is the same only if the files have not changed, found without reading them."""
-    facts = sorted((os.path.basename(file.path), file.size, file.version) for file in files)
+    # Two recordings of a table may have files of one name, size and time, in different folders.
+    place = os.path.normpath if copy.row else os.path.basename
+    facts = sorted((place(file.path), file.size, file.version) for file in files)
     return hashlib.blake2b((ascii(facts) + (copy.key or "")).encode(), digest_size=8).hexdigest()
 
 

@@ -13,6 +13,7 @@ import pytest
 
 import ntukit
 from ntukit._datasets.known import labels_of
+from ntukit._sources import copies
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build import audit
 
@@ -84,6 +85,20 @@ def test_rows_are_corrected_without_converting_again(own, table, monkeypatch, so
     assert labels(own) == (["zap", "sit", "wave"], [2, 1, 1, 0])
     assert ntukit.split(ntukit.open_store(own.path), "table").test == ["bo/wave 1", "cy/kick"]
     assert streams.items() <= snapshot(own.path).items()
+
+
+def test_another_recording_with_a_stored_files_name_size_and_time_is_told_apart(
+    tmp_path, monkeypatch
+):
+    on_disk = copies._on_disk
+    monkeypatch.setattr(copies, "_on_disk", lambda path: on_disk(path)._replace(version=()))
+    first, second = (
+        write_takes(tmp_path / label, "npy", {"take": video(seed)}, {"take": (label, "", "train")})
+        for seed, label in enumerate(("wave", "sit"))
+    )
+    store = build(tmp_path / "store", *arguments(first))
+    assert "two different contents" in preprocess(store.path, *arguments(second)).err
+    assert labels(store) == (["wave"], [0])
 
 
 def test_a_lost_manifest_comes_back_with_the_corrected_rows(own, table, tmp_path):
