@@ -8,9 +8,8 @@ from pathlib import Path
 from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.text import count_text
-from ntukit._datasets.own import OWN, TableRows
+from ntukit._datasets.own import OWN
 from ntukit._sources.copies import UNMASKED, Copy, Failure
-from ntukit._sources.found import Found
 from ntukit._store.manifest import Manifest
 from ntukit._store.spec import Spec
 from ntukit._tools.build.convert import disagreement
@@ -98,17 +97,3 @@ def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]]) -> None:
             f"Note: these frames are not {spec.dataset.title}'s {usual[1]} x {usual[0]}, so sample "
             "them with a Camera of your own."
         )
-
-
-def corrected_rows(out: Path, manifest: Manifest, found: Found) -> TableRows | None:
-    """The store's rows with those of the table. Rows of videos that it never got are dropped."""
-    if found.rows is None:
-        return None
-    stored = (name for part in manifest.parts for name in part.videos)
-    known = (manifest.rows or TableRows()).only(stored)
-    try:
-        return known.updated(found.rows)
-    except ValueError as error:
-        raise SourceError(
-            f"{out}: with this table, {error}. Use the kind that it has, or list all its videos."
-        ) from None

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ntukit._core.errors import StoreError
-from ntukit._datasets.own import TableRows
 from ntukit._sources.found import is_litter
 from ntukit._store.damage import DamageError
 from ntukit._store.files import publish_bytes, sync_folder
@@ -26,6 +25,7 @@ from ntukit._store.manifest import (
     write_manifest,
 )
 from ntukit._tools.build.lock import holding
+from ntukit._tools.build.rows import merged
 
 
 def _part_folders(root: Path) -> list[Path]:
@@ -38,13 +38,6 @@ def _try_manifest(group: Path) -> Manifest | None:
         return read_manifest(group)
     except DamageError:
         return None
-
-
-def _merged(known: TableRows | None, part: TableRows | None) -> TableRows | None:
-    """Classes are only ever added, so the longer list is the later one."""
-    if known is None or part is None:
-        return known or part
-    return TableRows({**part.videos, **known.videos}, max(known.classes, part.classes, key=len))
 
 
 def _check_ours(root: Path) -> None:
@@ -97,7 +90,7 @@ class LockedStore:
             manifest = manifest or (own and Manifest(own.spec, []))
             if own and manifest and own.spec == manifest.spec:
                 own.parts[0].name = folder.name
-                manifest.rows = _merged(manifest.rows, own.rows)
+                manifest.rows = merged(manifest.rows, own.rows)
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:
                 self.notes.append(f"{folder} is damaged or foreign. It is not used, nor removed.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ntukit._core.errors import SourceError, StoreError, note
-from ntukit._core.text import count_text, size_text, some_lines
+from ntukit._core.text import count_text, size_text
 from ntukit._sources.copies import Copy, Failure
 from ntukit._sources.found import Found
 from ntukit._store.catalog import Catalog
@@ -20,6 +20,7 @@ from ntukit._tools.build.convert import Carried, Conversion, convert
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.locked import LockedStore, claim
 from ntukit._tools.build.progress import run_tasks
+from ntukit._tools.build.rows import Correction
 from ntukit._tools.build.survey import survey
 
 # NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
@@ -57,7 +58,10 @@ def build(
         outcome.already_stored = len(found.videos) - len(new)
         audits = list(audit_parts(stored, found.videos, workers, locked.scratch, thorough=False))
         outcome.failures += [failure for _, findings in audits for failure in findings.failures]
-        _take_table(out, manifest, stored, found, outcome)
+        correction = Correction(stored, found)
+        manifest.rows = correction.rows_despite(outcome.failures)
+        correction.note_surprises(manifest.rows)
+        outcome.failures += [Failure(k, why) for k, why in found.absent.items() if k not in stored]
         if new:
             seen = survey(new, manifest.spec)
             agree.refuse_other_geometry(locked, manifest, new, seen)
@@ -73,7 +77,10 @@ def build(
         tasks += _plan_new_parts(locked, manifest, new, workers.size)
         if tasks:
             locked.begin(copies[0].name for copies in new)
-        _write_parts(locked, tasks, workers, outcome)
+        outcome.written, failures = _write_parts(locked, tasks, workers)
+        outcome.failures += failures
+        manifest.rows = correction.rows_despite(failures)
+        outcome.corrected = correction.count_changes(manifest.rows)
 
         outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
         manifest.parts += outcome.written
@@ -84,36 +91,16 @@ def build(
 
 
 def _write_parts(
-    locked: LockedStore, tasks: list[Conversion], workers: Workers, outcome: Outcome
-) -> None:
+    locked: LockedStore, tasks: list[Conversion], workers: Workers
+) -> tuple[list[PartEntry], list[Failure]]:
     executor, sizes = workers.executor, [task.size for task in tasks]
+    written, failures = [], []
     for _, result in run_tasks(executor, convert, tasks, sizes, "converting", locked.scratch):
-        outcome.failures += result.failures
+        failures += result.failures
         if result.entry.videos:
             locked.publish_part(result.folder, result.entry)
-            outcome.written.append(result.entry)
-
-
-def _take_table(
-    out: Path, manifest: Manifest, stored: Catalog, found: Found, outcome: Outcome
-) -> None:
-    """A stored video's row can be corrected when its source is gone, but not when it differs."""
-    if found.rows:
-        refused = {failure.what for failure in outcome.failures if failure.what in stored}
-        rows = {name: row for name, row in found.rows.items() if name not in refused}
-        found = dataclasses.replace(found, rows=rows)
-    before, manifest.rows = manifest.rows, agree.corrected_rows(out, manifest, found)
-    if manifest.rows and (twins := manifest.rows.classes_spelt_alike()):
-        note("Note: these are separate classes, though their names are alike." + some_lines(twins))
-    if before and manifest.rows:
-        now = manifest.rows.videos
-        outcome.corrected = sum(before.videos[name] != now[name] for name in stored.names)
-    outcome.failures += [Failure(*item) for item in found.absent.items() if item[0] not in stored]
-    if gone := [cause for name, cause in found.absent.items() if name in stored]:
-        note(
-            "Note: these videos are stored already, so only their rows are taken."
-            + some_lines(gone)
-        )
+            written.append(result.entry)
+    return written, failures
 
 
 def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> dict[str, str]:

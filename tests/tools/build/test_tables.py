@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from ntukit._datasets.known import labels_of
 from ntukit._sources import copies
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build import audit
+from ntukit._tools.build.locked import LockedStore
 
 from helpers import assert_holds, build, cli, flip, preprocess, snapshot, stream_file, video
 from recordings import CAMERA_FLAGS, INTRINSICS, TAKES, takes, write_takes
@@ -99,6 +101,24 @@ def test_another_recording_with_a_stored_files_name_size_and_time_is_told_apart(
     store = build(tmp_path / "store", *arguments(first))
     assert "two different contents" in preprocess(store.path, *arguments(second)).err
     assert labels(store) == (["wave"], [0])
+
+
+def test_a_row_whose_file_cannot_repair_its_video_changes_nothing(own, tmp_path):
+    before = labels(own)
+    flip(stream_file(own, "cy/kick"), 99)
+    other = write_takes(tmp_path / "b", "npy", {"cy/kick": video(9)}, {"cy/kick": ("sit", "", "")})
+    assert "cannot repair" in preprocess(own.path, *arguments(other)).err
+    assert labels(own) == before
+
+
+def test_a_class_that_an_interrupted_run_renamed_stays_one_class(own, table, tmp_path, monkeypatch):
+    rows = {"cy/kick": ("zap", "cy", "test"), "di/bow": ("zap", "di", "train")}
+    renaming = write_takes(tmp_path / "b", "npy", {"cy/kick": takes()["cy/kick"], **MORE}, rows)
+    with monkeypatch.context() as patch:
+        patch.setattr(LockedStore, "finish", Mock(side_effect=KeyboardInterrupt))
+        assert preprocess(own.path, *arguments(renaming)).status == 130
+    assert labels(build(own.path, *arguments(table))) == (["kick", "sit", "wave"], [2, 1, 2, 0, 0])
+    assert labels(build(own.path, *arguments(renaming)))[0] == ["zap", "sit", "wave"]
 
 
 def test_a_lost_manifest_comes_back_with_the_corrected_rows(own, table, tmp_path):

@@ -1,0 +1,63 @@
+"""A table's rows from build to build: what a new table may correct, and what a part brings back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ntukit._core.errors import SourceError, note
+from ntukit._core.text import some_lines
+from ntukit._datasets.own import TableRows
+from ntukit._sources.copies import Failure
+from ntukit._sources.found import Found
+from ntukit._store.catalog import Catalog
+
+
+class Correction:
+    """What one table changes. A stored video's row is taken if its source is gone, or the same."""
+
+    def __init__(self, stored: Catalog, found: Found) -> None:
+        self._root, self._found = stored.path, found
+        self._old = stored.manifest.rows.only(stored.names) if stored.manifest.rows else TableRows()
+        self._refused: set[str] = set()
+
+    def rows_despite(self, failures: Iterable[Failure]) -> TableRows | None:
+        """The store's new rows. A stored video that failed, now or before, keeps its old one."""
+        if self._found.rows is None:
+            return None
+        self._refused.update(each.what for each in failures if each.what in self._old.videos)
+        taken = {name: row for name, row in self._found.rows.items() if name not in self._refused}
+        try:
+            return self._old.updated(taken)
+        except ValueError as error:
+            raise SourceError(
+                f"{self._root}: with this table, {error}. Use the kind that it has, or list all "
+                "its videos."
+            ) from None
+
+    def count_changes(self, rows: TableRows | None) -> int:
+        return sum(rows.videos[k] != row for k, row in self._old.videos.items()) if rows else 0
+
+    def note_surprises(self, rows: TableRows | None) -> None:
+        if rows and (twins := rows.classes_spelt_alike()):
+            heading = "Note: these are separate classes, though their names are alike."
+            note(heading + some_lines(twins))
+        if gone := [
+            cause for name, cause in self._found.absent.items() if name in self._old.videos
+        ]:
+            heading = "Note: these videos are stored already, so only their rows are taken."
+            note(heading + some_lines(gone))
+
+
+def merged(known: TableRows | None, part: TableRows | None) -> TableRows | None:
+    """With the rows of a part that the manifest lacks.
+
+    Its build may have renamed a class, but a class keeps its number, so the known name is taken.
+    """
+    if known is None or part is None:
+        return known or part
+    names = dict(zip(part.classes, known.classes))
+    videos = {
+        name: {**row, "label": names.get(row["label"], row["label"])}
+        for name, row in part.videos.items()
+    }
+    return TableRows({**videos, **known.videos}, known.classes + part.classes[len(known.classes) :])
