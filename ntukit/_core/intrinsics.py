@@ -11,12 +11,6 @@ from numba.extending import intrinsic
 
 
 @intrinsic
-def lowest_bit(_typing: Any, value: Any) -> Any:
-    """The place of the lowest bit that is set. There must be one."""
-    return value(value), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(1))
-
-
-@intrinsic
 def call_address(_typing: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at `address` with a tuple of word-sized integers.
 

@@ -63,6 +63,14 @@ def test_tubes_follow_the_plain_rule(store, length, points, tubes):
     assert_same_array(batch["neighbours"][0], neighbours)
 
 
+def test_tubes_of_points_that_are_nan_stay_within_the_frame(store):
+    sampler = ClipSampler(store, ClipConfig(frames_per_clip=3, num_points=70, tubes=TUBES))
+    for nan in (np.nan, -np.nan):
+        item = ntukit.ClipDataset(sampler, lambda clip, _, nan=nan: np.full_like(clip, nan))[0]
+        assert 0 <= item["anchors"].min() <= item["anchors"].max() < 70
+        assert not item["neighbours"].any()
+
+
 def test_a_loader_has_the_samplers_keys_and_new_depth_too(store, videos):
     camera = ntukit.Camera(fx=50, fy=50, cx=32, cy=24)
     config = ClipConfig(
