@@ -112,24 +112,26 @@ def lookup_table(values: Array) -> Buffer:
     return _from_numba(kind, made)  # type: ignore[no-any-return]
 
 
-def _chosen_first(is_chosen: Lanes) -> tuple[Lanes, Lanes]:
-    """The numbers of 8 lanes with the chosen ones first, and how many those are."""
+def _chosen_first(byte: Lanes) -> Lanes:
+    """The numbers of 8 lanes, with those first whose bits are set."""
     orders = lookup_table(np.argsort(1 - BYTE_BITS, kind="stable").astype(np.uint8))
-    bits = index(is_chosen.view(np.uint8))
-    return orders.load(8 * bits, 8).astype(np.uint32), count_bits(bits)
+    return orders.load(8 * byte, 8).astype(np.uint32)
 
 
 def store_chosen(out: Buffer, at: Lanes, values: Lanes, is_chosen: Lanes) -> Lanes:
     """Store 8 values with the chosen ones first, and return how many those are."""
-    order, count = _chosen_first(is_chosen)
-    out.store(at, permute(values, order))
-    return count
+    byte = index(is_chosen.view(np.uint8))
+    out.store(at, permute(values, _chosen_first(byte)))
+    return count_bits(byte)
 
 
 def store_chosen_numbers(out: Buffer, at: Lanes, first: Lanes, is_chosen: Lanes) -> Lanes:
-    """The same, and quicker, for the 8 numbers from `first` on."""
-    order, count = _chosen_first(is_chosen)
-    out.store(at, first + order)
+    """The same, and quicker, for the 32 numbers from `first` on."""
+    bits, count = index(is_chosen.view(np.uint32)), index(0)
+    for shift in range(0, 32, 8):
+        byte = bits >> shift & 255
+        out.store(at + count, first + shift + _chosen_first(byte))
+        count += count_bits(byte)
     return count
 
 

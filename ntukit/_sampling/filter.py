@@ -80,7 +80,7 @@ def find_floor(
 def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes:
     """Put the numbers of a frame's points that pass into `kept`, and count them.
 
-    `kept` needs room for 8 more than the frame has.
+    `kept` needs room for a GROUP more than the frame has.
     """
     # A point's height is the camera's, plus its depth times a linear function of its pixel.
     lens = Lens(*(value.astype(np.float64) for value in rule.metric))

@@ -25,7 +25,7 @@ from ntukit._sampling.floor import no_floor
 from ntukit._sampling.rows import ClipRows
 from ntukit._sampling.stages import Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
-from ntukit._store.decoded import words_for
+from ntukit._store.decoded import GROUP, words_for
 from ntukit._store.fetch import make_fetcher
 from ntukit._store.native import Decompressor
 
@@ -66,7 +66,7 @@ class Workspace:
             picks=aligned(config.num_points, np.uint32),
             found=aligned(2 * config.num_points, np.uint32),
             deck=make_deck(points),
-            kept=np.empty(points + 8, np.uint32),
+            kept=np.empty(points + GROUP, np.uint32),
         )
 
 

@@ -51,6 +51,8 @@ from ntukit._core.traced import (
 from ntukit._store.records import GAP_UNIT, Record
 from ntukit._store.spec import Settings
 
+GROUP = 32  # points
+
 
 class Decoded(NamedTuple):
     words: Any
@@ -168,20 +170,23 @@ def picked(frame: Decoded, picks: Buffer, found: Buffer, at: Lanes, count: int) 
 
 
 def each_point(frame: Decoded) -> Iterator[tuple[Lanes, ...]]:
-    """A loop over the numbers, raster positions and depths of all points, 8 at a time.
+    """A loop over the numbers, raster positions and depths of all points, a GROUP at a time.
 
-    The last 8 may run past the end, with arbitrary values there.
+    The last group may run past the end, with arbitrary values there. With fewer lanes, the CPU
+    would wait for each step of the long arithmetic that follows.
     """
     sums, groups, runs = _tables(frame.words, frame.points)
     ended_before = lookup_table((BYTE_BITS.cumsum(axis=1) - BYTE_BITS).astype(np.uint8))
     run = Variable(index(0))
-    for at in steps(0, frame.points, 8):
-        ends = index(groups.load(2 * (at >> 5)) >> (at & 31).astype(np.uint32) & 255)
-        nearby, choices = runs.load(run.value, 8), ended_before.load(8 * ends, 8).astype(np.uint32)
-        run.value += count_bits(ends)
-        points = at.astype(np.uint32) + constant(range(8), np.uint32)
-        chosen = permute(nearby, choices)
-        yield (points, *_pixels_and_depths(frame, points, chosen, sums.load(at, 8)))
+    for at in steps(0, frame.points, GROUP):
+        bits, chosen = index(groups.load(at >> 4)), []
+        for ends in (bits >> shift & 255 for shift in range(0, GROUP, 8)):
+            choices = ended_before.load(8 * ends, 8).astype(np.uint32)
+            chosen.append(permute(runs.load(run.value, 8), choices))
+            run.value += count_bits(ends)
+        points = at.astype(np.uint32) + constant(range(GROUP), np.uint32)
+        entries = shuffle(chosen, range(GROUP)), sums.load(at, GROUP)
+        yield (points, *_pixels_and_depths(frame, points, *entries))
 
 
 @traced()
@@ -235,6 +240,6 @@ def decode(record: Record, settings: Settings, area: int) -> Frame | None:
         return interleaved.view(f"<f{detail}").reshape(points, 3)
     if (words := decoded_words(record, area)) is None:
         return None
-    pixels, depths = np.empty(points + 7, np.uint32), np.empty(points + 7, np.uint16)
+    pixels, depths = np.empty(points + GROUP, np.uint32), np.empty(points + GROUP, np.uint16)
     _expand(Decoded(words, points, settings.depth_step_mm), pixels, depths)
     return DepthFrame(pixels[:points], depths[:points])
