@@ -62,7 +62,6 @@ class SideLoader(DataLoader):
             vars(self).update(batch_size=size, batch_sampler=SideBatches(side, size, False))
         elif name == "dataset" and getattr(self, "_side", None) is not None:
             vars(self)[name] = value  # Release 1.0 had none, so scripts gave it one to ask.
-
         else:
             super().__setattr__(name, value)
 
