@@ -126,6 +126,6 @@ def _as_clip(result: Any, transform: Transform) -> Array:
         is_several = isinstance(result, tuple) and any(np.ndim(item) > 2 for item in result)
         with contextlib.suppress(ValueError, TypeError):
             if not is_several and (clip := as_array(result)).dtype.kind in "buif":
-                return clip.astype(np.float32, copy=False)
+                return clip.astype(np.float32, order="C", copy=False)
     rule = f"a function that returns the clip as one array, and it gave a {type(result).__name__}"
     options.refuse("transform", transform, rule)

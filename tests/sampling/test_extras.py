@@ -90,9 +90,19 @@ def test_a_loader_has_the_samplers_keys_and_new_depth_too(store, videos):
         assert_same_array(values, expected[key])
 
 
-def test_tubes_come_after_a_transform(store):
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda clip, _: clip[1:, ::-2] * [3, 1, 1],
+        lambda clip, _: clip[..., [0, 2, 1]],
+        lambda clip, rng: clip[:, rng.permutation(32)],
+    ],
+    ids=["smaller", "other axes", "shuffled"],
+)
+def test_tubes_come_after_a_transform(store, transform):
     sampler = ClipSampler(store, ClipConfig(frames_per_clip=5, num_points=32, tubes=TUBES))
-    item = ntukit.ClipDataset(sampler, lambda clip, _: clip[1:, ::-2] * [3, 1, 1])[0]
+    item = ntukit.ClipDataset(sampler, transform)[0]
+    assert item["points"].is_contiguous()
     anchors, neighbours = twins.tubes(item["points"].numpy(), TUBES)
     assert (item["anchors"].tolist(), item["neighbours"].tolist()) == (
         anchors.tolist(),
