@@ -76,7 +76,6 @@ print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, needs)._block.s
     assert b"not callable" in subprocess.run(command, capture_output=True).stderr
 
 
-@pytest.mark.needs("pytorch_lightning")
 def test_equal_videos_at_other_places_do_not_share_their_memory(tmp_path):
     """Each part is one chunk with two videos, and the next part has them in the other order."""
     maps = [np.full((3, 4, 5), 2000 + 2 * n + i, np.uint16) for n in range(6) for i in (0, 1, 1, 0)]
@@ -90,6 +89,7 @@ def test_equal_videos_at_other_places_do_not_share_their_memory(tmp_path):
         np.testing.assert_array_equal(next(iter(loader))["points"][0], sampler.sample(0))
 
 
+@pytest.mark.needs("pytorch_lightning")
 def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
     monkeypatch.setattr(preload, "CAN_SHARE", False)
     expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())

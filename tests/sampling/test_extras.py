@@ -68,7 +68,7 @@ def test_tubes_of_points_that_are_nan_stay_within_the_frame(store):
     for nan in (np.nan, -np.nan):
         item = ntukit.ClipDataset(sampler, lambda clip, _, nan=nan: np.full_like(clip, nan))[0]
         assert 0 <= item["anchors"].min() <= item["anchors"].max() < 70
-        assert not item["neighbours"].any()
+        assert item["neighbours"].unique().tolist() == [0]
 
 
 def test_a_loader_has_the_samplers_keys_and_new_depth_too(store, videos):
