@@ -106,17 +106,31 @@ def clip(key, clouds, config, train, turn=None):
     return finish(key, np.array(frames) @ (np.eye(3) if turn is None else turn.T), config, train)
 
 
-def anchors(points, count):
-    picks, nearest = [0], np.full(len(points), np.inf, np.float32)
+def anchors(points, count, eligible=True):
+    picks, nearest = [0], np.where(np.isfinite(points).all(axis=1) & eligible, np.inf, -1)
     while len(picks) < count:
-        nearest = np.minimum(nearest, squared_distances(points, points[picks[-1]]))
+        nearest = np.fmin(nearest, squared_distances(points, points[picks[-1]]))
         picks.append(int(nearest.argmax()))
     return picks
 
 
+def ball(points, centre, radius, count):
+    is_near = squared_distances(points, centre) < np.float32(radius) * np.float32(radius)
+    near = np.flatnonzero(is_near).tolist() or [0]
+    return (near + near[:1] * count)[:count]
+
+
+def nearest(points, centre, count):
+    """The squared distances and the indices."""
+    squares = np.fmin(squared_distances(points, centre), np.float32(np.inf))
+    order = np.argsort(squares, kind="stable")[:count]
+    return squares[order], order
+
+
 def squared_distances(points, centre):
-    squares = (points - centre) ** 2
-    return squares[:, 0] + squares[:, 1] + squares[:, 2]
+    with np.errstate(invalid="ignore", over="ignore"):
+        squares = (points - centre) ** 2
+        return squares[:, 0] + squares[:, 1] + squares[:, 2]
 
 
 def tubes(clip, rule):
@@ -126,9 +140,8 @@ def tubes(clip, rule):
         all_anchors.append(anchors(clip[centre], rule.anchors))
         for anchor in clip[centre, all_anchors[-1]]:
             for t in np.arange(rule.frames) + centre - rule.frames // 2:
-                squares = squared_distances(clip[min(max(t, 0), len(clip) - 1)], anchor)
-                near = np.flatnonzero(squares < np.float32(rule.radius) ** 2).tolist() or [0]
-                neighbours.append((near + near[:1] * rule.neighbours)[: rule.neighbours])
+                frame = clip[min(max(t, 0), len(clip) - 1)]
+                neighbours.append(ball(frame, anchor, rule.radius, rule.neighbours))
     shape = len(all_anchors), rule.anchors, rule.frames, rule.neighbours
     return np.array(all_anchors), np.reshape(neighbours, shape)
 

@@ -209,6 +209,13 @@ def reduce(values: Lanes, combine: Callable[[Lanes, Lanes], Lanes] = operator.ad
     return functools.reduce(combine, (values[lane] for lane in range(len(values))))
 
 
+def reduce_by_halves(values: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """Quicker than `reduce`, where the order does not matter. The lanes are a power of two."""
+    while (half := len(values) // 2) > 0:
+        values = combine(shuffle([values], range(half)), shuffle([values], range(half, 2 * half)))
+    return values
+
+
 def running_sum(values: Lanes) -> Lanes:
     """In a few shifted additions. LLVM does not vectorise a running sum by itself."""
     count, half = len(values), 16 // values.dtype.itemsize

@@ -9,12 +9,14 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row, unproject
-from ntukit._core.jit import allocating_kernel
+from ntukit._core.intrinsics import move_bytes
+from ntukit._core.jit import allocating_kernel, signed
 from ntukit._core.lanes import Lanes, constant, interleave, where
-from ntukit._core.random import draw_distinct
+from ntukit._core.random import draw_distinct, word
 from ntukit._core.traced import Buffer, blocks, steps, traced
 from ntukit._sampling.draft import BLOCK, store_block
-from ntukit._sampling.farthest import pick_farthest
+from ntukit._search.axes import empty_axes
+from ntukit._search.farthest import pick_distinct
 from ntukit._store.decoded import Decoded, look_up, picked
 
 
@@ -32,11 +34,17 @@ def pick_random(
 
 @traced(apart=True)
 def write_axes(lens: Lens, frame: Decoded, picks: Buffer, found: Buffer, out: Buffer) -> None:
-    """Fill a (3, N) array with these points of a depth frame."""
+    """Fill the first columns of a (3, N) array with these points of a depth frame."""
     look_up(frame, picks, found)
     for at, count in blocks(picks.size, BLOCK):
         for axis, values in enumerate(unproject(lens, *picked(frame, picks, found, at, count))):
-            out.store(axis * picks.size + at, values)
+            out.store(axis * out.shape[1] + at, values)
+
+
+@allocating_kernel
+def pick_farthest(key: np.uint64, axes: Array, total: int, picks: Array) -> None:
+    """Farthest-point sampling from a random first point."""
+    pick_distinct(axes, signed(word(key, 0) % np.uint64(total)), picks)
 
 
 @allocating_kernel
@@ -44,16 +52,18 @@ def farthest_of_depth(
     key: np.uint64, lens: Lens, frame: Decoded, kept: Array | None, total: int, picks: Array
 ) -> None:
     """The picks count among the first `total` of the `kept` points, or among all."""
-    cloud = np.empty((3, total), np.float32)
+    axes = empty_axes(total)
     points = np.arange(total, dtype=np.uint32) if kept is None else kept[:total]
-    write_axes(lens, frame, points, np.empty(2 * total, np.uint32), cloud)
-    pick_farthest(key, cloud[0], cloud[1], cloud[2], picks)
+    write_axes(lens, frame, points, np.empty(2 * total, np.uint32), axes)
+    pick_farthest(key, axes, total, picks)
 
 
 @allocating_kernel
 def farthest_of_cloud(key: np.uint64, frame: Decoded, picks: Array) -> None:
-    cloud = frame.words[: 3 * frame.points].view(np.float32).reshape(3, frame.points)
-    pick_farthest(key, cloud[0], cloud[1], cloud[2], picks)
+    total, axes = frame.points, empty_axes(frame.points)
+    for axis in range(3):
+        move_bytes(axes[axis], frame.words[axis * total :], 4 * total)
+    pick_farthest(key, axes, total, picks)
 
 
 @traced(apart=True)

@@ -8,9 +8,9 @@ import pytest
 
 import ntukit
 from ntukit._core.random import add_noise, draw_distinct, make_deck, make_keys, word
-from ntukit._sampling.farthest import pick_farthest
 from ntukit._sampling.finish import add_jitter, finish_clip, finish_of, jitter_of
-from ntukit._sampling.pick import pick_random
+from ntukit._sampling.pick import pick_farthest, pick_random
+from ntukit._search.axes import axes_of
 
 import twins
 
@@ -67,20 +67,20 @@ def test_a_large_draw_is_uniform_and_in_random_order():
     assert picks[:, :32].mean() == pytest.approx(5000, abs=100)
 
 
-@pytest.mark.parametrize("total", [41, 64, 65, 3000])
+@pytest.mark.parametrize("total", [41, 64, 65, 3000, 9000])
 @pytest.mark.parametrize("kind", ["scattered", "raster", "repeated"])
 def test_farthest_points_match_the_twin(total, kind):
     points = np.random.default_rng(total).normal(size=(total, 3)).astype(np.float32)
     points = {"scattered": points, "raster": np.sort(points, 0), "repeated": np.sign(points)}[kind]
     picks = np.empty(40, np.uint32)
-    pick_farthest(KEYS[1], *np.ascontiguousarray(points.T), picks)
+    pick_farthest(KEYS[1], axes_of(points), total, picks)
     assert picks.tolist() == twins.pick_farthest(KEYS[1], points, 40)
     assert len(set(picks.tolist())) == 40
 
 
 def test_farthest_points_stay_inside_a_frame_of_nan():
     picks = np.empty(9, np.uint32)
-    pick_farthest(KEYS[1], *np.full((3, 40), -np.nan, np.float32), picks)
+    pick_farthest(KEYS[1], axes_of(np.full((40, 3), -np.nan, np.float32)), 40, picks)
     assert picks.max() < 40
 
 
