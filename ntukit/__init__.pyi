@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this file, and imports each on first use.
 from . import compat as compat
+from . import ops as ops
 from ._core.camera import Camera as Camera
 from ._core.errors import NtukitError as NtukitError
 from ._core.errors import NtukitWarning as NtukitWarning

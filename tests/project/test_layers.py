@@ -41,7 +41,7 @@ def test_a_folder_imports_only_from_those_above_it(layer):
 @pytest.mark.parametrize(
     ("libraries", "users"),
     [
-        (("torch",), {"_torch", "_lightning", "demo", "compat"}),
+        (("torch",), {"_torch", "_lightning", "demo", "compat", "ops"}),
         (("pytorch_lightning", "lightning", "torchmetrics"), {"_lightning", "demo"}),
     ],
 )

@@ -1,0 +1,106 @@
+"""Which back end serves a tensor, and how `torch.compile` sees the operators.
+
+A back end is a module with the three operators. It gets arguments that have been checked.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from ntukit._core.errors import warn
+from ntukit.ops import _numba, _plain
+
+_Operator = TypeVar("_Operator", bound="Callable[..., Any]")
+_TRIAL_POINTS = 2500  # More than one tile of any Triton kernel, and no multiple of one.
+
+
+def _trial_arguments(name: str, device: torch.device) -> tuple[Any, ...]:
+    """On a coarse grid, so that there are ties. The balls are full, padded and empty."""
+    generator = torch.Generator().manual_seed(0)  # Leaves the model's random numbers alone.
+    grid = torch.randint(12, (2, _TRIAL_POINTS, 3), generator=generator, device="cpu")
+    grid[:, -1] = 30  # The last point stands alone, so that every operator must find it.
+    points = (grid.float() / 10).to(device)
+    centres = torch.cat([points[:, -4:], points[:, :1] + 9], dim=1)
+    return {
+        "farthest_points": (points, 9),
+        "ball_query": (points, centres, 0.2, 40),
+        "nearest": (points, centres, 5),
+    }[name]
+
+
+@functools.lru_cache(maxsize=None)
+def on_gpu(name: str, device: torch.device) -> Any:
+    """Triton's operator, if it gives what plain torch gives on this device."""
+    plain = getattr(_plain, name)
+    if importlib.util.find_spec("triton") is None:
+        return plain
+    arguments = _trial_arguments(name, device)
+    expected = plain(*arguments)
+    try:
+        operator = getattr(importlib.import_module("ntukit.ops._triton"), name)
+        if all(map(torch.allclose, operator(*arguments), expected)):
+            return operator
+        cause = "gave a wrong result"
+    except Exception as error:  # Triton's errors have no common class.
+        cause = f"failed ({type(error).__name__}: {error})"
+    warn(f"{name} runs in plain torch on {device}, which is slower. Its Triton kernel {cause}.")
+    return plain
+
+
+def _for_device(name: str, device: torch.device) -> Any:
+    if device.type == "cuda":
+        return on_gpu(name, device)
+    return getattr(_numba if device.type == "cpu" else _plain, name)
+
+
+def _opaque(schema: str, results: Callable[..., Any]) -> Callable[[_Operator], _Operator]:
+    """Keep `torch.compile` out of an operator. `results` makes empty ones of the right shapes."""
+
+    def decorate(function: _Operator) -> _Operator:
+        if hasattr(getattr(torch, "library", None), "custom_op"):  # From torch 2.4
+            name = f"ntukit::{function.__name__}"
+            operator = torch.library.custom_op(name, function, mutates_args=(), schema=schema)
+            operator.register_fake(results)
+            return cast(_Operator, operator)
+        if hasattr(torch, "compile"):  # From torch 2.0, with a break in the graph.
+            return cast(_Operator, importlib.import_module("torch._dynamo").disable(function))
+        return function
+
+    return decorate
+
+
+def _indices(rows: Tensor, *shape: int) -> Tensor:
+    return rows.new_empty((rows.shape[0], *shape), dtype=torch.int64)
+
+
+def _distances_and_indices(_: Tensor, centres: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    indices = _indices(centres, centres.shape[1], count)
+    return torch.empty_like(indices, dtype=torch.float32), indices
+
+
+@_opaque("(Tensor points, SymInt count) -> Tensor", _indices)
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    return cast(Tensor, _for_device("farthest_points", points.device)(points, count))
+
+
+@_opaque(
+    "(Tensor points, Tensor centres, float radius, SymInt count) -> Tensor",
+    lambda _, centres, _radius, count: _indices(centres, centres.shape[1], count),
+)
+def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
+    return cast(Tensor, _for_device("ball_query", points.device)(points, centres, radius, count))
+
+
+@_opaque(
+    "(Tensor points, Tensor centres, SymInt count) -> (Tensor, Tensor)", _distances_and_indices
+)
+def nearest(points: Tensor, centres: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    distances, indices = _for_device("nearest", points.device)(points, centres, count)
+    return distances, indices
