@@ -8,7 +8,7 @@ from ntukit.compat.mast_pre import MSRAction3D, NTU60Subject
 ```
 """
 
-from ntukit.compat import mast_pre, p4transformer, pstnet
+from ntukit.compat import mast_pre, p4transformer, pointnet2, pstnet
 from ntukit.compat.mast_pre import CLRNTU60Subject
 
-__all__ = ["CLRNTU60Subject", "mast_pre", "p4transformer", "pstnet"]
+__all__ = ["CLRNTU60Subject", "mast_pre", "p4transformer", "pointnet2", "pstnet"]

@@ -7,7 +7,7 @@ import inspect
 import pytest
 
 import ntukit
-from ntukit import compat
+from ntukit import compat, ops
 from ntukit._cli.parser import make_parser
 
 from helpers import ROOT
@@ -36,7 +36,8 @@ def members(label, cls):
 def python_surface():
     things = {key: getattr(ntukit, key) for key in ntukit.__all__}
     things["compat.CLRNTU60Subject"] = compat.CLRNTU60Subject
-    for module in ("pstnet", "p4transformer", "mast_pre"):
+    things.update({f"ops.{key}": getattr(ops, key) for key in ops.__all__})
+    for module in ("pstnet", "p4transformer", "mast_pre", "pointnet2"):
         exported = getattr(compat, module)
         things.update(
             {f"compat.{module}.{key}": getattr(exported, key) for key in exported.__all__}

@@ -1,0 +1,110 @@
+"""The nine functions of PointNet++'s CUDA extension, by its own rules.
+
+Indices are int32. No result is a view: autograd would forbid a model to change it in place.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from ntukit._core import options
+from ntukit.ops import _checks, _dispatch
+from ntukit.ops._plain import squared_distances, squared_distances_to
+
+__all__ = [
+    "ball_query",
+    "furthest_point_sampling",
+    "gather_points",
+    "gather_points_grad",
+    "group_points",
+    "group_points_grad",
+    "three_interpolate",
+    "three_interpolate_grad",
+    "three_nn",
+]
+
+# The extension skips a point whose squared distance from the origin is at most 0.001. As a
+# float32, this number is the first above that.
+_NEAR_ORIGIN = 0.001
+
+
+def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
+    """(B, N, 3) -> (B, npoint). It starts at point 0, and then takes no point near the origin."""
+    _checks.clouds(xyz=xyz)
+    xyz = xyz.detach()
+    is_skipped = squared_distances(xyz, xyz.new_zeros(3)) < _NEAR_ORIGIN
+    # A copy of point 0 is never the farthest, until all points are taken. Then the search
+    # gives 0, where the extension gives the first point that it does not skip.
+    points = torch.where(is_skipped[..., None], xyz[:, :1], xyz)
+    picks = _dispatch.farthest_points(points, options.integer("npoint", npoint, 0))
+    first = is_skipped.int().argmin(dim=1, keepdim=True)
+    picks[:, 1:] = torch.where(picks[:, 1:] == 0, first, picks[:, 1:])
+    return picks.int()
+
+
+def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
+    """(B, M, 3) centres and (B, N, 3) points -> (B, M, nsample)."""
+    _checks.clouds(xyz=xyz, new_xyz=new_xyz)
+    count = options.integer("nsample", nsample)
+    return _dispatch.ball_query(xyz.detach(), new_xyz.detach(), float(radius), count).int()
+
+
+def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
+    """The squared distances and the indices, each (B, n, 3). What is missing is infinity and 0."""
+    _checks.clouds(known=known, unknown=unknown)
+    known, unknown = known.detach(), unknown.detach()
+    if known.shape[1] < 3:
+        known = torch.cat([known, known.new_full((len(known), 2, 3), math.inf)], dim=1)
+    _, indices = _dispatch.nearest(known, unknown, 3)
+    squares = squared_distances_to(known, unknown, indices)
+    return [squares, indices.masked_fill(squares == math.inf, 0).int()]
+
+
+def gather_points(features: Tensor, idx: Tensor) -> Tensor:
+    """(B, C, N) and (B, M) -> (B, C, M)."""
+    _checks.tensors(features=(features, "B C N"), idx=(idx, "B M"))
+    return features.gather(2, _for_each_channel(idx, features))
+
+
+def group_points(features: Tensor, idx: Tensor) -> Tensor:
+    """(B, C, N) and (B, M, K) -> (B, C, M, K)."""
+    _checks.tensors(features=(features, "B C N"), idx=(idx, "B M K"))
+    rows = features[:, :, None].expand(-1, -1, idx.shape[1], -1)
+    return rows.gather(3, _for_each_channel(idx, features))
+
+
+def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    """(B, C, m), and two of (B, n, 3) -> (B, C, n)."""
+    _checks.tensors(features=(features, "B C m"), idx=(idx, "B n 3"), weight=(weight, "B n 3"))
+    a, b, c = (gather_points(features, idx[..., k]) * weight[:, None, :, k] for k in range(3))
+    return a + b + c
+
+
+def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
+    """(B, C, M) and (B, M) -> (B, C, n)."""
+    _checks.tensors(grad_out=(grad_out, "B C M"), idx=(idx, "B M"))
+    dtype = torch.promote_types(grad_out.dtype, torch.float32)  # Sums of halves would lose digits.
+    sums = grad_out.new_zeros((*grad_out.shape[:2], n), dtype=dtype)
+    sums.scatter_add_(2, _for_each_channel(idx, grad_out), grad_out.to(dtype))
+    return sums.to(grad_out.dtype)
+
+
+def group_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
+    """(B, C, M, K) and (B, M, K) -> (B, C, n)."""
+    _checks.tensors(grad_out=(grad_out, "B C M K"), idx=(idx, "B M K"))
+    return gather_points_grad(grad_out.flatten(2), idx.flatten(1), n)
+
+
+def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
+    """(B, C, n), and two of (B, n, 3) -> (B, C, m)."""
+    _checks.tensors(grad_out=(grad_out, "B C n"), idx=(idx, "B n 3"), weight=(weight, "B n 3"))
+    return group_points_grad(grad_out[..., None] * weight[:, None], idx, m)
+
+
+def _for_each_channel(idx: Tensor, features: Tensor) -> Tensor:
+    if idx.is_floating_point():
+        options.refuse("idx.dtype", idx.dtype, "an integer type")
+    return idx.long()[:, None].expand(-1, features.shape[1], *idx.shape[1:])

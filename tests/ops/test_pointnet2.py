@@ -1,0 +1,200 @@
+"""The stand-in for PointNet++'s extension follows that extension's rules."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import ntukit
+from ntukit.compat import _extension as ext
+from ntukit.compat import pointnet2
+
+import twins
+from clouds import KINDS, centres_for, each_centre, frames, real_frames
+from helpers import write_tree
+
+PACKAGES = ["pointnet2", "pointnet2_ops"]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def _own_imports(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    yield
+    for name in [name for name in sys.modules if name.split(".")[0] in PACKAGES]:
+        del sys.modules[name]
+
+
+def furthest(frame, count):
+    return twins.anchors(frame, count, twins.squared_distances(frame, 0).astype(float) > 0.001)
+
+
+def assert_all_nine_match(points, device):
+    def call(name, *arguments):
+        moved = [each.to(device) if torch.is_tensor(each) else each for each in arguments]
+        results = getattr(ext, name)(*moved)
+        for result in results if name == "three_nn" else [results]:
+            assert result.dtype in (torch.int32, torch.float32)
+            assert (result._base, result.is_contiguous()) == (None, True)
+        return [each.cpu() for each in results] if name == "three_nn" else results.cpu()
+
+    total, centres = points.shape[1], centres_for(points)
+    picks = call("furthest_point_sampling", points, total)
+    assert picks.tolist() == [furthest(frame, total) for frame in points.numpy()]
+    balls = call("ball_query", centres, points, 0.2, 5)
+    assert balls.tolist() == each_centre(twins.ball, points, centres, 0.2, 5)
+    squares, three = call("three_nn", centres, points)
+    expected = np.array(each_centre(twins.nearest, points, centres, 3))
+    assert squares.tolist() == expected[:, :, 0].tolist()
+    assert three.tolist() == np.where(squares.isinf(), 0, expected[:, :, 1]).tolist()
+    assert {each.dtype for each in (picks, balls, three)} == {torch.int32}
+
+    torch.manual_seed(0)
+    features, weights = torch.randn(2, 4, total), torch.rand(three.shape)
+    for name, idx, weight in [
+        ("gather_points", picks, None),
+        ("group_points", balls, None),
+        ("three_interpolate", three, weights),
+    ]:
+        more = [] if weight is None else [weight]
+        result = call(name, features, idx, *more)
+        grad, forward, backward = torch.randn(result.shape), 0 * result, 0 * features
+        for b, *place in np.ndindex(*idx.shape):
+            share = 1 if weight is None else weight[(b, *place)]
+            at = (b, slice(None), *place[: result.dim() - 2])
+            forward[at] += share * features[b, :, idx[(b, *place)]]
+            backward[b, :, idx[(b, *place)]] += share * grad[at]
+        np.testing.assert_allclose(result, forward, atol=1e-6)
+        found = call(f"{name}_grad", grad, idx, *more, total)
+        np.testing.assert_allclose(found, backward, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_nine_functions_match_their_twins(kind, device):
+    assert_all_nine_match(frames(kind, 70), device)
+
+
+def test_the_nine_functions_on_real_frames(real_data, device):
+    assert_all_nine_match(real_frames(real_data), device)
+
+
+@pytest.mark.parametrize(
+    ("xs", "expected"),
+    [
+        ([5, 0.03, 4, 0.032], [0, 3, 2, 0, 0]),
+        ([0, 0.01, 2, 2, 1], [0, 2, 4, 2, 2]),
+        ([0.01, -0.03, 0], [0, 0, 0, 0, 0]),
+    ],
+    ids=["it skips one", "it starts at one", "it has no other"],
+)
+def test_points_near_the_origin_are_skipped_here_alone(xs, expected):
+    points = torch.tensor([[[x, 0.0, 0.0] for x in xs]])
+    assert ext.furthest_point_sampling(points, 5).tolist() == [expected]
+    assert 1 in ntukit.ops.farthest_points(points, len(xs))[0].tolist()
+
+
+def test_three_nn_among_fewer_than_three_points():
+    squares, idx = ext.three_nn(torch.zeros(1, 1, 3), torch.tensor([[[3.0, 0, 0], [0, 2, 0]]]))
+    assert (squares.tolist(), idx.tolist()) == ([[[4, 9, np.inf]]], [[[1, 0, 0]]])
+
+
+def wrapped(name):
+    """As a code base's `pointnet2_utils.py` would make it differentiable."""
+
+    class Wrapped(torch.autograd.Function):
+        @staticmethod
+        def forward(context, features, *rest):
+            context.rest, context.total = rest, features.shape[2]
+            return getattr(ext, name)(features, *rest)
+
+        @staticmethod
+        def backward(context, grad):
+            result = getattr(ext, f"{name}_grad")(grad.contiguous(), *context.rest, context.total)
+            return (result, *[None] * len(context.rest))
+
+    return Wrapped.apply
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("gather_points", (2, 9)), ("group_points", (2, 4, 3)), ("three_interpolate", (2, 4, 3))],
+)
+def test_the_gradients_pass_a_numerical_check_after_a_change_in_place(name, shape):
+    torch.manual_seed(0)
+    features = torch.randn(2, 3, 5, dtype=torch.float64, requires_grad=True)
+    rest = [torch.randint(5, shape, dtype=torch.int32)]
+    rest += [torch.rand(shape, dtype=torch.float64)] * (name == "three_interpolate")
+    assert torch.autograd.gradcheck(lambda x: wrapped(name)(x, *rest).mul_(3), features)
+
+
+def test_a_gradient_in_half_precision_is_summed_in_float32():
+    idx = torch.zeros(1, 5000, dtype=torch.int32)
+    sums = ext.gather_points_grad(torch.ones(1, 1, 5000).half(), idx, 2)
+    assert (sums.dtype, sums.tolist()) == (torch.float16, [[[5000, 0]]])
+
+
+@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+def test_a_layer_compiles_as_one_graph():
+    group = wrapped("group_points")
+
+    def layer(xyz, features):
+        centres = ext.gather_points(xyz.transpose(1, 2), ext.furthest_point_sampling(xyz, 9))
+        centres = centres.transpose(1, 2)
+        squares, _ = ext.three_nn(centres, xyz)
+        return group(features, ext.ball_query(centres, xyz, 0.3, 4)).sum() + squares.sum()
+
+    inputs = frames("scattered"), torch.ones(2, 4, 150, requires_grad=True)
+    both = [f(*inputs) for f in (layer, torch.compile(layer, fullgraph=True, backend="aot_eager"))]
+    assert torch.equal(*both)
+    assert torch.equal(*(torch.autograd.grad(each, inputs[1])[0] for each in both))
+
+
+def test_bad_arguments_are_named():
+    features, idx = torch.zeros(2, 4, 9), torch.zeros(2, 5, dtype=torch.int32)
+    with pytest.raises(ValueError, match=r"idx.shape=\(1, 5\).*B = 2, as in features"):
+        ext.gather_points(features, idx[:1])
+    with pytest.raises(ValueError, match=r"idx.shape=\(2, 3\).*M = 9, as in grad_out"):
+        ext.gather_points_grad(features, idx[:, :3], 9)
+    with pytest.raises(ValueError, match=r"idx.dtype=torch.float32"):
+        ext.gather_points(features, idx.float())
+    with pytest.raises(ValueError, match=r"xyz.shape=\(2, 4, 9\)"):
+        ext.furthest_point_sampling(features, 2)
+    with pytest.raises(RuntimeError, match="out of"):
+        ext.gather_points(features, idx + 9)
+
+
+@pytest.mark.usefixtures("_own_imports")
+@pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.parametrize(
+    "line", ["import {}._ext as e", "from {} import _ext as e", "import {0}._ext; e = {0}._ext"]
+)
+def test_every_form_of_the_import_works_after_install(package, line):
+    with pytest.raises(ImportError):
+        exec(line.format(package), {})
+    found = []
+    for _ in range(2):
+        pointnet2.install()
+        exec(line.format(package), names := {})
+        found.append((names["e"], len(sys.meta_path)))
+    assert found[0] == found[1]
+    assert sum(callable(each) for each in vars(found[0][0]).values()) == 9
+
+
+@pytest.mark.usefixtures("_own_imports")
+@pytest.mark.parametrize("imported", [False, True])
+def test_the_real_package_keeps_its_other_modules(tmp_path, monkeypatch, imported):
+    files = {"__init__": b"from . import utils", "utils": b"from . import _ext", "_ext": b""}
+    write_tree(tmp_path, {f"pointnet2_ops/{key}.py": text for key, text in files.items()})
+    monkeypatch.syspath_prepend(tmp_path)
+    if imported:
+        importlib.import_module("pointnet2_ops")
+        with pytest.warns(ntukit.NtukitWarning, match=r"pointnet2_ops._ext has been imported"):
+            pointnet2.install()
+    pointnet2.install()
+    assert hasattr(importlib.import_module("pointnet2_ops").utils._ext, "three_nn") != imported
