@@ -145,6 +145,27 @@ def test_gather_tubes_passes_gradients_and_says_what_is_missing(store):
         ntukit.gather_tubes({"points": points})
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_gather_tubes_takes_the_coordinates_of_points_with_more_channels(store, channels):
+    batch = tensors(store, TUBES, 6)
+    wider = torch.cat([batch["points"], 7 + batch["points"][..., :channels]], dim=-1)
+    found = ntukit.gather_tubes({**batch, "points": wider})
+    assert all(map(torch.equal, found, ntukit.gather_tubes(batch)))
+    assert found[1].is_contiguous()
+
+
+def test_gather_tubes_refuses_points_that_its_indices_are_not_for(store):
+    batch = tensors(store, TUBES, 6)
+    points = batch["points"]
+    for other in (points[..., :2], points[:1], points.flatten(0, 1), torch.cat([points, points])):
+        with pytest.raises(ValueError, match=r"points.shape=.*must be \(2, T, N, 3\)"):
+            ntukit.gather_tubes({**batch, "points": other})
+    with pytest.raises(RuntimeError, match="out of"):
+        ntukit.gather_tubes({**batch, "points": points[:, :, :8]})
+    with pytest.raises(ValueError, match="view=-1"):
+        ntukit.gather_tubes(batch, view=-1)
+
+
 @pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
 def test_gather_tubes_compiles_as_one_graph_and_keeps_to_its_device(store):
     batch = tensors(store, TUBES, 6)
