@@ -4,8 +4,9 @@ PINS := torch==2.13.0
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
 BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-checked
 OLDEST := .venv-oldest
+TRITON := $(CURDIR)/.venv/triton
 
-.PHONY: demo test test-oldest test-bounds test-full fuzz lint docs
+.PHONY: demo test test-oldest test-bounds test-triton test-gpu test-full fuzz lint docs
 
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
@@ -20,9 +21,20 @@ test-oldest: $(OLDEST)/installed
 
 # Kernels check no bounds, so their tests also run with Numba's checks on.
 test-bounds: .venv/dev-installed
-	$(BOUNDS) $(BIN)/python $(PYTEST) tests/sampling tests/store/test_records.py \
+	$(BOUNDS) $(BIN)/python $(PYTEST) tests/sampling tests/ops/test_back_ends.py tests/store/test_records.py \
 	  tests/store/test_reading.py tests/store/test_inflate.py tests/loading/test_even_frames.py \
 	  tests/sources/test_png.py tests/sources/test_fuzzed.py
+
+# The Triton kernels without a GPU: run by Triton's interpreter, and compiled for real GPUs.
+test-triton: .venv/dev-installed
+	$(BIN)/python -c 'import triton' 2>/dev/null || test -d $(TRITON) || \
+	  $(BIN)/python -m pip install --quiet --no-deps --target $(TRITON) triton
+	PYTHONPATH=$(TRITON) TRITON_INTERPRET=1 $(BIN)/python $(PYTEST) -m triton tests/ops
+
+test-gpu: .venv/dev-installed
+	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else f"torch {torch.__version__} finds no CUDA GPU on this machine, so nothing was tested. `make test-triton` checks the Triton kernels without one.")'
+	$(BIN)/python -m pytest -m gpu tests/ops tests/gpu
+	$(BIN)/python scripts/benchmark.py --only gpu
 
 fuzz: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet atheris
@@ -30,7 +42,7 @@ fuzz: .venv/dev-installed
 	  $(BOUNDS) $(BIN)/python tests/fuzz.py $$parser -max_total_time=180 || exit; done
 
 # Also what needs a browser, another Python or a fresh install.
-test-full: test test-oldest test-bounds
+test-full: test test-oldest test-bounds test-triton
 	$(BIN)/python -m pytest -m full
 
 lint: .venv/dev-installed

@@ -23,6 +23,8 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "sampling": "sampling",
     "recipes": "sampling",
     "tubes": "tubes",
+    "operators": "operators",
+    "gpu": "operators",
     "release": "release",
     "sizes": "release",
     "compiling": "release",
@@ -34,7 +36,7 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "training": "training",
     "rehearsal": "rehearsal",
 }
-OPTIONAL = ("msr", "training", "rehearsal")
+OPTIONAL = ("gpu", "msr", "training", "rehearsal")
 
 
 def main() -> None:
