@@ -41,6 +41,7 @@ nav:
   - Tutorial: tutorial.md
   - data.md
   - migrating.md
+  - models.md
   - training.md
   - sampler.md
   - protocols.md
