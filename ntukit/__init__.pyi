@@ -16,8 +16,8 @@ from ._sampling.in_memory import sample_clip as sample_clip
 from ._sampling.in_memory import sample_video as sample_video
 from ._sampling.sampler import ClipSampler as ClipSampler
 from ._store.store import Store as Store
-from ._store.store import Video as Video
 from ._store.store import open_store as open_store
+from ._store.video import Video as Video
 from ._tools.preprocess import preprocess as preprocess
 from ._tools.show.picture import show as show
 from ._torch.dataset import ClipDataset as ClipDataset

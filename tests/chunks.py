@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ntukit._store.inflate import WORK_BYTES, inflate_plain
-from ntukit._store.zstd import CHUNK_BYTES as SIZE
+from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
+from ntukit._store.codec.zstd import CHUNK_BYTES as SIZE
 
 GUARD = 8192
 

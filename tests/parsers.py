@@ -27,11 +27,11 @@ from ntukit._sources.npy import read_numpy
 from ntukit._sources.ply import read_ply
 from ntukit._sources.png import decode_png
 from ntukit._sources.table import parse_table
-from ntukit._store import zstd
-from ntukit._store.decoded import decode
+from ntukit._store.codec import zstd
+from ntukit._store.codec.decoded import decode
+from ntukit._store.codec.records import Record, encode
 from ntukit._store.layout import STREAM
-from ntukit._store.lists import select_videos
-from ntukit._store.records import Record, encode
+from ntukit._store.lists.select import select_videos
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Settings
 

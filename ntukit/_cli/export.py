@@ -8,7 +8,7 @@ import os
 from ntukit._core import options
 from ntukit._core.errors import note
 from ntukit._core.text import count_text
-from ntukit._store.lists import select_videos
+from ntukit._store.lists.select import select_videos
 from ntukit._store.store import open_catalog
 from ntukit._tools.export import export
 

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
+from ntukit._core.compiler.jit import kernel
+from ntukit._core.compiler.lanes import Lanes, as_lanes, floor, interleave, where
+from ntukit._core.compiler.traced import Buffer, blocks, traced
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
@@ -21,9 +24,6 @@ from ntukit._core.frames import (
     frame_of,
     stored_unit_mm,
 )
-from ntukit._core.jit import kernel
-from ntukit._core.lanes import Lanes, as_lanes, floor, interleave, where
-from ntukit._core.traced import Buffer, blocks, traced
 from ntukit._core.versions import dataclass
 
 

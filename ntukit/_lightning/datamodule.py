@@ -36,7 +36,7 @@ from ntukit._sampling.engine import Engine
 from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_preset
 from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import plain_videos
+from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
 
 _STAGE_SIDES = {

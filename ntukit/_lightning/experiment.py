@@ -13,7 +13,7 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.presets import as_config
-from ntukit._store.lists import plain_videos
+from ntukit._store.lists.select import plain_videos
 
 _LEARNT_BY_A_MODEL = ("camera", "normalize", "level", "remove_floor", "depth_range_mm")
 

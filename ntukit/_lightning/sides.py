@@ -13,8 +13,8 @@ from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_tabl
 from ntukit._datasets.table import VideoTable
 from ntukit._lightning.experiment import Experiment
 from ntukit._store.catalog import Catalog
-from ntukit._store.exclude import excluded_videos
-from ntukit._store.lists import select_videos
+from ntukit._store.lists.exclude import excluded_videos
+from ntukit._store.lists.select import select_videos
 
 
 def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:

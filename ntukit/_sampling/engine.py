@@ -12,23 +12,23 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import lens_of
+from ntukit._core.compiler.jit import as_c_function
 from ntukit._core.errors import StoreError
-from ntukit._core.jit import as_c_function
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import Depth
 from ntukit._sampling.pipeline import Pipeline, VideoForm, metric_lens
 from ntukit._sampling.plan import ClipPlan, Clips, asks_for_odd_frames
+from ntukit._sampling.read import Depth
 from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import DamageError
+from ntukit._store.codec.inflate import inflate_plain
 from ntukit._store.fetch import NO_FILE
 from ntukit._store.held import HeldVideo, Needs
-from ntukit._store.inflate import inflate_plain
-from ntukit._store.open_files import OpenFile, most_kept
-from ntukit._store.store import camera_for
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.open_files import OpenFile, most_kept
+from ntukit._store.video import camera_for
 
 DEFAULT_CACHE_MB = 64
 _ARGUMENTS = ("catalog", "config", "names", "train", "seed")

@@ -8,10 +8,16 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
-from ntukit._core.jit import allocating_kernel
-from ntukit._core.lanes import Lanes
-from ntukit._core.traced import Buffer, Variable, blocks, index, store_chosen_numbers, traced
-from ntukit._sampling.decode import Depth, OpenVideo, decode_frame, read_frames
+from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._core.compiler.lanes import Lanes
+from ntukit._core.compiler.traced import (
+    Buffer,
+    Variable,
+    blocks,
+    index,
+    store_chosen_numbers,
+    traced,
+)
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
 from ntukit._sampling.floor import (
@@ -22,7 +28,8 @@ from ntukit._sampling.floor import (
     levelling_turn,
 )
 from ntukit._sampling.pick import write_axes
-from ntukit._store.decoded import Decoded, each_point
+from ntukit._sampling.read import Depth, OpenVideo, decode_frame, read_frames
+from ntukit._store.codec.decoded import Decoded, each_point
 from ntukit._store.fetch import Fetcher
 
 

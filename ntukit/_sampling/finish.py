@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import allocating_kernel
-from ntukit._core.lanes import (
+from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._core.compiler.lanes import (
     Lanes,
     as_lanes,
     constant,
@@ -26,9 +26,9 @@ from ntukit._core.lanes import (
     sqrt,
     where,
 )
+from ntukit._core.compiler.traced import Buffer, Variable, only_if, steps, traced
 from ntukit._core.pickled import Gone
 from ntukit._core.random import add_noise, uniform, word
-from ntukit._core.traced import Buffer, Variable, only_if, steps, traced
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.draft import BLOCK, blocks_between, each_block
 

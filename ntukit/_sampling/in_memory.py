@@ -13,11 +13,11 @@ from ntukit._core.errors import OptionError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import nearest_with_points
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
 from ntukit._sampling.presets import as_config
+from ntukit._sampling.read import nearest_with_points
 from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables

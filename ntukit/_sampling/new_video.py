@@ -20,10 +20,10 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._sampling.cache import filled_cache
-from ntukit._sampling.decode import Depth
 from ntukit._sampling.pipeline import VideoForm, metric_lens
-from ntukit._store.decoded import decoded_words
-from ntukit._store.records import encode
+from ntukit._sampling.read import Depth
+from ntukit._store.codec.decoded import decoded_words
+from ntukit._store.codec.records import encode
 from ntukit._store.spec import Settings
 
 _OFF_PIXEL = 0.02  # float32 coordinates are far nearer than this to their pixel.

@@ -9,15 +9,15 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row, unproject
-from ntukit._core.intrinsics import move_bytes
-from ntukit._core.jit import allocating_kernel, signed
-from ntukit._core.lanes import Lanes, constant, interleave, where
+from ntukit._core.compiler.intrinsics import move_bytes
+from ntukit._core.compiler.jit import allocating_kernel, signed
+from ntukit._core.compiler.lanes import Lanes, constant, interleave, where
+from ntukit._core.compiler.traced import Buffer, blocks, steps, traced
 from ntukit._core.random import draw_distinct, word
-from ntukit._core.traced import Buffer, blocks, steps, traced
 from ntukit._sampling.draft import BLOCK, store_block
 from ntukit._search.axes import empty_axes
 from ntukit._search.farthest import pick_distinct
-from ntukit._store.decoded import Decoded, look_up, picked
+from ntukit._store.codec.decoded import Decoded, look_up, picked
 
 
 @traced(apart=True)

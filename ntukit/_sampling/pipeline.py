@@ -12,22 +12,22 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import CAMERAS, Camera, Lens, lens_of
+from ntukit._core.compiler.jit import in_python
 from ntukit._core.errors import OptionError
-from ntukit._core.jit import in_python
 from ntukit._core.random import make_deck
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.decode import Depth
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
+from ntukit._sampling.read import Depth
 from ntukit._sampling.rows import ClipRows
 from ntukit._sampling.stages import Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
-from ntukit._store.decoded import GROUP, words_for
+from ntukit._store.codec.decoded import GROUP, words_for
 from ntukit._store.fetch import make_fetcher
-from ntukit._store.native import Decompressor
+from ntukit._store.io.native import Decompressor
 
 
 class Output(NamedTuple):

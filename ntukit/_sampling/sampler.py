@@ -18,7 +18,7 @@ from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
 from ntukit._sampling.plan import clip_span
 from ntukit._sampling.presets import as_config, unsuited_preset
-from ntukit._store.lists import select_videos
+from ntukit._store.lists.select import select_videos
 from ntukit._store.store import Store, catalog_of
 
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.intrinsics import array_at, local_array
-from ntukit._core.jit import kernel, signed
+from ntukit._core.compiler.intrinsics import array_at, local_array
+from ntukit._core.compiler.jit import kernel, signed
 from ntukit._core.random import word
 from ntukit._sampling.cache import clear, is_half_full
-from ntukit._sampling.decode import OpenVideo, decode_frame, nearest_with_points, read_frames
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import (
     Filter,
@@ -35,12 +34,13 @@ from ntukit._sampling.pick import (
     write_from_depth,
     write_pixels,
 )
+from ntukit._sampling.read import OpenVideo, decode_frame, nearest_with_points, read_frames
 from ntukit._sampling.rows import ClipRows
 from ntukit._store.catalog import Tables
-from ntukit._store.decoded import Decoded
+from ntukit._store.codec.decoded import Decoded
+from ntukit._store.codec.records import HEAD, TAIL, record_places
+from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.fetch import START, STOP, Fetcher, Span
-from ntukit._store.records import HEAD, TAIL, record_places
-from ntukit._store.zstd import CHUNK_BYTES
 
 DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
 

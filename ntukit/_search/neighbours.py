@@ -5,9 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.jit import allocating_kernel
-from ntukit._core.lanes import Lanes, as_lanes, count_bits, maximum, minimum, trailing_zeros, where
-from ntukit._core.traced import (
+from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._core.compiler.lanes import (
+    Lanes,
+    as_lanes,
+    count_bits,
+    maximum,
+    minimum,
+    trailing_zeros,
+    where,
+)
+from ntukit._core.compiler.traced import (
     Buffer,
     Variable,
     as_long_as,

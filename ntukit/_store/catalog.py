@@ -16,12 +16,12 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError, UnknownVideoError
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
-from ntukit._store.damage import DamageError
+from ntukit._store.codec.zstd import CHUNK_BYTES
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.open_files import OpenFile
 from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest, read_manifest
-from ntukit._store.open_files import OpenFile
 from ntukit._store.part import Part
-from ntukit._store.zstd import CHUNK_BYTES
 
 _LOCK = threading.Lock()
 # A worker must not inherit the lock from a thread that held it.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array, aligned
-from ntukit._core.intrinsics import call_address, move_bytes
-from ntukit._core.jit import as_c_function, kernel, signed
+from ntukit._core.compiler.intrinsics import call_address, move_bytes
+from ntukit._core.compiler.jit import as_c_function, kernel, signed
 from ntukit._store.catalog import Sizes
-from ntukit._store.inflate import WORK_BYTES, inflate_plain
-from ntukit._store.native import Decompressor, pread_address
-from ntukit._store.zstd import CHUNK_BYTES
+from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
+from ntukit._store.codec.zstd import CHUNK_BYTES
+from ntukit._store.io.native import Decompressor, pread_address
 
 NO_FILE = -1  # In place of a descriptor
 START, STOP = 0, 1

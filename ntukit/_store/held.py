@@ -9,9 +9,9 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import DamageError
 from ntukit._store.fetch import read_spans
-from ntukit._store.native import pread_address
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.native import pread_address
 
 
 class HeldVideo(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntukit._store.damage import damaged, retrying
-from ntukit._store.zstd import CHUNK_BYTES
+from ntukit._store.codec.zstd import CHUNK_BYTES
+from ntukit._store.io.damage import damaged, retrying
 
 METADATA = "zarr.json"
 SEAL_BYTES = 16

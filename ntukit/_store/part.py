@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.compiler.jit import in_python
 from ntukit._core.frames import Frame
-from ntukit._core.jit import in_python
-from ntukit._store.damage import DamageError, damaged
-from ntukit._store.decoded import decode, words_for
+from ntukit._store.codec.decoded import decode, words_for
+from ntukit._store.codec.records import Record, record_places, record_sizes
+from ntukit._store.io.damage import DamageError, damaged
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
-from ntukit._store.records import Record, record_places, record_sizes
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Spec
 

@@ -13,12 +13,12 @@ import google_crc32c
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._store import open_files
-from ntukit._store.damage import damaged, retrying
-from ntukit._store.files import read_at
+from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
+from ntukit._store.io import open_files
+from ntukit._store.io.damage import damaged, retrying
+from ntukit._store.io.files import read_at
+from ntukit._store.io.open_files import OpenFile
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
-from ntukit._store.open_files import OpenFile
-from ntukit._store.zstd import CHUNK_BYTES, inflate
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
 

@@ -19,7 +19,7 @@ from ntukit._core.errors import StoreError
 from ntukit._store.catalog import Catalog
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import read_manifest
-from ntukit._store.store import Video
+from ntukit._store.video import Video
 
 
 def _content_of(catalog: Catalog) -> str:

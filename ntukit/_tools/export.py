@@ -20,7 +20,7 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
-from ntukit._store.store import Video
+from ntukit._store.video import Video
 
 LIST_NAME = "videos.list"
 _SPECIAL = re.compile(r'[\0-\x1f/\\:*?"<>|%]|^\.|[. ]$')

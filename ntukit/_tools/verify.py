@@ -12,7 +12,7 @@ from ntukit._sources.discover import discover, set_aside_other_datasets
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_stored
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import damaged
+from ntukit._store.io.damage import damaged
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import PARTS, group_metadata
 from ntukit._tools.build.audit import audit_parts

@@ -13,7 +13,7 @@ from ntukit._datasets.ntu import NTU, by_subjects_of_ntu60, by_subjects_of_ntu12
 from ntukit._datasets.table import VideoTable
 from ntukit._sampling.config import ClipConfig
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import select_videos
+from ntukit._store.lists.select import select_videos
 from ntukit.compat._dataset import LegacyDataset, StrPath
 
 

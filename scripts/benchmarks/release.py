@@ -14,7 +14,7 @@ import numpy as np
 
 import ntukit
 from ntukit._core.frames import frame_of
-from ntukit._store.records import encode
+from ntukit._store.codec.records import encode
 from ntukit._store.spec import Settings
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import ntukit
 from ntukit._datasets.ntu import NTU
+from ntukit._store.codec.records import Record
 from ntukit._store.manifest import Manifest
-from ntukit._store.records import Record
 from ntukit._store.spec import Geometry, Spec
 from ntukit._store.writer import PartWriter
 from ntukit._tools.build.locked import claim

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store import native, zstd
+from ntukit._store.codec import zstd
+from ntukit._store.io import native
 
 from helpers import cli, flip, name, store_of, stream_file, video
 

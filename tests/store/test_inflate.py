@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import zstandard
 
-from ntukit._store import zstd
+from ntukit._store.codec import zstd
 
 from chunks import inflate, skewed
 

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store import damage, files, native, shard, writer, zstd
+from ntukit._store import shard, writer
 from ntukit._store.catalog import Sizes
+from ntukit._store.codec import zstd
 from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
+from ntukit._store.io import damage, files, native
 from ntukit._tools.build import routine
 
 from helpers import (

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from ntukit._core.frames import frame_of
-from ntukit._store.decoded import decode, decode_cloud
-from ntukit._store.records import Record, encode
+from ntukit._store.codec.decoded import decode, decode_cloud
+from ntukit._store.codec.records import Record, encode
 from ntukit._store.spec import Settings
 
 from helpers import NTU, assert_holds, name, store_of

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store.exclude import excluded_videos
+from ntukit._store.lists.exclude import excluded_videos
 
 from helpers import (
     assert_same_array,

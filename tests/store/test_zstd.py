@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import zstandard
 
-from ntukit._store import native, zstd
+from ntukit._store.codec import zstd
+from ntukit._store.io import native
 
 RNG, SIZE = np.random.default_rng(0), zstd.CHUNK_BYTES
 

@@ -12,7 +12,7 @@ import numpy as np
 from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure, SourceFiles, stamp
 from ntukit._store.catalog import Catalog
-from ntukit._store.damage import DamageError
+from ntukit._store.io.damage import DamageError
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.spec import Spec

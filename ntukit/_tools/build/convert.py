@@ -16,9 +16,9 @@ from ntukit._core.frames import Frame, same_frame
 from ntukit._datasets.own import TableRows
 from ntukit._sources.copies import Copy, Failure, File, SourceFiles, stamp
 from ntukit._sources.read import SourceVideo, read_video
+from ntukit._store.codec.records import Record, encode
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
-from ntukit._store.records import Record, encode
 from ntukit._store.spec import Geometry, Settings, Spec
 from ntukit._store.writer import PartWriter, checksum_of
 from ntukit._tools.build.lossy import apply_loss

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ntukit._core.errors import StoreError
 from ntukit._sources.found import is_litter
-from ntukit._store.damage import DamageError
-from ntukit._store.files import publish_bytes, sync_folder
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.files import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
     BUILD_FOLDER,

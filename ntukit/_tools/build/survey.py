@@ -13,7 +13,7 @@ from ntukit._core.errors import SourceError
 from ntukit._datasets.own import OWN
 from ntukit._sources.copies import ONE_FILE, Copy, SourceFiles
 from ntukit._sources.read import read_video
-from ntukit._store.records import in_stream_order
+from ntukit._store.codec.records import in_stream_order
 from ntukit._store.spec import Geometry, Spec
 from ntukit._store.writer import stored_size
 from ntukit._tools.build.convert import encode_video

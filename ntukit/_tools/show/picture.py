@@ -14,7 +14,8 @@ from ntukit._core.errors import OptionError
 from ntukit._core.extras import require
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.presets import as_config
-from ntukit._store.store import Store, Video, catalog_of
+from ntukit._store.store import Store, catalog_of
+from ntukit._store.video import Video
 from ntukit._tools.show.scene import Scene, make_scene
 
 _WRITERS = {

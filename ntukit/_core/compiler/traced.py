@@ -24,7 +24,7 @@ from numba.extending import lower_builtin, type_callable
 from numba.np.numpy_support import as_dtype
 
 from ntukit._core.arrays import Array
-from ntukit._core.lanes import (
+from ntukit._core.compiler.lanes import (
     BUILDERS,
     Lanes,
     as_lanes,

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntukit._core.lanes import (
+from ntukit._core.compiler.lanes import (
     Lanes,
     as_lanes,
     highest_bit,
@@ -26,8 +26,16 @@ from ntukit._core.lanes import (
     trailing_zeros,
     where,
 )
-from ntukit._core.traced import Buffer, Variable, as_long_as, index, local_buffer, only_if, steps
-from ntukit._store.weights import LONGEST_CODE, SYMBOLS
+from ntukit._core.compiler.traced import (
+    Buffer,
+    Variable,
+    as_long_as,
+    index,
+    local_buffer,
+    only_if,
+    steps,
+)
+from ntukit._store.codec.code_lengths import LONGEST_CODE, SYMBOLS
 
 _MOST_IN_ENTRY = 6
 _LOOK_UPS = 5  # in a round. Their codes fit into the 56 bits of a full word.

@@ -8,10 +8,11 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
-from ntukit._core.intrinsics import local_array
-from ntukit._core.jit import kernel, signed
+from ntukit._core.compiler.intrinsics import local_array
+from ntukit._core.compiler.jit import kernel, signed
 from ntukit._sampling.cache import ABSENT, find, publish, reserve
-from ntukit._store.decoded import decode_cloud, decode_depth, words_for
+from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
+from ntukit._store.codec.records import HEAD, TAIL, Record
 from ntukit._store.fetch import (
     FAILED,
     NO_FILE,
@@ -22,7 +23,6 @@ from ntukit._store.fetch import (
     inflate_piece,
     read_chunks,
 )
-from ntukit._store.records import HEAD, TAIL, Record
 
 
 class Depth(NamedTuple):

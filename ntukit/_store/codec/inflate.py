@@ -10,11 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._core.intrinsics import array_at
-from ntukit._core.jit import kernel
-from ntukit._core.lanes import Lanes, constant
-from ntukit._core.traced import Buffer, Variable, index, local_buffer, only_if, steps, traced
-from ntukit._store.huffman import (
+from ntukit._core.compiler.intrinsics import array_at
+from ntukit._core.compiler.jit import kernel
+from ntukit._core.compiler.lanes import Lanes, constant
+from ntukit._core.compiler.traced import (
+    Buffer,
+    Variable,
+    index,
+    local_buffer,
+    only_if,
+    steps,
+    traced,
+)
+from ntukit._store.codec.code_lengths import SYMBOLS, read_weights
+from ntukit._store.codec.huffman import (
     MARGIN,
     OVERRUN,
     TABLE_WORDS,
@@ -22,8 +31,7 @@ from ntukit._store.huffman import (
     fill_tables,
     sort_symbols,
 )
-from ntukit._store.weights import SYMBOLS, read_weights
-from ntukit._store.zstd import CHUNK_BYTES, HEADER
+from ntukit._store.codec.zstd import CHUNK_BYTES, HEADER
 
 _FRAME = int.from_bytes(HEADER, "little")
 _BLOCK_AT, _BODY_AT, _TREE_AT = 7, 10, 15

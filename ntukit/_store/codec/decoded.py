@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
-from ntukit._core.jit import allocating_kernel, in_python, kernel
-from ntukit._core.lanes import (
+from ntukit._core.compiler.jit import allocating_kernel, in_python, kernel
+from ntukit._core.compiler.lanes import (
     Lanes,
     as_lanes,
     constant,
@@ -37,7 +36,7 @@ from ntukit._core.lanes import (
     stack,
     where,
 )
-from ntukit._core.traced import (
+from ntukit._core.compiler.traced import (
     BYTE_BITS,
     Buffer,
     Variable,
@@ -48,7 +47,8 @@ from ntukit._core.traced import (
     store_chosen,
     traced,
 )
-from ntukit._store.records import GAP_UNIT, Record
+from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
+from ntukit._store.codec.records import GAP_UNIT, Record
 from ntukit._store.spec import Settings
 
 GROUP = 32  # points

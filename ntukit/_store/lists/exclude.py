@@ -10,7 +10,7 @@ from pathlib import Path
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text, some_lines
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists import entries, read_text, select_videos
+from ntukit._store.lists.select import entries, read_text, select_videos
 
 
 def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:

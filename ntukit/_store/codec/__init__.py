@@ -1,0 +1,1 @@
+"""Frames as records, and chunks as zstd frames."""

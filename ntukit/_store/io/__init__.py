@@ -1,0 +1,1 @@
+"""The one way to a file's bytes, and what its failures mean."""

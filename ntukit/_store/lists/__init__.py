@@ -1,0 +1,1 @@
+"""The lists with which a user chooses or excludes videos."""

@@ -1,0 +1,81 @@
+"""One video of a store, as users see it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ntukit._core import options
+from ntukit._core.arrays import Array
+from ntukit._core.camera import (
+    CAMERAS,
+    Camera,
+    check_camera,
+    lens_of,
+    points_of,
+    warn_of_other_size,
+)
+from ntukit._core.errors import StoreError
+from ntukit._core.frames import DepthFrame, Frame
+from ntukit._store.catalog import Catalog
+from ntukit._store.io.damage import DamageError
+
+
+def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
+    """The camera that an option stands for in this store. An xyz store has none."""
+    camera, spec = check_camera(camera), catalog.spec
+    if spec.xyz:
+        if camera is not None:
+            options.refuse("camera", camera, f"None: {catalog.path} is an xyz store, without depth")
+        return None
+    if not isinstance(camera, Camera):
+        warn_of_other_size(camera or spec.grid.camera, spec.grid.shape)
+        camera = CAMERAS[camera] if camera else spec.source_camera()
+    return camera
+
+
+class Video:
+    """One video of a store. Frames are numbered from 0."""
+
+    def __init__(self, catalog: Catalog, name: str) -> None:
+        self._catalog, self._number = catalog, catalog.number(name)
+        self.name = name
+        self.num_frames = int(catalog.frames[self._number])
+
+    def __repr__(self) -> str:
+        return f"<ntukit.Video {self.name}, {self.num_frames} frames>"
+
+    @property
+    def label(self) -> int:
+        """The class: the action's number minus one, or what a table gave."""
+        return int(self._catalog.table["label"][self._number])
+
+    def _frame(self, t: int) -> Frame:
+        if not isinstance(t, (int, np.integer)) or not -self.num_frames <= t < self.num_frames:
+            raise IndexError(f"t={t!r}: {self.name} has frames 0 to {self.num_frames - 1}")
+        part, slot = self._catalog.locate(self._number)
+        try:
+            return part.frame(slot, t)
+        except DamageError as error:
+            raise self._catalog.explained(error, self._number) from None
+
+    def depth(self, t: int) -> Array:
+        """Frame `t` as a (height, width) uint16 map, with 0 for no point.
+
+        Its values are those of the source: for NTU, millimetres.
+        """
+        frame = self._frame(t)
+        if not isinstance(frame, DepthFrame):
+            raise StoreError(f"{self._catalog.path} is an xyz store: it has points, but no depth")
+        return frame.image(self._catalog.spec.grid.shape)
+
+    def points(self, t: int, camera: str | Camera | None = None) -> Array:
+        """Frame `t` as (P, 3) float32 points in raster order.
+
+        `camera` is "pstnet", "kinect", "msr" or a `Camera`. None is the source's own, which gives
+        the points of the legacy loader.
+        """
+        spec, chosen, frame = self._catalog.spec, camera_for(self._catalog, camera), self._frame(t)
+        if chosen is None or not isinstance(frame, DepthFrame):
+            scale = self._catalog.dataset.loader_scale
+            return (np.asarray(frame, np.float64) * scale).astype(np.float32)
+        return points_of(frame, lens_of(chosen, spec.grid.width, spec.unit_mm))
