@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+import charset_normalizer
 from tqdm import tqdm
 
 
@@ -46,22 +46,16 @@ def some_lines(lines: Sequence[str], limit: int = 10) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:limit], *rest])
 
 
-def decode_text(data: bytes) -> str:
-    """A file as people save it: UTF-8, UTF-16, or GBK as Excel writes it in China.
+def decode_text(data: bytes, errors: str = "strict") -> tuple[str, str]:
+    """A file as people save it, and its encoding. GB18030 is what Excel writes in China.
 
-    Any other encoding raises ValueError. Detectors guess wrongly on files of a few words.
+    A few words fit many encodings, so the choice is kept narrow, and UTF-8 goes first.
     """
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16")
-    elif b"\0" in data[:200]:
-        text = data.decode("utf-16-le" if data.index(b"\0") % 2 else "utf-16-be")
-    else:
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.decode("gb18030")
-            # Western accents often decode too, but as characters outside the common ones.
-            rare = text.encode("gb2312", "replace").count(b"?") - text.count("?")
-            if 2 * rare >= sum(not character.isascii() for character in text):
-                raise
-    return text.replace("\ufeff", "")  # Files joined by `cat` have these on inner lines too.
+    choice, oddness = ["utf_8", "utf_16", "gb18030"], 0.2
+    if b"\0" in data:  # It is UTF-16, however odd its text.
+        choice, oddness = ["utf_16", "utf_16_le", "utf_16_be"], 10
+    fitting = charset_normalizer.from_bytes(data, cp_isolation=choice, threshold=oddness)
+    best = min(fitting, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    encoding = best.encoding if best else "utf_8"
+    # Files joined by `cat` have byte order marks on inner lines too.
+    return data.decode(encoding, errors).replace("\ufeff", ""), encoding

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ntukit._core.errors import SourceError
+from ntukit._core.errors import SourceError, note
 from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._sources.read import READERS
 
@@ -40,11 +40,13 @@ def parse_table(data: bytes) -> list[TableRow]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError('this is a workbook. Save it as "CSV UTF-8".')
     try:
-        text = decode_text(data)
+        text, encoding = decode_text(data)
     except ValueError:
         raise ValueError(
             'its encoding is not UTF-8, UTF-16 or GBK. Save it as "CSV UTF-8".'
         ) from None
+    if encoding == "gb18030" and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
+        note(f'Note: the table reads as GBK. If {word[0]!r} is garbled, save it as "CSV UTF-8".')
     try:
         records = list(_records(text))
     except csv.Error as error:

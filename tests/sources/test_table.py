@@ -56,3 +56,14 @@ def test_whole_numbers_are_labels_and_a_name_may_be_given():
 def test_what_is_ambiguous_is_named_with_its_row(data, text):
     with pytest.raises(ValueError, match=text):
         parse_table(data)
+
+
+@pytest.mark.parametrize("word", ["拥抱", "ёж", "Åsa", "→"])
+def test_a_little_utf_8_is_never_taken_for_gbk(word, capsys):
+    (row,) = parse_table(f"path;label\r\n{word}/0.npy;{word}\n".encode())
+    assert (row.values["label"], capsys.readouterr().err) == (word, "")
+
+
+def test_a_table_that_reads_as_gbk_shows_a_word(capsys):
+    parse_table("path,label\na,挥手\n".encode("gbk"))
+    assert "reads as GBK. If '挥手' is garbled" in capsys.readouterr().err

@@ -54,10 +54,7 @@ def read_text(path: Path, catalog: Catalog) -> str:
         is_name = str(path) in catalog or catalog.dataset.find_name(path.name)
         hint = " To select one video, put its name in a list." if is_name else ""
         raise OptionError(f"Cannot read the list {path}: {error.strerror}.{hint}") from error
-    try:
-        return decode_text(data)
-    except ValueError:  # A name that this spoils is not in the store, and is reported as such.
-        return data.decode("utf-8", "replace")
+    return decode_text(data, "replace")[0]  # A spoilt name is reported as not in the store.
 
 
 def _parse(line: str, catalog: Catalog) -> tuple[str | None, list[int]]:
