@@ -10,11 +10,9 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import socket
-import tempfile
-from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from ntukit._core.arrays import Array
@@ -96,14 +94,10 @@ class Preloaded:
         return f"ntukit-{digest.hexdigest()}"
 
     def _share(self) -> None:
-        import fcntl
-
         name, size = self._name(), int(self._starts[-1])
-        lock = Path(tempfile.gettempdir(), f"ntukit-{socket.gethostname()}-{os.getuid()}.lock")
-        with lock.open("a") as file, contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # Without the lock, two ranks may each read a copy.
-                fcntl.flock(file, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child would keep it.
+                stack.enter_context(filelock.FileLock(f"/dev/shm/ntukit-{os.getuid()}.lock"))
             if (found := memory_file.find(name, size)) is not None:
                 self._block = np.frombuffer(found, np.uint8)
                 return

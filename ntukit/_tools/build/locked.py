@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import filelock
+
 from ntukit._core.errors import StoreError
 from ntukit._sources.found import is_litter
 from ntukit._store.io.damage import DamageError
@@ -24,7 +26,6 @@ from ntukit._store.manifest import (
     read_manifest,
     write_manifest,
 )
-from ntukit._tools.build.lock import holding
 from ntukit._tools.build.rows import merged
 
 
@@ -143,6 +144,22 @@ class LockedStore:
         (self.root / BUILD_FOLDER / PENDING).unlink(missing_ok=True)
 
 
+def _holding(build: Path) -> contextlib.AbstractContextManager[object]:
+    """The system frees its lock after a kill too. Without one, a file names the owner."""
+    for lock in (filelock.FileLock(build / "lock"), filelock.SoftFileLock(build / "owner")):
+        try:
+            return lock.acquire(timeout=0)
+        except filelock.Timeout:
+            break
+        except (NotImplementedError, OSError):
+            if isinstance(lock, filelock.SoftFileLock):
+                raise
+    raise StoreError(
+        f"Another build is running on {build.parent}. Wait for it to end, or give another --out. "
+        f"If none runs, this file system has no locks: delete {lock.lock_file} and run this again."
+    )
+
+
 @contextlib.contextmanager
 def claim(root: Path) -> Iterator[LockedStore]:
     """Lock a store, or a place for one."""
@@ -150,7 +167,7 @@ def claim(root: Path) -> Iterator[LockedStore]:
     created, build = not root.exists(), root / BUILD_FOLDER
     build.mkdir(parents=True, exist_ok=True)
     try:
-        with holding(build):
+        with _holding(build):
             try:
                 locked = LockedStore(root)
                 try:
