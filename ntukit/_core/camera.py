@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from ntukit._core.arrays import Array, as_array
 from ntukit._core.compiler.jit import kernel
 from ntukit._core.compiler.lanes import Lanes, as_lanes, floor, interleave, where
 from ntukit._core.compiler.traced import Buffer, blocks, traced
-from ntukit._core.errors import OptionError, warn
+from ntukit._core.errors import OptionError
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
     MAX_DEPTH,
@@ -25,6 +24,8 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._core.versions import dataclass
+
+_SMALLEST_STEP = 1e-12
 
 
 @options.fields_spelling_checked
@@ -61,38 +62,6 @@ class Camera:
         except ValueError as error:
             raise OptionError(f"depth: {error}") from None
         return points_of(frame_of(image), lens_of(self, image.shape[1], step_mm))
-
-
-CAMERAS = {
-    "pstnet": Camera(fx=280, fy=280, cx=256, cy=212, units_per_mm=100 / 65535),
-    "kinect": Camera(fx=365.481, fy=365.481, cx=257.346, cy=210.347),
-    "msr": Camera(fx=280, fy=280, cx=160, cy=120, units_per_mm=1 / 300),
-}
-_SMALLEST_STEP = 1e-12
-NTU_FRAME_SHAPE, MSR_FRAME_SHAPE = (424, 512), (240, 320)
-FRAME_SHAPES = {"pstnet": NTU_FRAME_SHAPE, "kinect": NTU_FRAME_SHAPE, "msr": MSR_FRAME_SHAPE}
-
-
-def check_camera(value: Any) -> str | Camera | None:
-    """A camera option in its plain form. A mapping, as in a config file, becomes a Camera."""
-    if value is None or isinstance(value, Camera) or (isinstance(value, str) and value in CAMERAS):
-        return value
-    if isinstance(value, Mapping):
-        try:
-            return Camera(**value)
-        except TypeError:
-            options.refuse("camera", value, "a mapping of fx, fy, cx, cy and maybe units_per_mm")
-    options.refuse("camera", value, "None, 'pstnet', 'kinect', 'msr' or an ntukit.Camera")
-
-
-def warn_of_other_size(name: str, shape: tuple[int, ...]) -> None:
-    """A named camera belongs to one size of frame."""
-    if (expected := FRAME_SHAPES.get(name, shape)) != shape:
-        warn(
-            f"These frames have {shape[1]} x {shape[0]} pixels, but they get the camera {name!r}, "
-            f"which is for {expected[1]} x {expected[0]}. Their points will be skewed. Give an "
-            "ntukit.Camera with their own intrinsics as the camera."
-        )
 
 
 class Lens(NamedTuple):

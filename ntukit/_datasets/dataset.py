@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.camera import Camera
 from ntukit._core.errors import OptionError
 from ntukit._datasets.table import VideoTable
 
@@ -32,11 +33,21 @@ class Dataset:
     class_names: list[str]
     protocols: dict[str, Protocol]
     preset: str  # the config that suits it
-    cameras: tuple[str, ...]  # those found in its legacy files; depth maps get the first
-    units: dict[str, float]  # of z in those files, per step of depth; likewise
-    loader_scale: float  # Its legacy loader multiplies whatever is in a file by this.
-    array_keys: tuple[str, ...]  # of the video in such a file
+    units: dict[str, float]  # of z in its legacy files, per step of depth; depth maps get the first
+    cameras: dict[str, Camera]  # those found in such files; likewise
+    sensor: Camera | None = None  # gives true metres; None if its depth has no known unit
+    frame_shape: tuple[int, int] = (0, 0)
+    loader_scale: float = 1.0  # Its legacy loader multiplies whatever is in a file by this.
+    array_keys: tuple[str, ...] = ()  # of the video in such a file
     file_suffix: str = ""  # between the name and the ending of such a file
+    # Whether a file holds a video, given the video's name, the file's stem and ending in lower
+    # case, and whether there is a --key.
+    is_video_file: Callable[[str, str, str, bool], bool] = lambda *_: False
+
+    @property
+    def camera_names(self) -> list[str]:
+        """As a manifest calls them. "own" is the user's."""
+        return list(self.cameras) or ["own"]
 
     def find_name(self, text: str) -> str | None:
         """The video name inside a file or folder name."""

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.camera import Camera
 from ntukit._datasets.dataset import Dataset, Protocol
 from ntukit._datasets.table import VideoTable
 
@@ -27,7 +28,11 @@ def _protocol(training_subjects: range, **published: int) -> Protocol:
     return Protocol(sides, 20, published)
 
 
-MSR = Dataset(
+def _is_video_file(name: str, stem: str, ending: str, _has_key: bool) -> bool:
+    return stem in (name, name + MSR.file_suffix) and ending in (".bin", ".mat", ".npz")
+
+
+MSR: Dataset = Dataset(
     key="msr",
     title="MSR-Action3D",
     pattern=re.compile(_NAME, re.IGNORECASE | re.ASCII),
@@ -39,9 +44,11 @@ MSR = Dataset(
         "msr-odd": _protocol(range(1, 11, 2), train=292, test=275),
     },
     preset="msr",
-    cameras=("msr",),
+    cameras={"msr": Camera(fx=280, fy=280, cx=160, cy=120, units_per_mm=1 / 300)},
+    frame_shape=(240, 320),
     units={"raw": 1.0},  # Its values are not millimetres.
     loader_scale=1 / 300,
     array_keys=("point_clouds", "depth"),
     file_suffix="_sdepth",
+    is_video_file=_is_video_file,
 )

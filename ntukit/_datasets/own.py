@@ -23,10 +23,8 @@ OWN = Dataset(
     class_names=[],
     protocols={"table": Protocol(lambda table: table["split"], None, {})},
     preset="default",
-    cameras=("own",),
     units={"m": 0.001},
-    loader_scale=1.0,
-    array_keys=(),
+    cameras={},
 )
 
 

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ntukit._core import options
-from ntukit._core.camera import Camera, check_camera
+from ntukit._core.camera import Camera
 from ntukit._core.versions import dataclass
+from ntukit._datasets.cameras import check_camera
 
 _CHOICES = {
     "normalize": ("unit_ball", "height", "none"),

@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import lens_of
 from ntukit._core.compiler.jit import as_c_function
 from ntukit._core.errors import StoreError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.pipeline import Pipeline, VideoForm, metric_lens
+from ntukit._sampling.pipeline import Pipeline, VideoForm, depth_form
 from ntukit._sampling.plan import ClipPlan, Clips, asks_for_odd_frames
-from ntukit._sampling.read import Depth
 from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._store.catalog import Catalog
@@ -48,13 +46,8 @@ def _form_of(catalog: Catalog, config: ClipConfig) -> VideoForm:
     spec, camera = catalog.spec, camera_for(catalog, config.camera)
     if camera is None:
         return VideoForm(len(catalog.names), None, spec.dataset.loader_scale)
-    lens = lens_of(camera, spec.grid.width, spec.unit_mm)
-    return VideoForm(
-        len(catalog.names),
-        Depth(spec.area, spec.settings.depth_step_mm, lens),
-        metric=metric_lens(camera, spec.grid.width, spec.unit_mm),
-        unit_mm=spec.unit_mm,
-    )
+    step_mm, videos = spec.settings.depth_step_mm, len(catalog.names)
+    return depth_form(videos, camera, spec.grid.shape, spec.unit_mm, step_mm, spec.dataset)
 
 
 class Engine:

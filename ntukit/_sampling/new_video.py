@@ -9,7 +9,7 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
-from ntukit._core.camera import CAMERAS, FRAME_SHAPES, Camera, lens_of, warn_of_other_size
+from ntukit._core.camera import Camera
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
@@ -19,9 +19,9 @@ from ntukit._core.frames import (
     frame_of,
     stored_unit_mm,
 )
+from ntukit._datasets.cameras import CAMERAS, OWNERS, warn_of_other_size
 from ntukit._sampling.cache import filled_cache
-from ntukit._sampling.pipeline import VideoForm, metric_lens
-from ntukit._sampling.read import Depth
+from ntukit._sampling.pipeline import VideoForm, depth_form
 from ntukit._store.codec.decoded import decoded_words
 from ntukit._store.codec.records import encode
 from ntukit._store.spec import Settings
@@ -42,8 +42,7 @@ class NewVideo:
         self.form = VideoForm(1, None)
         if len(shape) == 2 and shape[1] != 3:
             chosen = _camera_for(camera, shape)
-            depth = Depth(shape[0] * shape[1], 1, lens_of(chosen, shape[1], step_mm))
-            self.form = VideoForm(1, depth, 1.0, metric_lens(chosen, shape[1], step_mm), step_mm)
+            self.form = depth_form(1, chosen, shape, step_mm)
         elif unit_mm != 1:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
         count: Any = np.count_nonzero if self.form.depth else (lambda frame: -(-frame.size // 3))
@@ -116,7 +115,7 @@ def _camera_for(camera: str | Camera | None, shape: tuple[int, ...]) -> Camera:
             )
         return camera
     if camera is None:
-        camera = next((name for name, size in FRAME_SHAPES.items() if size == shape), None)
+        camera = next((name for name, owner in OWNERS.items() if owner.frame_shape == shape), None)
         if camera is None:
             raise OptionError(
                 f"frames[0] has shape {shape}: must be (P, 3), or a depth map. For depth maps, set "

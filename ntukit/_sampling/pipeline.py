@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,10 +10,12 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, aligned
-from ntukit._core.camera import CAMERAS, Camera, Lens, lens_of
+from ntukit._core.camera import Camera, Lens, lens_of
 from ntukit._core.compiler.jit import in_python
 from ntukit._core.errors import OptionError
 from ntukit._core.random import make_deck
+from ntukit._datasets.cameras import in_metres
+from ntukit._datasets.dataset import Dataset
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
@@ -80,17 +81,18 @@ class VideoForm(NamedTuple):
     unit_mm: float = 1.0
 
 
-def metric_lens(camera: Camera, width: int, unit_mm: float) -> Lens | None:
-    """What measures a room, for frames that are sampled with this camera."""
-    if _intrinsics(camera) == _intrinsics(CAMERAS["msr"]):
-        return None
-    if _intrinsics(camera) == _intrinsics(CAMERAS["pstnet"]):
-        camera = CAMERAS["kinect"]  # The sensor's own: pstnet stretches x and y.
-    return lens_of(dataclasses.replace(camera, units_per_mm=0.001), width, unit_mm)
-
-
-def _intrinsics(camera: Camera) -> tuple[float, ...]:
-    return camera.fx, camera.fy, camera.cx, camera.cy
+def depth_form(
+    videos: int,
+    camera: Camera,
+    shape: tuple[int, ...],
+    unit_mm: float,
+    step_mm: int = 1,
+    dataset: Dataset | None = None,
+) -> VideoForm:
+    depth = Depth(math.prod(shape), step_mm, lens_of(camera, shape[1], unit_mm))
+    sensor = in_metres(camera, dataset)
+    metric = None if sensor is None else lens_of(sensor, shape[1], unit_mm)
+    return VideoForm(videos, depth, 1.0, metric, unit_mm)
 
 
 def _filter_of(config: ClipConfig, form: VideoForm) -> Filter | None:

@@ -10,16 +10,15 @@ from pathlib import PurePath
 
 from ntukit._core.errors import SourceError
 from ntukit._datasets.dataset import Dataset
-from ntukit._datasets.known import dataset_named
+from ntukit._datasets.known import DATASETS, dataset_named
 from ntukit._datasets.msr import MSR
-from ntukit._datasets.ntu import NTU
+from ntukit._datasets.ntu import OFFICIAL_ARCHIVE
 from ntukit._sources.archives import how_to_unpack
 from ntukit._sources.copies import ONE_FILE, Copy, Failure, blaming, display, frame_file
 from ntukit._sources.found import Found, existing, is_litter
 from ntukit._sources.msr_bin import NOT_DAILY_ACTIVITY
 from ntukit._sources.zips import list_zip
 
-_OFFICIAL = re.compile(r"nturgbd_depth_masked_s\d{3}", re.IGNORECASE)
 _MAYBE_DEPTH = re.compile(
     r"(depth.*\.png|\.(npz|npy|zip|tar|tgz|7z|rar|h5|hdf5|mat|ply)(\.\w+)*|\.(part|crdownload))$",
     re.IGNORECASE,
@@ -35,12 +34,12 @@ _WHAT_TO_GIVE = (
 
 def _recorded_as(path: str) -> str:
     """What a store calls an unreadable zip or folder. An official name holds wherever it moves."""
-    official = _OFFICIAL.fullmatch(PurePath(path).name.partition(".")[0])
+    official = OFFICIAL_ARCHIVE.fullmatch(PurePath(path).name.partition(".")[0])
     return official.group().lower() if official else path
 
 
 def _find_name(text: str) -> str | None:
-    return NTU.find_name(text) or MSR.find_name(text)
+    return next(filter(None, (each.find_name(text) for each in DATASETS.values())), None)
 
 
 def _nearest_name(path: str) -> str | None:
@@ -74,11 +73,8 @@ class _Search:
                 self.found.datasets.setdefault(dataset.key, copy)
 
     def _is_video(self, name: str, stem: str, ending: str) -> bool:
-        if MSR.find_name(name):
-            return stem in (name, name + MSR.file_suffix) and ending in (".bin", ".mat", ".npz")
-        # NTU's skeletons are passed round as .mat and .h5 files too, so those need a key.
-        endings = (".npz", ".npy", *((".h5", ".hdf5", ".mat") if self._key else ()))
-        return ending in endings and "skeleton" not in stem
+        dataset = dataset_named(name)
+        return dataset is not None and dataset.is_video_file(name, stem, ending, bool(self._key))
 
     def file(self, archive: str | None, path: str, size: int) -> None:
         """Take in a file that is no frame."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.compiler.jit import kernel
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
@@ -64,8 +63,8 @@ def _recover_video(
 
 def recover_depth(clouds: Sequence[Array], spec: Spec) -> tuple[list[DepthFrame], Geometry]:
     """The depth frames behind a video's clouds, and the camera and unit that made them."""
-    cameras, units = spec.dataset.cameras, spec.dataset.units
-    likely = spec.geometry or spec.depth_map_geometry(FRAME_SHAPES[cameras[0]])
+    cameras, units = spec.dataset.camera_names, spec.dataset.units
+    likely = spec.geometry or spec.depth_map_geometry(spec.dataset.frame_shape)
     others = [likely._replace(camera=camera, unit=unit) for camera in cameras for unit in units]
     faults = []
     for geometry in dict.fromkeys([likely, *others]):

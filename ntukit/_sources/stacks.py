@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import CAMERAS
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import check_coordinates
 from ntukit._sources import limits
@@ -56,7 +55,7 @@ def as_cloud(frame: Array, t: int) -> Array:
 
 def _check_axes(read_as: tuple[int, ...], shape: tuple[int, ...], last: bool, spec: Spec) -> None:
     """Refuse a stack that its camera's centre fits in another order of axes too, or better."""
-    camera = CAMERAS.get(spec.dataset.cameras[0])
+    camera = next(iter(spec.dataset.cameras.values()), None)
     centre = spec.intrinsics[2:] if spec.intrinsics else camera and (camera.cx, camera.cy)
     if not centre:
         return

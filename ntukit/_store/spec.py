@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE, Camera
+from ntukit._core.camera import Camera
 from ntukit._core.frames import DepthFrame, stored_unit_mm
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import DATASETS
+from ntukit._datasets.ntu import NTU
 
 
 class Geometry(NamedTuple):
     """The frame size, camera and unit of a source. The defaults are those of NTU's PNGs."""
 
-    height: int = NTU_FRAME_SHAPE[0]
-    width: int = NTU_FRAME_SHAPE[1]
+    height: int = NTU.frame_shape[0]
+    width: int = NTU.frame_shape[1]
     camera: str = "pstnet"  # one of its dataset's
     unit: str = "mm/65535"  # likewise
 
@@ -93,13 +94,14 @@ class Spec(NamedTuple):
 
     def depth_map_geometry(self, shape: tuple[int, ...]) -> Geometry:
         """What depth maps stand for, which bring no camera or unit of their own."""
-        return Geometry(shape[0], shape[1], self.dataset.cameras[0], next(iter(self.dataset.units)))
+        camera, unit = self.dataset.camera_names[0], next(iter(self.dataset.units))
+        return Geometry(shape[0], shape[1], camera, unit)
 
     def file_camera(self, geometry: Geometry) -> Camera:
         """The camera that gives the coordinates which a file of clouds holds."""
         per_mm = self.dataset.units[geometry.unit]
         if self.intrinsics is None:
-            return dataclasses.replace(CAMERAS[geometry.camera], units_per_mm=per_mm)
+            return dataclasses.replace(self.dataset.cameras[geometry.camera], units_per_mm=per_mm)
         fx, fy, cx, cy = self.intrinsics
         return Camera(fx=fx, fy=fy, cx=cx, cy=cy, units_per_mm=per_mm)
 

@@ -6,16 +6,10 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
-from ntukit._core.camera import (
-    CAMERAS,
-    Camera,
-    check_camera,
-    lens_of,
-    points_of,
-    warn_of_other_size,
-)
+from ntukit._core.camera import Camera, lens_of, points_of
 from ntukit._core.errors import StoreError
 from ntukit._core.frames import DepthFrame, Frame
+from ntukit._datasets.cameras import CAMERAS, check_camera, warn_of_other_size
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.damage import DamageError
 

@@ -8,7 +8,7 @@ import pytest
 
 import ntukit
 from ntukit import ClipConfig, ClipSampler, sample_video
-from ntukit._core.camera import CAMERAS
+from ntukit._datasets.cameras import CAMERAS
 from ntukit._sampling.floor import fit_floor, levelling_turn
 
 import twins
@@ -175,3 +175,19 @@ def test_info_and_show(room, tmp_path):
         cli("show", store.path, name(), "--out", tmp_path / "a.png", "--frames-per-clip=1", *flags)
         pictures.add((tmp_path / "a.png").read_bytes())
     assert len(pictures) == 4
+
+
+@pytest.mark.parametrize("numbers", [(280, 160, 120), (280, 256, 212)], ids=["msr", "pstnet"])
+def test_a_users_camera_is_not_taken_for_a_datasets_by_its_numbers(numbers):
+    focal, cx, cy = numbers
+    below = np.maximum(np.arange(2.0 * cy) - cy, 1)[:, None].repeat(2 * cx, 1)
+    scene = np.where(below > 60, 1000 * focal / below, 0)  # The camera is level, a metre high.
+    scene[cy - 60 : cy + 80, cx - 20 : cx + 20] = 3000
+
+    def kept(f):
+        camera = ntukit.Camera(fx=f, fy=f, cx=cx, cy=cy)
+        config = {"frames_per_clip": 1, "normalize": "none", "remove_floor": True, "camera": camera}
+        return ntukit.sample_clip([np.rint(scene)] * 2, config)
+
+    assert kept(focal)[..., 1].max() < 0.97
+    np.testing.assert_allclose(kept(focal), kept(focal + 1e-4), atol=1e-4)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ntukit._core.camera import FRAME_SHAPES
 from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.text import count_text
 from ntukit._datasets.own import OWN
@@ -77,8 +76,7 @@ def settle(spec: Spec, seen: Survey) -> Spec:
     if seen.geometries:
         return spec._replace(geometry=next(iter(seen.geometries)))
     if spec.dataset is not OWN:
-        usual = spec.depth_map_geometry(FRAME_SHAPES[spec.dataset.cameras[0]])
-        return spec._replace(geometry=usual)
+        return spec._replace(geometry=spec.depth_map_geometry(spec.dataset.frame_shape))
     if spec.settings.depth_step_mm > 1:
         raise SourceError("--depth-step-mm needs depth maps, and these videos are clouds.")
     unused = " They need no --intrinsics." if spec.intrinsics else ""
@@ -91,8 +89,8 @@ def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]]) -> None:
         note(
             "Note: this is unmasked depth, with the whole room in it. The papers use masked depth."
         )
-    usual = spec.geometry and FRAME_SHAPES.get(spec.geometry.camera)
-    if usual and spec.grid.shape != usual:
+    usual = spec.dataset.frame_shape
+    if spec.geometry and spec.dataset is not OWN and spec.grid.shape != usual:
         note(
             f"Note: these frames are not {spec.dataset.title}'s {usual[1]} x {usual[0]}, so sample "
             "them with a Camera of your own."

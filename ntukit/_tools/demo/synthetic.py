@@ -11,10 +11,9 @@ import numpy as np
 from PIL import Image
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import CAMERAS, NTU_FRAME_SHAPE
 from ntukit._core.random import text_key
 from ntukit._core.text import progress_bar
-from ntukit._datasets.ntu import NTU
+from ntukit._datasets.ntu import KINECT, NTU
 
 _SIT, _WAVE, _KICK, _JUMP = 8, 23, 24, 27
 DEMO_NAMES = [
@@ -22,7 +21,7 @@ DEMO_NAMES = [
     for subject in range(1, 7)
     for action in (_SIT, _WAVE, _KICK, _JUMP)
 ]
-_CAMERA, _CAMERA_HEIGHT_M = CAMERAS["kinect"], 1.0
+_CAMERA, _CAMERA_HEIGHT_M = KINECT, 1.0
 _NOISE_MM = 12
 
 
@@ -76,12 +75,12 @@ def synthetic_video(name: str) -> Iterator[Array]:
     rng, table = np.random.default_rng(text_key(name)), NTU.tabulate([name])
     size = 0.9 + 0.04 * (table["subject"][0] * 3 % 5)
     place = np.array([rng.uniform(-0.4, 0.4), 0, rng.uniform(2.6, 3.2)])
-    rows, columns = np.indices(NTU_FRAME_SHAPE)
+    rows, columns = np.indices(NTU.frame_shape)
     floor = _CAMERA_HEIGHT_M * _CAMERA.fx / np.maximum(rows - _CAMERA.cy, 1e-6)
     beside = (columns - _CAMERA.cx) / _CAMERA.fx * floor - place[0]
     patch = np.flatnonzero((np.abs(floor - place[2]) < 0.4) & (np.abs(beside) < 0.55))
     for phase in np.linspace(0, 1, rng.integers(60, 90)):
-        depth = np.full(NTU_FRAME_SHAPE, np.inf)
+        depth = np.full(NTU.frame_shape, np.inf)
         speckles = patch[rng.random(len(patch)) < 0.4]
         depth.flat[speckles] = floor.flat[speckles]
         for start, end, radius in _bones(table["action"][0], phase):
@@ -89,7 +88,7 @@ def synthetic_video(name: str) -> Iterator[Array]:
             for centre in np.linspace(start, end, balls):
                 _draw_ball(depth, place + size * centre, size * radius)
         seen = np.isfinite(depth)
-        image = np.zeros(NTU_FRAME_SHAPE, np.uint16)
+        image = np.zeros(NTU.frame_shape, np.uint16)
         image[seen] = 1000 * depth[seen] + rng.normal(0, _NOISE_MM, seen.sum())
         yield image
 

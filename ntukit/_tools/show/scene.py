@@ -9,7 +9,6 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
-from ntukit._core.camera import NTU_FRAME_SHAPE
 from ntukit._core.errors import NtukitError
 from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU
@@ -65,7 +64,7 @@ def make_scene(
     if not catalog.points[catalog.number(name)]:
         raise NtukitError(f"{name} has no point in any frame, so there is nothing to draw.")
     # The pstnet camera would stretch x and y by 1.3.
-    is_kinect = spec.dataset is NTU and not spec.xyz and spec.grid.shape == NTU_FRAME_SHAPE
+    is_kinect = spec.dataset is NTU and not spec.xyz and spec.grid.shape == NTU.frame_shape
     camera = config.camera or ("kinect" if is_kinect else None)
     config = dataclasses.replace(
         config, camera=camera, short_videos="repeat_last", extras=("frames",), tubes=None
