@@ -9,8 +9,8 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import count_text, size_text
-from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import why_no_clips
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.io.native import is_native
 from ntukit._store.store import open_catalog
 from ntukit._tools.bench import CAN_EVICT, advise, measure
@@ -20,15 +20,15 @@ def run(args: argparse.Namespace) -> int:
     seconds = options.positive("--seconds", args.seconds)
     catalog = open_catalog(args.store)
     config = config_for(catalog, args)
-    engine = Engine(catalog, config, catalog.names, train=True, seed=0)
-    if not len(engine.plan):
-        raise OptionError(f"{catalog.path} has no clips: {why_no_clips(engine)}")
-    size, ram = engine.estimate_bytes(engine.videos_with_clips), available_memory()
+    plan = StorePlan(catalog, config, catalog.names, train=True, seed=0)
+    if not len(plan):
+        raise OptionError(f"{catalog.path} has no clips: {why_no_clips(plan)}")
+    size, ram = plan.estimate_bytes(plan.videos_with_clips), available_memory()
     print(
         f"This config reads {size_text(size)} of the store. {size_text(ram)} of RAM is available, "
         f"and {count_text(usable_cores(), 'core')}."
     )
-    rates = measure(engine, seconds)
+    rates = measure(plan, seconds)
     rows = {f"sampling from RAM, num_threads={n}": rate for n, rate in rates.by_threads.items()}
     rows["disk, one read per clip (shuffle='full')"] = rates.full
     rows["disk, one read per video (shuffle='windowed')"] = rates.windowed

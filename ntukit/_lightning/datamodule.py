@@ -35,6 +35,7 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_preset
 from ntukit._sampling.sampler import check_dropped, why_no_clips
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
@@ -180,12 +181,12 @@ class NTUDataModule(LightningDataModule):
         heading = f"NTUDataModule: {self._protocol_name} from {self.hparams['path']}"
         sides = _STAGE_SIDES[None]
         try:
-            engines = {side: self._maker(side, side == "train").engine for side in sides}
+            plans = {side: self._maker(side, side == "train").plan for side in sides}
         except NtukitError as error:
             return f"{heading}\n  {error}"
         sizes = (
-            f"  {side}: {len(each.names):,} videos, {len(each.plan):,} clips"
-            for side, each in engines.items()
+            f"  {side}: {len(each.names):,} videos, {len(each):,} clips"
+            for side, each in plans.items()
         )
         return "\n".join([heading, *sizes])
 
@@ -246,7 +247,7 @@ class NTUDataModule(LightningDataModule):
         if self.hparams["preload"]:
             self._preload(makers)
         elif "train" in sides and self.hparams["shuffle"] == "full":
-            self._warn_if_larger_than_ram(makers[0].engine)
+            self._warn_if_larger_than_ram(makers[0].plan)
 
     def state_dict(self) -> dict[str, Any]:
         """The training loaders' positions.
@@ -341,14 +342,14 @@ class NTUDataModule(LightningDataModule):
         if (side, train) not in self._makers:
             config = self.config if train else self._experiment_options.eval_config or self.config
             names = getattr(self.split, side)
-            engine = Engine(self._catalog, config, names, train, self.hparams["seed"])
-            for report in check_dropped(engine, f"{side} videos"):
+            plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"])
+            for report in check_dropped(plan, f"{side} videos"):
                 self._report(report)
-            self._makers[side, train] = BatchMaker(engine, self._transforms[train])
+            self._makers[side, train] = BatchMaker(Engine(plan), self._transforms[train])
         return self._makers[side, train]
 
-    def _warn_if_larger_than_ram(self, engine: Engine) -> None:
-        if sizes := larger_than_ram(engine, engine.videos):
+    def _warn_if_larger_than_ram(self, plan: StorePlan) -> None:
+        if sizes := larger_than_ram(plan, plan.videos):
             self._report(
                 f"The training side takes {sizes}. If the disk is slow, use shuffle='windowed'. "
                 "Run `ntukit bench` to measure it."
@@ -358,13 +359,13 @@ class NTUDataModule(LightningDataModule):
         """The videos that are not in RAM yet get one new block together."""
         for maker in makers:
             maker.preloaded = self._preloaded
-        absent = [m.engine for m in makers if not m.has_preloaded(m.engine.videos_with_clips)]
-        if wanted := [engine.needs(engine.videos_with_clips) for engine in absent]:
+        absent = [m.plan for m in makers if not m.has_preloaded(m.plan.videos_with_clips)]
+        if wanted := [plan.needs(plan.videos_with_clips) for plan in absent]:
             self._preloaded.append(Preloaded(self._catalog, *wanted))
 
     def _refuse_if_empty(self, side: str, train: bool) -> None:
-        if not len((engine := self._maker(side, train).engine).plan):
-            cause = why_no_clips(engine)
+        if not len(plan := self._maker(side, train).plan):
+            cause = why_no_clips(plan)
             raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
 
     def _loader(self, side: str, train: bool = False) -> SideLoader:

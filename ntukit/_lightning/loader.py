@@ -91,7 +91,9 @@ class SideLoader(DataLoader):
         if not isinstance(self.batch_sampler, SideBatches):
             list(self.batch_sampler)  # type: ignore[arg-type]  # `predict` records the indices.
         whole = epochs.remaining(side.ranks)
-        requests = split_into_batches(side.maker, whole, epochs.batch_size, epochs.windowed)
+        requests = split_into_batches(
+            side.maker, whole, epochs.batch_size, epochs.windowed, not self._workers
+        )
         count = -(-len(whole.indices) // epochs.batch_size)
         yield from closed_before_last(self._load(side, requests), count)
 

@@ -57,7 +57,7 @@ class SideSampler(DistributedSampler):  # type: ignore[type-arg]
     def __init__(self, datamodule: Any, name: str, maker: BatchMaker, epochs: InOrder) -> None:
         # The parent's constructor would fix the ranks, which may not have formed yet.
         self.datamodule, self.name, self.maker, self.epochs = datamodule, name, maker, epochs
-        self.shuffle, self.seed = isinstance(epochs, Shuffled), maker.engine.seed
+        self.shuffle, self.seed = isinstance(epochs, Shuffled), maker.plan.seed
         self.dataset = SideDataset(maker, self.shuffle)
 
     @property
@@ -121,7 +121,9 @@ class SideBatches(BatchSampler):
         whole = whole._replace(
             indices=whole.indices.take(rows, mode="clip"), valid=rows < len(whole.indices)
         )
-        requests: Any = split_into_batches(maker, whole, self.batch_size, epochs.windowed)
+        requests: Any = split_into_batches(
+            maker, whole, self.batch_size, epochs.windowed, here=False
+        )
         with contextlib.closing(requests):
             for clips, epoch, valid, *_ in requests:
                 pairs = zip(clips.tolist(), valid.tolist())

@@ -13,9 +13,10 @@ from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
 from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.engine import Engine, PlannedBatch
+from ntukit._sampling.engine import Engine
 from ntukit._sampling.pipeline import Output, by_view
 from ntukit._store.held import HeldVideo
+from ntukit._store.origins import Origins
 
 Batch = Dict[str, Any]
 Transform = Callable[[Array, np.random.Generator], Any]
@@ -60,49 +61,44 @@ class BatchMaker:
     """An engine, with a user's transform and with the videos that are preloaded for it."""
 
     def __init__(self, engine: Engine, transform: Transform | None = None) -> None:
-        self.engine, self.transform = engine, transform
+        self.engine, self.plan, self.transform = engine, engine.plan, transform
         self.preloaded: list[Preloaded] = []
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"preloaded": [], **state})  # Release 1.0 kept that elsewhere.
+        vars(self).update(
+            {"preloaded": [], **state}, plan=state["engine"].plan
+        )  # Release 1.0 kept that elsewhere.
 
     def has_preloaded(self, videos: Array) -> bool:
-        return any(block.covers(self.engine.needs(videos)) for block in self.preloaded)
+        return any(block.covers(self.plan.needs(videos)) for block in self.preloaded)
 
-    def _from_ram(self, indices: Array) -> Mapping[int, HeldVideo] | None:
-        for block in self.preloaded:
-            if block.covers(needs := self.engine.needs(self.engine.videos_of(indices))):
-                return block.held(needs.videos)
-        return None
+    def _from_ram(self, videos: Array) -> Mapping[int, HeldVideo] | None:
+        blocks = (block for block in self.preloaded if block.covers(self.plan.needs(videos)))
+        return next((block.held(videos) for block in blocks), None)
 
     def task(self, request: Request, memory: Memory) -> Callable[[], Batch]:
         """Do a batch's Python work now, and return the rest for any thread to run."""
-        held = request.held or self._from_ram(request.indices)
-        planned = self.engine.prepare(request.indices, request.epoch, None, held, request.caches)
-        columns = self.engine.columns(planned)
+        planned = self.engine.prepare(request.indices, request.epoch)
+        rows, pipeline, columns = planned.rows, self.engine.pipeline, self.plan.columns(planned)
+        origins = Origins(rows.video, request.held or self._from_ram(rows.video), request.caches)
         if request.valid is not None:
             columns["valid"][:] = request.valid
         rest = {key: memory.adopt(column) for key, column in columns.items()}
+
+        def run_transformed(transform: Transform) -> Batch:
+            outputs = self.engine.run(planned, pipeline.allocate(rows, tubes=False), origins)
+            keys = make_keys(_TRANSFORM, rows.keys).T
+            outputs["points"] = _apply(transform, outputs["points"], keys)
+            outputs.update(pipeline.tubes_of(outputs["points"]))
+            return {**{key: memory.adopt(array) for key, array in by_view(outputs).items()}, **rest}
+
         if self.transform is not None:
-            return functools.partial(self._run_transformed, planned, self.transform, memory, rest)
+            return functools.partial(run_transformed, self.transform)
         entries, arrays = {}, {}
-        for key, output in self.engine.pipeline.outputs(planned.rows).items():
+        for key, output in pipeline.outputs(rows).items():
             entries[key], arrays[key] = memory.empty(output)
-        return functools.partial(self._run, planned, arrays, {**by_view(entries), **rest})
-
-    def _run(self, planned: PlannedBatch, arrays: dict[str, Array], batch: Batch) -> Batch:
-        self.engine.run(planned, arrays)
-        return batch
-
-    def _run_transformed(
-        self, planned: PlannedBatch, transform: Transform, memory: Memory, rest: Batch
-    ) -> Batch:
-        pipeline = self.engine.pipeline
-        outputs = self.engine.run(planned, pipeline.allocate(planned.rows, tubes=False))
-        keys = make_keys(_TRANSFORM, planned.rows.keys).T
-        outputs["points"] = _apply(transform, outputs["points"], keys)
-        outputs.update(pipeline.tubes_of(outputs["points"]))
-        return {**{key: memory.adopt(array) for key, array in by_view(outputs).items()}, **rest}
+        batch = {**by_view(entries), **rest}
+        return lambda: self.engine.run(planned, arrays, origins) and batch
 
 
 def _apply(transform: Transform, clips: Array, keys: Array) -> Array:

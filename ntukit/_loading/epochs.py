@@ -65,7 +65,7 @@ class Shuffled(InOrder):
         self._windowed_lengths: dict[int, int] = {}
 
     def _clip_videos(self) -> Array:
-        return np.repeat(self.engine.videos, self.engine.plan.counts)
+        return np.repeat(self.engine.plan.videos, self.engine.plan.counts)
 
     def count_clips(self, world_size: int) -> int:
         clips, (kind, _, drop_last) = len(self.engine.plan), self.shuffling
@@ -90,7 +90,7 @@ class Shuffled(InOrder):
         self.position.begin_pass()
 
     def remaining(self, ranks: Ranks) -> Request:
-        seed, epoch = self.engine.seed, self.position.key
+        seed, epoch = self.engine.plan.seed, self.position.key
         if self.windowed:
             window = self.shuffling.window_videos
             indices = order.windowed_order(self._clip_videos(), seed, epoch, ranks, window)
@@ -150,16 +150,18 @@ class Shuffled(InOrder):
 
 def _identity(engine: Engine) -> dict[str, Any]:
     """What a loader's samples depend on. A store counts by its content, so it may move or grow."""
-    spec = engine.catalog.spec
-    digest = hashlib.blake2b(" ".join(engine.names).encode(), digest_size=6)
-    digest.update(engine.catalog.checksums[engine.videos].astype("<i8").tobytes())
-    store = f"{len(engine.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
+    spec = engine.plan.catalog.spec
+    digest = hashlib.blake2b(" ".join(engine.plan.names).encode(), digest_size=6)
+    digest.update(engine.plan.catalog.checksums[engine.plan.videos].astype("<i8").tobytes())
+    store = (
+        f"{len(engine.plan.names)} videos, {len(engine.plan)} clips, content {digest.hexdigest()}"
+    )
     identity = {
         "store": store,
         "source": list(spec.geometry or ()),
         "intrinsics": spec.intrinsics and [*spec.intrinsics, spec.unit_mm],
-        "seed": engine.seed,
-        **dataclasses.asdict(engine.config),
+        "seed": engine.plan.seed,
+        **dataclasses.asdict(engine.plan.config),
     }
     return _plain(identity)
 

@@ -10,10 +10,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, cores_per_rank
 from ntukit._core.text import size_text
 from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
-from ntukit._loading.caches import WindowCaches
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.window import Window
-from ntukit._sampling.engine import Engine
+from ntukit._sampling.store_plan import StorePlan
 
 _MAX_DEFAULT_THREADS = 4
 _Item = TypeVar("_Item")
@@ -23,29 +22,30 @@ def default_threads(local_ranks: int | None = None) -> int:
     return min(cores_per_rank(local_ranks), _MAX_DEFAULT_THREADS)
 
 
-def larger_than_ram(engine: Engine, videos: Array) -> str | None:
+def larger_than_ram(plan: StorePlan, videos: Array) -> str | None:
     """The two sizes in words, if what is read of these videos cannot stay in the file cache."""
-    size, ram = engine.estimate_bytes(videos), available_memory()
+    size, ram = plan.estimate_bytes(videos), available_memory()
     return f"{size_text(size)}, and {size_text(ram)} of RAM is available" if size > ram else None
 
 
 def split_into_batches(
-    maker: BatchMaker, whole: Request, batch_size: int, windowed: bool
+    maker: BatchMaker, whole: Request, batch_size: int, windowed: bool, here: bool = True
 ) -> Generator[Request]:
-    """A pass as batches. If `windowed`, each video is read and decoded once, and then let go."""
-    batches = (slice(at, at + batch_size) for at in range(0, len(whole.indices), batch_size))
+    """A pass as batches. If `windowed`, each video is read and decoded once, and then let go.
+
+    If they are not made `here`, other processes find each video in the system's file cache.
+    """
+    starts = range(0, len(whole.indices), batch_size)
+    requests = (whole.rows(slice(at, at + batch_size)) for at in starts)
     if not windowed:
-        yield from map(whole.rows, batches)
-        return
-    videos = maker.engine.videos_of(whole.indices)
-    caches = WindowCaches(maker.engine, videos)
-    requests = (whole.rows(rows)._replace(caches=caches.take(videos[rows])) for rows in batches)
-    if maker.has_preloaded(videos):
         yield from requests
         return
-    with contextlib.closing(Window(maker.engine, videos, batch_size)) as window:
+    videos = maker.plan.videos_of(whole.indices)
+    reads = not maker.has_preloaded(videos)
+    with contextlib.closing(Window(maker.plan, videos, reads, decodes=here)) as window:
         for request in requests:
-            yield request._replace(held=window.take(len(request.indices)))
+            held, caches = window.take(len(request.indices))
+            yield request._replace(held=held, caches=caches) if here else request
 
 
 def load(

@@ -1,4 +1,4 @@
-"""A window of compressed videos: each is read once, in one piece, ahead of its first clip."""
+"""A window of videos: from its first clip to its last, each is read once and decoded once."""
 
 from __future__ import annotations
 
@@ -8,68 +8,87 @@ from concurrent.futures import Future
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.machine import check_fits
+from ntukit._core.machine import available_memory, check_fits
 from ntukit._core.pools import ThreadPool
-from ntukit._sampling.engine import Engine
+from ntukit._sampling.cache import make_cache
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.held import HeldVideo, read_videos
 
 DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
+_MOST_BYTES, _MOST_OF_RAM = 512 * 10**6, 1 / 16  # of caches, besides the batches under way
+_SLACK = 1.125  # for the frames that two threads decode at once
 
 
 class Window:
     """Serves the batches of one order, given as the video of each clip.
 
-    One thread reads, because a hard disk is slower under several.
+    If it `reads`, each video comes in one piece, ahead of its first clip. One thread does that,
+    because a hard disk is slower under several. If it `decodes`, each video has a cache of frames.
+    While there is no room for one, its clips decode their own frames, as in a full shuffle.
     """
 
-    def __init__(self, engine: Engine, videos: Array, batch_size: int) -> None:
-        self._engine, self._videos, self._ahead = engine, videos, 2 * batch_size
-        self._first_uses, last_uses = _first_and_last_uses(videos)
-        self._is_last_use = np.zeros(len(videos), bool)
-        self._is_last_use[last_uses] = True
-        mean_bytes = engine.estimate_bytes(videos) // max(len(self._first_uses), 1)
-        check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
+    def __init__(self, plan: StorePlan, videos: Array, reads: bool, decodes: bool) -> None:
+        self._plan, self._videos, self._clips_left = plan, videos, np.bincount(videos).tolist()
+        self._first_uses = _first_uses(videos if reads else videos[:0])
+        if len(self._first_uses):
+            mean_bytes = plan.estimate_bytes(videos) // len(self._first_uses)
+            check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
         self._held: dict[int, HeldVideo] = {}
+        self._caches: dict[int, Array] = {}
+        self._free = min(_MOST_BYTES, _MOST_OF_RAM * available_memory()) if decodes else -1
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
         self._reader = ThreadPool(1, "ntukit-read")
 
-    def take(self, count: int) -> dict[int, HeldVideo]:
-        """The videos of the next `count` clips. Those that have no later clip leave the window."""
-        batch = slice(self._served, self._served + count)
+    def take(self, count: int) -> tuple[dict[int, HeldVideo], dict[int, Array]]:
+        """The videos and caches of the next clips. Those without a later clip leave the window."""
+        videos = self._videos[self._served : self._served + count]
         self._served += count
         needed = int(self._first_uses.searchsorted(self._served))
-        self._ask(min(needed + self._ahead, len(self._first_uses)))
+        self._ask(min(needed + 2 * count, len(self._first_uses)))
         while self._reads and self._reads[0][0] < needed:
             self._reads.popleft()[1].result()
-        held = {video: self._held[video] for video in self._videos[batch].tolist()}
-        for video in self._videos[batch][self._is_last_use[batch]].tolist():
-            del self._held[video]
-        return held
+        held, caches = {v: self._held[v] for v in videos.tolist() if v in self._held}, {}
+        for video, whole in zip(videos.tolist(), self._plan.needs(videos).whole.tolist()):
+            if video in self._caches or self._make_cache(video, whole):
+                caches[video] = self._caches[video]
+            self._clips_left[video] -= 1
+            if not self._clips_left[video]:
+                self._held.pop(video, None)
+                self._free += self._caches.pop(video).nbytes if video in self._caches else 0
+        return held, caches
 
     def _ask(self, total: int) -> None:
         while self._asked < total:
             stop = min(self._asked + _VIDEOS_PER_TASK, total)
-            needs = self._engine.needs(self._videos[self._first_uses[self._asked : stop]])
-            videos, held = needs.videos.tolist(), needs.room(self._engine.catalog)
+            needs = self._plan.needs(self._videos[self._first_uses[self._asked : stop]])
+            videos, held = needs.videos.tolist(), needs.room(self._plan.catalog)
             self._held.update(zip(videos, held))
-            read = self._reader.submit(read_videos, self._engine.catalog, videos, held)
+            read = self._reader.submit(read_videos, self._plan.catalog, videos, held)
             self._reads.append((self._asked, read))
             self._asked = stop
+
+    def _make_cache(self, video: int, whole: bool) -> bool:
+        catalog, config = self._plan.catalog, self._plan.config
+        frames = int(catalog.frames[video])
+        in_reach = frames if whole else (frames + 1) // 2
+        words = int(_SLACK * catalog.decoded_words[video, int(whole)])
+        if self._clips_left[video] * config.frames_per_clip > in_reach and 4 * words <= self._free:
+            self._caches[video] = make_cache(frames, words)
+            self._free -= self._caches[video].nbytes
+        return video in self._caches
 
     def close(self) -> None:
         self._reader.stop()
         self._held.clear()
 
 
-def _first_and_last_uses(videos: Array) -> tuple[Array, Array]:
-    """The places at which each video comes first, and last. Both are sorted."""
-    firsts, from_end = (np.unique(each, return_index=True)[1] for each in (videos, videos[::-1]))
-    return np.sort(firsts), np.sort(len(videos) - 1 - from_end)
+def _first_uses(videos: Array) -> Array:
+    return np.sort(np.unique(videos, return_index=True)[1])
 
 
 def most_open(videos: Array) -> int:
     """The most videos that are begun and not finished at once, given each clip's video."""
-    firsts, lasts = _first_and_last_uses(videos)
+    firsts, lasts = _first_uses(videos), (len(videos) - 1 - _first_uses(videos[::-1]))[::-1]
     return int((np.arange(1, len(firsts) + 1) - lasts.searchsorted(firsts)).max(initial=0))

@@ -10,17 +10,16 @@ from numpy.typing import ArrayLike
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
-from ntukit._sampling.plan import ClipPlan, clip_frames, clip_span, count_starts
+from ntukit._sampling.plan import ClipPlan, ClipRows, clip_frames, clip_span, count_starts
 from ntukit._sampling.presets import as_config
 from ntukit._sampling.read import nearest_with_points
-from ntukit._sampling.rows import ClipRows, origins_of
 from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables
+from ntukit._store.origins import Origins
 
 
 @options.spelling_checked
@@ -112,17 +111,16 @@ def _check_length(frames: Sequence[ArrayLike] | Array, config: ClipConfig) -> Ar
 def _run(
     video: NewVideo, config: ClipConfig, train: bool, numbers: Array, keys: Array
 ) -> dict[str, Array]:
-    pipeline, length = Pipeline(config, train, video.form), len(video.counts)
+    pipeline, length = Pipeline(config, train, video.form, cache_mb=0), len(video.counts)
     table, zero = video.table, np.zeros(1, np.int64)
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
-    check_fits(pipeline.count_bytes(len(keys)), f"A batch with num_points={config.num_points}")
+    pipeline.check_size(len(keys))
     needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
-    work = pipeline.workspace(Sizes(length, int(video.counts.max())), cache_bytes=0)
-    caches, videos = {0: video.decoded(needed)}, np.zeros(len(keys), np.int64)
-    rows = ClipRows(videos, origins_of(videos, None, caches), numbers, np.ascontiguousarray(keys))
-    out = pipeline.allocate(rows)
-    if pipeline.run(rows, range(len(keys)), tables, work, out)[0] == ALL_FILTERED:
+    rows = ClipRows(np.zeros(len(keys), np.int64), numbers, np.ascontiguousarray(keys))
+    origins, out = Origins(rows.video, caches={0: video.decoded(needed)}), pipeline.allocate(rows)
+    sizes = Sizes(length, int(video.counts.max()))
+    if pipeline.run(rows, origins.table, range(len(keys)), tables, sizes, out)[0] == ALL_FILTERED:
         raise pipeline.all_filtered("this video")
     return out

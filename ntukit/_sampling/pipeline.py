@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import Camera, Lens, lens_of
 from ntukit._core.compiler.jit import in_python
 from ntukit._core.errors import OptionError
+from ntukit._core.machine import check_fits
 from ntukit._core.random import make_deck
 from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
@@ -22,9 +24,9 @@ from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
+from ntukit._sampling.plan import ClipRows
 from ntukit._sampling.read import Depth
-from ntukit._sampling.rows import ClipRows
-from ntukit._sampling.stages import Outputs, Scratch, sample_clips
+from ntukit._sampling.stages import DAMAGED, Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.codec.decoded import GROUP, words_for
 from ntukit._store.fetch import make_fetcher
@@ -120,15 +122,17 @@ def _filter_of(config: ClipConfig, form: VideoForm) -> Filter | None:
 class Pipeline:
     """The stages of one config."""
 
-    def __init__(self, config: ClipConfig, train: bool, form: VideoForm) -> None:
+    def __init__(self, config: ClipConfig, train: bool, form: VideoForm, cache_mb: int) -> None:
         self._config, self._depth = config, form.depth
         self._xyz_scale = None if form.depth else form.xyz_scale
         self.filter = _filter_of(config, form)
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
-
-    def workspace(self, sizes: Sizes, cache_bytes: int) -> Workspace:
-        return Workspace(sizes, self._config, self._depth is None, cache_bytes)
+        self._cache_bytes, self._local, self._clips_that_fit = (
+            cache_mb * 10**6,
+            threading.local(),
+            0,
+        )
 
     def _point_outputs(self, clips: int, views: int) -> dict[str, Output]:
         frames = views, clips, self._config.frames_per_clip
@@ -153,10 +157,16 @@ class Pipeline:
             outputs["tube_stride"] = Output((views, clips), "int64")
         return outputs
 
-    def count_bytes(self, clips: int) -> int:
-        """Of the outputs for so many clips."""
-        outputs = self._outputs(clips, self._config.num_views, tubes=True).values()
-        return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs)
+    def check_size(self, clips: int) -> None:
+        if clips > self._clips_that_fit:
+            config, outputs = self._config, self._outputs(clips, self._config.num_views, True)
+            check_fits(
+                sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in outputs.values()),
+                f"A batch of {clips:,} clips with frames_per_clip={config.frames_per_clip} and "
+                f"num_points={config.num_points}"
+                + (f", tubes={config.tubes}," if config.tubes else ""),
+            )
+            self._clips_that_fit = clips
 
     def outputs(self, rows: ClipRows, tubes: bool = True) -> dict[str, Output]:
         return self._outputs(len(rows.keys), rows.keys.shape[1], tubes)
@@ -179,13 +189,18 @@ class Pipeline:
         )
 
     def run(
-        self, rows: ClipRows, some: range, tables: Tables, work: Workspace, out: Mapping[str, Array]
+        self, rows: ClipRows, origins: Array, some: range, tables: Tables, sizes: Sizes, out: Any
     ) -> tuple[int, int]:
         """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
+        work = getattr(self._local, "work", None)
+        if work is None or work.sizes != sizes:
+            work = Workspace(sizes, self._config, self._depth is None, self._cache_bytes)
+            self._local.work = work
         points, known = out["points"], self._point_outputs(*rows.keys.shape)
         frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))
-        return sample_clips(
+        status, row = sample_clips(
             rows,
+            origins,
             some.start,
             some.stop,
             tables,
@@ -201,6 +216,9 @@ class Pipeline:
             out.get("pixels"),
             self._tubes_into(out),
         )
+        if status == DAMAGED:
+            work.scratch.video[0] = -1
+        return status, row
 
     def all_filtered(self, video: str) -> OptionError:
         floor = " above the floor" if self._config.remove_floor else ""

@@ -22,6 +22,14 @@ class Clips(NamedTuple):
     keys: Array  # of each clip's random numbers
 
 
+class ClipRows(NamedTuple):
+    """The clips of a batch, as the kernel takes them."""
+
+    video: Array  # its number in the store
+    frames: Array  # (clips, T)
+    keys: Array  # (clips, views)
+
+
 def clip_span(config: ClipConfig) -> int:
     """The frames that a video needs for one clip."""
     if config.frame_sampling != "step":
@@ -71,7 +79,7 @@ class ClipPlan:
     """
 
     def __init__(self, names: Sequence[str], lengths: Array, config: ClipConfig) -> None:
-        self._config, self._lengths = config, lengths
+        self.config, self.lengths = config, lengths
         self._starts = count_starts(lengths, config)
         self.counts = self._starts
         if config.clips_per_video is not None:
@@ -93,19 +101,19 @@ class ClipPlan:
 
     def clips(self, indices: Array, seed: int, epoch: int | Array | None) -> Clips:
         """The clips at these indices. `epoch` is None in evaluation."""
-        config, positions = self._config, self.positions(indices)
+        config, positions = self.config, self.positions(indices)
         train = epoch is not None
         keys = make_keys(seed, train, 0 if epoch is None else epoch, self._video_keys[positions])
         places, repeats = indices - self._firsts[positions], np.zeros_like(indices)
         if config.clips_per_video is not None:
             places, repeats = self._spread(places, positions, keys if train else None)
-        lengths = self._lengths[positions]
+        lengths = self.lengths[positions]
         frames = clip_frames(places * config.clip_stride, lengths, keys if train else None, config)
         return Clips(positions, frames, make_keys(keys, frames[:, 0], repeats))
 
     def _spread(self, ranks: Array, positions: Array, keys: Array | None) -> tuple[Array, Array]:
         """For the clips of these ranks among their videos' k: the start, and its earlier uses."""
-        k = self._config.clips_per_video or 1
+        k = self.config.clips_per_video or 1
         available, slots = self._starts[positions, None], np.arange(k)
         if keys is not None:  # Systematic sampling: every start is equally likely to be taken.
             phase = _below(make_keys(_FRAME_CHOICE, keys[:, None]), available)

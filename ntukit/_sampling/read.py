@@ -13,16 +13,8 @@ from ntukit._core.compiler.jit import kernel, signed
 from ntukit._sampling.cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
 from ntukit._store.codec.records import HEAD, TAIL, Record
-from ntukit._store.fetch import (
-    FAILED,
-    NO_FILE,
-    START,
-    STOP,
-    Fetcher,
-    Span,
-    inflate_piece,
-    read_chunks,
-)
+from ntukit._store.fetch import FAILED, START, STOP, Fetcher, Span, inflate_piece, read_chunks
+from ntukit._store.io.file import NO_FILE
 
 
 class Depth(NamedTuple):

@@ -18,25 +18,26 @@ from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
 from ntukit._sampling.plan import clip_span
 from ntukit._sampling.presets import as_config, unsuited_preset
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.lists.select import select_videos
 from ntukit._store.store import Store, catalog_of
 
 
-def check_dropped(engine: Engine, what: str = "videos", advise: bool = True) -> list[str]:
+def check_dropped(plan: StorePlan, what: str = "videos", advise: bool = True) -> list[str]:
     """One report for each reason why videos give no clip, or an error if the config asks for it."""
-    config, total = engine.config, len(engine.names)
-    empty = engine.lengths == 0
-    short = (engine.plan.counts == 0) & ~empty
+    config, total = plan.config, len(plan.names)
+    empty = plan.lengths == 0
+    short = (plan.counts == 0) & ~empty
     too_short = f"are shorter than the {clip_span(config)} frames of one clip"
-    if short.any() and not len(engine.plan):
-        too_short += f" (they have {engine.lengths[short].min()} to {engine.lengths.max()})"
+    if short.any() and not len(plan):
+        too_short += f" (they have {plan.lengths[short].min()} to {plan.lengths.max()})"
     advice = " Set short_videos to 'repeat_last' or 'loop' to keep them."
     reports = []
     for chosen, cause, way_out in (
         (short, too_short, advice if advise else ""),
         (empty, "have no point in any frame", ""),
     ):
-        if names := [engine.names[i] for i in np.flatnonzero(chosen)]:
+        if names := [plan.names[i] for i in np.flatnonzero(chosen)]:
             share = f"{len(names):,} of {total:,} {what} ({len(names) / total:.1%}) {cause}"
             if config.short_videos == "error":
                 raise OptionError(f"short_videos='error': {share}: {first_few(names)}.{way_out}")
@@ -44,10 +45,10 @@ def check_dropped(engine: Engine, what: str = "videos", advise: bool = True) -> 
     return reports
 
 
-def why_no_clips(engine: Engine) -> str:
-    if not engine.names:
-        return f"it has no video of {engine.catalog.path}. `ntukit info` shows what that holds."
-    config, lengths = engine.config, engine.lengths
+def why_no_clips(plan: StorePlan) -> str:
+    if not plan.names:
+        return f"it has no video of {plan.catalog.path}. `ntukit info` shows what that holds."
+    config, lengths = plan.config, plan.lengths
     return (
         f"a clip spans {clip_span(config)} frames (frames_per_clip={config.frames_per_clip}, "
         f"frame_step={config.frame_step}), and its {count_text(len(lengths), 'video')} have "
@@ -100,34 +101,30 @@ class ClipSampler:
         cache_mb: int = DEFAULT_CACHE_MB,
     ) -> None:
         catalog = catalog_of(store)
-        self._engine = Engine(
-            catalog,
-            as_config(config),
-            select_videos(videos, catalog),
-            options.flag("train", train),
-            options.counter("seed", seed),
-            options.integer("cache_mb", cache_mb, 0),
-        )
+        config, names = as_config(config), select_videos(videos, catalog)
+        train, seed = options.flag("train", train), options.counter("seed", seed)
+        plan = StorePlan(catalog, config, names, train, seed)
+        self._engine = Engine(plan, options.integer("cache_mb", cache_mb, 0))
         if unsuited := unsuited_preset(self.config, catalog.dataset):
             warn(unsuited)
-        for report in check_dropped(self._engine):
+        for report in check_dropped(self._engine.plan):
             warn(report)
 
     @property
     def config(self) -> ClipConfig:
         """What a clip is."""
-        return self._engine.config
+        return self._engine.plan.config
 
     @property
     def videos(self) -> list[str]:
         """The videos' names by position, those without a clip included."""
-        catalog, names = self._engine.catalog, self._engine.names
+        catalog, names = self._engine.plan.catalog, self._engine.plan.names
         return LabelledNames(catalog.table_of(names)) if catalog.manifest.rows else list(names)
 
     @property
     def dropped(self) -> list[str]:
         """The videos that give no clip."""
-        return self._engine.dropped
+        return self._engine.plan.dropped
 
     def __len__(self) -> int:
         return len(self._engine.plan)
@@ -137,8 +134,10 @@ class ClipSampler:
 
         The epoch matters only in training, with `clips_per_video` or random segments.
         """
-        clips = self._engine.clips(check_indices([i], len(self)), options.counter("epoch", epoch))
-        return self._engine.names[clips.positions[0]], clips.frames[0].tolist()
+        clips = self._engine.plan.clips_at(
+            check_indices([i], len(self)), options.counter("epoch", epoch)
+        )
+        return self._engine.plan.names[clips.positions[0]], clips.frames[0].tolist()
 
     def sample(self, i: int, epoch: int = 0, *, view: int = 0) -> Array:
         """Clip `i` as a new (T, N, 3) float32 array."""
@@ -152,7 +151,7 @@ class ClipSampler:
         planned = self._engine.prepare(
             check_indices(indices, len(self)),
             options.counter("epoch", epoch),
-            [options.integer("view", view, 0, self.config.num_views - 1)],
+            options.integer("view", view, 0, self.config.num_views - 1),
         )
         points = np.empty(*self._engine.pipeline.outputs(planned.rows)["points"])
         self._engine.run(planned, {"points": points})
@@ -163,7 +162,7 @@ class ClipSampler:
         """These clips as new arrays, under the keys that the loaders' batches have."""
         clips, epoch = check_indices(indices, len(self)), options.counter("epoch", epoch)
         planned = self._engine.prepare(clips, epoch)
-        return {**by_view(self._engine.run(planned)), **self._engine.columns(planned)}
+        return {**by_view(self._engine.run(planned)), **self._engine.plan.columns(planned)}
 
 
 def engine_of(sampler: ClipSampler) -> Engine:

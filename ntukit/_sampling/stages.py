@@ -34,8 +34,8 @@ from ntukit._sampling.pick import (
     write_from_depth,
     write_pixels,
 )
+from ntukit._sampling.plan import ClipRows
 from ntukit._sampling.read import OpenVideo, decode_frame, nearest_with_points, read_frames
-from ntukit._sampling.rows import ClipRows
 from ntukit._store.catalog import Tables
 from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places
@@ -71,9 +71,15 @@ class Outputs(NamedTuple):
 
 @kernel
 def _open_video(
-    rows: ClipRows, row: int, tables: Tables, xyz: bool, stretches: Array, scratch: Scratch
+    rows: ClipRows,
+    row: int,
+    origin: Any,
+    tables: Tables,
+    xyz: bool,
+    fetcher: Fetcher,
+    scratch: Scratch,
 ) -> OpenVideo:
-    video, origin, cache = rows.video[row], rows.origin[row], scratch.cache
+    video, stretches, cache = rows.video[row], fetcher.stretches, scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
     # Past this video's end, both arrays hold what a longer video left there.
     places, counts = scratch.places[: len(table)], scratch.counts[: len(table)]
@@ -90,8 +96,8 @@ def _open_video(
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
     # kilobytes, which stay in the CPU's cache.
     keep = is_same or (row + 1 < len(rows.video) and rows.video[row + 1] == video)
-    if origin.cache_words:
-        cache, keep = array_at(origin.cache, origin.cache_words, np.uint32), True
+    if origin.words:
+        cache, keep = array_at(origin.cache, origin.words, np.uint32), True
     span = Span(origin.offset, origin.size, origin.address)
     return OpenVideo(
         table, counts, places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
@@ -115,6 +121,7 @@ def _choose_frames(
 @kernel
 def sample_clips(
     rows: ClipRows,
+    origins: Array,
     first: int,
     stop: int,
     tables: Tables,
@@ -134,7 +141,7 @@ def sample_clips(
     waiting, frames, picks = scratch.waiting, scratch.frames, scratch.picks
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
-        opened = _open_video(rows, row, tables, depth is None, fetcher.stretches, scratch)
+        opened = _open_video(rows, row, origins[row], tables, depth is None, fetcher, scratch)
         if rule is not None:
             floor = rule.floors[rows.video[row]]
             is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])

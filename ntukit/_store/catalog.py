@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.io.damage import DamageError
-from ntukit._store.io.open_files import OpenFile
+from ntukit._store.io.file import File
 from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest, read_manifest
 from ntukit._store.part import Part
@@ -135,10 +135,10 @@ class Catalog:
     def locate(self, video: int) -> tuple[Part, int]:
         """A video's part and its slot there."""
         number = int(self.part_of[video])
-        try:
-            return self._parts.get(number) or self._load(number), int(self.slot_of[video])
-        except DamageError as error:
-            raise self.explained(error, video) from None
+        if number not in self._parts:
+            with self.reading(video):
+                self._load(number)
+        return self._parts[number], int(self.slot_of[video])
 
     def load(self, videos: Array) -> None:
         """Fill these videos' rows of `tables`."""
@@ -146,7 +146,7 @@ class Catalog:
             for video in videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist():
                 self.locate(video)
 
-    def _load(self, number: int) -> Part:
+    def _load(self, number: int) -> None:
         entry = self.manifest.parts[number]
         part = Part(self.path / PARTS / entry.name, entry, self.spec)
         frames = self.tables.frames[self._first_frames[number] : self._first_frames[number + 1]]
@@ -164,24 +164,26 @@ class Catalog:
         with _LOCK:
             self.largest = Sizes(*map(max, self.largest, sizes))
             self._parts[number] = part
-        return part
 
-    def file(self, video: int) -> OpenFile:
-        """The file that holds a video. It stays open while the caller keeps the result."""
+    def file(self, video: int) -> File:
+        """The file that holds a video."""
         stream = self.locate(video)[0].stream
-        try:
+        with self.reading(video):
             return stream.file()
-        except DamageError as error:
-            raise self.explained(error, video) from None
 
-    def explained(self, error: DamageError, video: int) -> StoreError:
+    @contextlib.contextmanager
+    def reading(self, video: int) -> Iterator[None]:
         """A repair moves videos to new parts. To a store opened before, that looks like damage."""
-        name, part = self.names[video], self.manifest.parts[self.part_of[video]]
-        with contextlib.suppress(StoreError):
-            now = [entry for entry in read_manifest(self.path).parts if name in entry.videos]
-            if not now or (now[-1].name, now[-1].checksums) != (part.name, part.checksums):
-                return StoreError(
-                    f"{self.path} has been repaired or built anew since it was opened, so {name} "
-                    "has moved. Open the store again."
-                )
-        return DamageError(f"Cannot read {name}: {error}")
+        try:
+            yield
+        except DamageError as error:
+            name, part, is_same = self.names[video], self.manifest.parts[self.part_of[video]], True
+            with contextlib.suppress(StoreError):
+                now = [entry for entry in read_manifest(self.path).parts if name in entry.videos]
+                is_same = [(e.name, e.checksums) for e in now[-1:]] == [(part.name, part.checksums)]
+            if is_same:
+                raise DamageError(f"Cannot read {name}: {error}") from None
+            raise StoreError(
+                f"{self.path} has been repaired or built anew since it was opened, so {name} "
+                "has moved. Open the store again."
+            ) from None

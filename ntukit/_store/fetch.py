@@ -14,7 +14,6 @@ from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.io.native import Decompressor, pread_address
 
-NO_FILE = -1  # In place of a descriptor
 START, STOP = 0, 1
 FAILED = -1
 

@@ -10,7 +10,6 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
-from ntukit._store.io.damage import DamageError
 from ntukit._store.io.native import pread_address
 
 
@@ -47,8 +46,6 @@ def read_videos(catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVide
     table, first = np.array(spans, np.int64).reshape(-1, 4), 0
     while (failed := read_spans(pread_address(), table[first:])) >= 0:
         first += failed
-        try:
+        with catalog.reading(videos[first]):
             catalog.locate(videos[first])[0].stream.read_stored(*held[first])  # It tries again.
-        except DamageError as error:
-            raise catalog.explained(error, videos[first]) from None
         first += 1

@@ -15,7 +15,7 @@ from typing import Any
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import TableRows
 from ntukit._store.io.damage import damaged, exists, retrying
-from ntukit._store.io.files import publish_bytes
+from ntukit._store.io.publish import publish_bytes
 from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
 

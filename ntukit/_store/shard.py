@@ -5,7 +5,6 @@ zarr-python is not used, because a chunk costs it 4 ms and an absent one reads a
 
 from __future__ import annotations
 
-import os
 import weakref
 from pathlib import Path
 
@@ -14,10 +13,8 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
-from ntukit._store.io import open_files
 from ntukit._store.io.damage import damaged, retrying
-from ntukit._store.io.files import read_at
-from ntukit._store.io.open_files import OpenFile
+from ntukit._store.io.file import KEPT, File, LocalFile, keep
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
@@ -28,15 +25,15 @@ class Shard:
 
     def __init__(self, group: Path, layout: Layout, num_bytes: int) -> None:
         self.path, self._key = layout.shard_path(group), object()
-        weakref.finalize(self, open_files.forget, self._key).atexit = False
+        weakref.finalize(self, KEPT.pop, self._key, None).atexit = False
         layout.check_metadata(group, num_bytes)
         chunks = count_chunks(num_bytes)
         # The (offset, size) of each chunk, and the seal that lies before them, if there is one.
         self.index, self.seal = retrying(self.path, lambda: self._read_index(chunks))
 
     def _read_index(self, chunks: int) -> tuple[Array, bytes | None]:
-        file, end = OpenFile(self.path), np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)
-        self._size, tail = os.fstat(file.descriptor).st_size, end[SEAL_BYTES:]
+        file, end = LocalFile(self.path), np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)
+        self._size, tail = file.size, end[SEAL_BYTES:]
         if self._size < len(end):
             raise damaged(self.path, "the file ends early")
         self._fill(file, self._size - len(end), end)
@@ -52,33 +49,33 @@ class Shard:
         is_sealed = int((offsets + sizes).max()) == start - SEAL_BYTES
         return index.astype(np.int64), self._marks[0] if is_sealed else None
 
-    def _fill(self, file: OpenFile, offset: int, out: Array) -> None:
-        if read_at(file.descriptor, offset, out) < len(out):
+    def _fill(self, file: File, offset: int, out: Array) -> None:
+        if file.read_into(offset, out) < len(out):
             raise damaged(self.path, "the file ends early")
 
-    def _open(self) -> OpenFile:
-        """The file again, if it is still the one whose index was read."""
-        file = OpenFile(self.path)
-        first, last = np.empty(SEAL_BYTES, np.uint8), np.empty(4, np.uint8)
-        got = read_at(file.descriptor, self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
-        got += read_at(file.descriptor, self._size - 4, last)
+    def _open(self) -> File:
+        """The file, if it is still the one whose index was read."""
+        if (file := KEPT.get(self._key)) is not None and not file.may_have_changed():
+            return file
+        KEPT.pop(self._key, None)
+        file, first, last = LocalFile(self.path), np.empty(SEAL_BYTES, "B"), np.empty(4, "B")
+        got = file.read_into(self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
+        got += file.read_into(self._size - 4, last)
         if got < SEAL_BYTES + 4:
             raise damaged(self.path, "it has changed since the store was opened, and ends early")
         if (first.tobytes(), last.tobytes()) != self._marks:
             raise damaged(self.path, "it has changed since the store was opened")
-        open_files.keep(self._key, file)
+        keep(self._key, file)
         return file
 
-    def file(self) -> OpenFile:
-        """It stays open while the caller keeps the result."""
-        return open_files.kept(self._key) or retrying(self.path, self._open)
+    def file(self) -> File:
+        return retrying(self.path, self._open)
 
     def _read_stored(self, offset: int, out: Array) -> None:
-        file = open_files.kept(self._key) or self._open()
         try:
-            self._fill(file, offset, out)
+            self._fill(self._open(), offset, out)
         except Exception:
-            open_files.forget(self._key)  # A descriptor can go stale.
+            KEPT.pop(self._key, None)  # A descriptor can go stale.
             raise
 
     def read_stored(self, offset: int, out: Array) -> None:

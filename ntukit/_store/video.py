@@ -11,7 +11,6 @@ from ntukit._core.errors import StoreError
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._datasets.cameras import CAMERAS, check_camera, warn_of_other_size
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.damage import DamageError
 
 
 def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
@@ -47,10 +46,8 @@ class Video:
         if not isinstance(t, (int, np.integer)) or not -self.num_frames <= t < self.num_frames:
             raise IndexError(f"t={t!r}: {self.name} has frames 0 to {self.num_frames - 1}")
         part, slot = self._catalog.locate(self._number)
-        try:
+        with self._catalog.reading(self._number):
             return part.frame(slot, t)
-        except DamageError as error:
-            raise self._catalog.explained(error, self._number) from None
 
     def depth(self, t: int) -> Array:
         """Frame `t` as a (height, width) uint16 map, with 0 for no point.

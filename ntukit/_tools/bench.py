@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import time
@@ -13,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.machine import usable_cores
+from ntukit._loading.batches import BatchMaker, Memory, Request
 from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.held import HeldVideo, read_videos
 
 _BATCH_SIZE = 16
@@ -32,61 +33,62 @@ class Rates(NamedTuple):
 
 
 def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
-    held = dict(zip(engine.videos.tolist(), engine.needs(engine.videos).room(engine.catalog)))
-    read_videos(engine.catalog, list(held), list(held.values()))
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(engine.plan), size=_BATCH_SIZE) for _ in itertools.count())
-    tasks = (functools.partial(engine.run, engine.prepare(d, 0, None, held)) for d in draws)
+    plan, rng = engine.plan, np.random.default_rng(0)
+    held = dict(zip(plan.videos.tolist(), plan.needs(plan.videos).room(plan.catalog)))
+    read_videos(plan.catalog, list(held), list(held.values()))
+    draws = (rng.integers(len(plan), size=_BATCH_SIZE) for _ in itertools.count())
+    maker = BatchMaker(engine)
+    tasks = (maker.task(Request(draw, 0, held=held), Memory()) for draw in draws)
     with contextlib.closing(prefetch(tasks, threads)) as batches:
         next(batches)  # Compiles the kernels, or loads them.
         started, clips = time.perf_counter(), 0
         for _ in itertools.islice(batches, 2 * threads + 1):  # Made before the clock started.
             started = time.perf_counter()
         while not clips or time.perf_counter() < started + seconds:
-            clips += next(batches)["points"].shape[1]
+            clips += next(batches)["points"].shape[0]
         return clips / (time.perf_counter() - started)
 
 
-def _cold_reads(engine: Engine, positions: list[int], whole: bool) -> Iterator[tuple[int, float]]:
+def _cold_reads(plan: StorePlan, positions: list[int], whole: bool) -> Iterator[tuple[int, float]]:
     """For each video, the clips that a read serves, and its seconds with the cache emptied."""
-    catalog, config = engine.catalog, engine.config
+    catalog, config = plan.catalog, plan.config
     for position in positions:
-        video = int(engine.videos[position])
-        needs = engine.needs(np.array([video]))
+        video = int(plan.videos[position])
+        needs = plan.needs(np.array([video]))
         ((offset, size),) = needs.spans(catalog)
         if CAN_EVICT:  # With a margin, since the system keeps large pages that a range only cuts.
             margin = 2**21
             region = max(offset - margin, 0), size + 2 * margin
             os.posix_fadvise(catalog.file(video).descriptor, *region, os.POSIX_FADV_DONTNEED)
         if not whole:
-            frames = engine.lengths[position] / (1 if needs.whole[0] else 2)
+            frames = plan.lengths[position] / (1 if needs.whole[0] else 2)
             share = 1.5 * config.frames_per_clip / frames  # It reads from its heads to its tails.
             size = min(size, int(size * share))
         piece, started = HeldVideo(offset, np.empty(size, np.uint8)), time.perf_counter()
         read_videos(catalog, [video], [piece])
-        yield int(engine.plan.counts[position]) if whole else 1, time.perf_counter() - started
+        yield int(plan.counts[position]) if whole else 1, time.perf_counter() - started
 
 
-def _rate_from_disk(engine: Engine, positions: list[int], whole: bool, seconds: float) -> float:
+def _rate_from_disk(plan: StorePlan, positions: list[int], whole: bool, seconds: float) -> float:
     clips, spent = 0, 0.0
-    for served, took in _cold_reads(engine, positions, whole):
+    for served, took in _cold_reads(plan, positions, whole):
         clips, spent = clips + served, spent + took
         if spent > seconds:
             break
     return clips / spent
 
 
-def measure(engine: Engine, seconds: float) -> Rates:
-    positions = np.random.default_rng().permutation(np.flatnonzero(engine.plan.counts)).tolist()
-    few = [engine.names[position] for position in positions[:_VIDEOS_IN_RAM]]
-    small = Engine(engine.catalog, engine.config, few, train=True, seed=0, cache_mb=0)
+def measure(plan: StorePlan, seconds: float) -> Rates:
+    positions = np.random.default_rng().permutation(np.flatnonzero(plan.counts)).tolist()
+    few = [plan.names[position] for position in positions[:_VIDEOS_IN_RAM]]
+    small = Engine(StorePlan(plan.catalog, plan.config, few, train=True, seed=0), cache_mb=0)
     counts = [n for n in (1, 2, 4, 8, 16) if n <= usable_cores()]
     by_threads = {n: _rate_from_ram(small, n, seconds) for n in counts}
     # Apart from each other and from the videos above, in case the cache cannot be emptied.
     return Rates(
         by_threads,
-        _rate_from_disk(engine, positions[::-2], False, seconds),
-        _rate_from_disk(engine, positions[-2::-2] or positions, True, seconds),
+        _rate_from_disk(plan, positions[::-2], False, seconds),
+        _rate_from_disk(plan, positions[-2::-2] or positions, True, seconds),
     )
 
 

@@ -13,6 +13,7 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.filter import frames_to_fit
 from ntukit._sampling.floor import FLOOR_TOP_M
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 
 _MOST_VIDEOS = 1000
@@ -25,11 +26,11 @@ def estimate_floors(catalog: Catalog) -> dict[str, Any]:
     videos = np.random.default_rng(0).permutation(np.flatnonzero(catalog.points))[:_MOST_VIDEOS]
     names = [catalog.names[video] for video in np.sort(videos)]
     config = ClipConfig(frames_per_clip=1, num_points=1, frame_sampling="segments", level=True)
-    engine = Engine(catalog, config, names, train=False, seed=0)
+    engine = Engine(StorePlan(catalog, config, names, train=False, seed=0))
     rule: Any = engine.pipeline.filter
     on_floor, total, without = 0, 0, []
     with progress_bar("finding floors", len(names)) as bar:
-        for clip, video in enumerate(engine.videos.tolist()):
+        for clip, video in enumerate(engine.plan.videos.tolist()):
             engine.run(engine.prepare(np.array([clip]), 0))  # Fits its floor.
             floor, (part, slot) = rule.floors[video], catalog.locate(video)
             for t in frames_to_fit(part.frame_table(slot)[:, 0]):

@@ -24,11 +24,11 @@ class DatasetClips(NamedTuple):
 
     def videos(self, indices: Any) -> Array:
         """The store's number for the video of each of these items."""
-        return self.base._maker.engine.videos_of(self.base._clips(self.in_base(indices)))
+        return self.base._maker.plan.videos_of(self.base._clips(self.in_base(indices)))
 
     def all_videos(self) -> Array:
         if self.subset is None:
-            return self.base._maker.engine.videos_with_clips
+            return self.base._maker.plan.videos_with_clips
         return np.unique(self.videos(np.arange(len(self.subset))))
 
 

@@ -35,7 +35,7 @@ class BatchedDataset(Dataset[_Item], abc.ABC):
 
     def _count(self) -> int:
         """The length, even where a subclass has its own `__len__`."""
-        return len(self._maker.engine.plan)
+        return len(self._maker.plan)
 
     def _clips(self, indices: Sequence[int] | Array) -> Array:
         """The engine's numbers for these items."""
@@ -48,7 +48,7 @@ class BatchedDataset(Dataset[_Item], abc.ABC):
 
     def _request(self, indices: Any, nonces: Callable[[int], Array]) -> Request:
         clips = self._clips(indices)
-        return Request(clips, nonces(len(clips)) if self._maker.engine.train else 0)
+        return Request(clips, nonces(len(clips)) if self._maker.plan.train else 0)
 
     @abc.abstractmethod
     def _items(self, batch: Batch) -> list[_Item]:

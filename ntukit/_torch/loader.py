@@ -75,8 +75,8 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         known = [*inspect.signature(super().__init__).parameters, "window_videos", "preload"]
         options.known_names("DataLoader", torch_options, known)
         clips = find_clips(dataset)
-        if shuffle and clips is not None and not len(clips.base._maker.engine.plan):
-            raise OptionError(f"The dataset has no clips: {why_no_clips(clips.base._maker.engine)}")
+        if shuffle and clips is not None and not len(clips.base._maker.plan):
+            raise OptionError(f"The dataset has no clips: {why_no_clips(clips.base._maker.plan)}")
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -114,7 +114,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         if self.window_videos:
             self._set_up_window(clips, self.window_videos)
         if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
-            maker.preloaded.append(Preloaded(maker.engine.catalog, maker.engine.needs(videos)))
+            maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
         if not (self.window_videos or maker.preloaded or is_sequential(self.batch_sampler)):
             self._warn_if_larger_than_ram(clips)
         if clips.plain and (option := self._option_for_processes()):
@@ -143,7 +143,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
     def _warn_if_larger_than_ram(self, clips: DatasetClips) -> None:
         if clips.base._warned_of_size or group_ranks().rank:
             return
-        if sizes := larger_than_ram(clips.base._maker.engine, clips.all_videos()):
+        if sizes := larger_than_ram(clips.base._maker.plan, clips.all_videos()):
             clips.base._warned_of_size = True
             warn(
                 f"The dataset takes {sizes}. If the disk is slow, give the DataLoader "

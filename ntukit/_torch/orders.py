@@ -116,7 +116,7 @@ class WindowedBatches(BatchSampler):
             return
         order, base = self.order(), clips.base
         whole = Request(base._clips(clips.in_base(order)), 0)
-        reads = split_into_batches(base._maker, whole, self.batch_size, windowed=True)
+        reads = split_into_batches(base._maker, whole, self.batch_size, windowed=True, here=False)
         with contextlib.closing(reads):
             for first, _ in zip(range(0, len(order), self.batch_size), reads):
                 yield order[first : first + self.batch_size].tolist()

@@ -63,7 +63,7 @@ class WorkerProcesses:
     def load(self, requests: Generator[Request], pin: bool) -> Generator[Batch]:
         loader, relay = self._idle.pop() if self._idle else self._start(pin)
         with contextlib.closing(requests):
-            relay.keys = (request._replace(held=None, caches=None) for request in requests)
+            relay.keys = requests
             try:
                 yield from loader
             except BaseException:

@@ -19,6 +19,7 @@ from ntukit._loading.batches import Batch, BatchMaker
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_dropped
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import catalog_of
 from ntukit._torch.dataset import BatchedDataset
@@ -74,15 +75,15 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         return listed.only(sides.train if self.train else sides.test)
 
     def _plan(self, catalog: Catalog) -> None:
-        engine = Engine(catalog, self._config(), self.videos, bool(self.train), seed=0)
+        engine = Engine(StorePlan(catalog, self._config(), self.videos, bool(self.train), seed=0))
         maker, before = BatchMaker(engine), vars(self).get("_maker")
         if before is None or isinstance(self.index_map, IndexMap):
             vars(self).update(index_map=IndexMap(engine), _chosen=None)
         else:
             pairs = tuple(self.index_map)  # A list could be edited without our knowing.
-            vars(self).update(index_map=pairs, _chosen=clip_numbers(engine, pairs))
-        if before is None or before.engine.dropped != engine.dropped:
-            for report in check_dropped(engine, advise=False):
+            vars(self).update(index_map=pairs, _chosen=clip_numbers(engine.plan, pairs))
+        if before is None or before.plan.dropped != engine.plan.dropped:
+            for report in check_dropped(engine.plan, advise=False):
                 warn(report)
         maker.preloaded = before.preloaded if before else []
         self._maker = maker
@@ -95,7 +96,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         if not is_built or name not in planned:
             super().__setattr__(name, value)
             return
-        before, catalog = dict(vars(self)), self._maker.engine.catalog
+        before, catalog = dict(vars(self)), self._maker.plan.catalog
         try:
             self._assign(name, value, catalog)
             self._plan(catalog)
@@ -112,13 +113,13 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         engine = self._maker.engine
         if name == "videos":
             value = list(value)
-        elif self.videos != engine.names:
+        elif self.videos != engine.plan.names:
             raise OptionError(_EDITED_IN_PLACE)
         if name == "index_map" and value is not self.index_map:
             value = tuple(value)
-        if name == "videos" and value != engine.names:
+        if name == "videos" and value != engine.plan.names:
             labels = catalog.table_of(value)["label"].tolist()
-            own_labels = list(self.labels) not in (labels, engine.labels.tolist())
+            own_labels = list(self.labels) not in (labels, engine.plan.labels.tolist())
             if own_labels or self._chosen is not None:
                 warn("Assigning videos resets labels and index_map. Assign those after it.")
             vars(self).update(labels=labels, index_map=IndexMap(engine))
@@ -127,11 +128,11 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_engine" in state:  # From release 1.0.
-            self._plan(vars(self).pop("_engine").catalog)
+            self._plan(vars(self).pop("_engine").plan.catalog)
 
     def _labels_of(self, batch: Batch) -> list[Any]:
         """A list that was edited in place would pair clips with other videos' labels."""
-        names, positions = self._maker.engine.names, batch["video"].tolist()
+        names, positions = self._maker.plan.names, batch["video"].tolist()
         if len(self.videos) != len(names) or any(self.videos[i] != names[i] for i in positions):
             raise OptionError(_EDITED_IN_PLACE)
         if len(self.labels) != len(names):

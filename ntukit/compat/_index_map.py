@@ -10,6 +10,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_indices
+from ntukit._sampling.store_plan import StorePlan
 
 
 class IndexMap(Sequence[Tuple[int, int]]):
@@ -24,7 +25,7 @@ class IndexMap(Sequence[Tuple[int, int]]):
     def __getitem__(self, index: Any) -> Any:
         many = isinstance(index, slice)
         indices = check_indices(range(len(self))[index] if many else [index], len(self))
-        clips = self._engine.clips(indices, 0)
+        clips = self._engine.plan.clips_at(indices, 0)
         pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist()))
         return pairs if many else pairs[0]
 
@@ -35,13 +36,13 @@ class IndexMap(Sequence[Tuple[int, int]]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
 
-def clip_numbers(engine: Engine, pairs: Sequence[tuple[int, int]]) -> Array:
+def clip_numbers(plan: StorePlan, pairs: Sequence[tuple[int, int]]) -> Array:
     """The engine's numbers for some pairs."""
-    table, counts = np.asarray(pairs).reshape(-1, 2), engine.plan.counts
+    table, counts = np.asarray(pairs).reshape(-1, 2), plan.counts
     if table.size and table.dtype.kind not in "iu":
         options.refuse("index_map[0]", pairs[0], "a pair of integers")
     videos, starts = table.astype(np.int64).T
-    places, between = np.divmod(starts, engine.config.clip_stride)
+    places, between = np.divmod(starts, plan.config.clip_stride)
     known = (videos >= 0) & (videos < len(counts))
     known[known] = places[known] < counts[videos[known]]
     for row in np.flatnonzero(~known | (places < 0) | (between > 0))[:1]:

@@ -19,7 +19,7 @@ from ntukit._core.frames import frame_of
 from ntukit._core.text import size_text
 from ntukit._sampling.sampler import engine_of
 from ntukit._store.codec.records import encode
-from ntukit._store.io.files import tree_size
+from ntukit._store.io.publish import tree_size
 from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
 from ntukit.compat.p4transformer import NTU60Subject
@@ -88,7 +88,7 @@ def disk(work: Workspace) -> None:
     table(f"One epoch of {len(originals):,} videos and {clips:,} clips", header, rows)
     shutil.rmtree(path)
     engine = engine_of(ntukit.ClipSampler(work.store))
-    held = sum(size for _, size in engine.needs(engine.videos).spans(catalog))
+    held = sum(size for _, size in engine.plan.needs(engine.plan.videos).spans(catalog))
     print(f"\npreload=True holds {held / tree_size(work.store.path):.2f}x of the stored bytes.")
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import ntukit
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.plan import ClipPlan, asks_for_odd_frames
+from ntukit._store.origins import Origins
 
 from helpers import NTU, assert_same_array, name, size, store_of, video
 
@@ -58,12 +59,13 @@ def test_half_is_read_where_that_is_enough_and_no_clip_goes_back_to_the_file(
 ):
     sampler = ntukit.ClipSampler(large, {**SMALL, **fields})
     expected = sampler.sample_batch(range(len(sampler)))
-    monkeypatch.setattr(type(sampler._engine), "_read_plainly", None)
+    monkeypatch.setattr(Origins, "explain", None)
     loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5, **option)
     assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
     engine = sampler._engine
     sizes = [
-        part.span(slot)[1] for part, slot in map(large._catalog.locate, engine.videos_with_clips)
+        part.span(slot)[1]
+        for part, slot in map(large._catalog.locate, engine.plan.videos_with_clips)
     ]
     shares = np.array(reads) / sizes
     assert (shares == 1).tolist() == whole
@@ -73,14 +75,14 @@ def test_half_is_read_where_that_is_enough_and_no_clip_goes_back_to_the_file(
 def test_a_frame_that_is_not_held_after_all_comes_from_the_file(large, monkeypatch):
     sampler = ntukit.ClipSampler(large, {**SMALL, "frame_step": 1})
     expected = sampler.sample_batch(range(len(sampler)))
-    monkeypatch.setattr(sampler._engine, "_asks_for_odd_frames", np.zeros(4, bool))
+    monkeypatch.setattr(sampler._engine.plan, "_asks_for_odd_frames", np.zeros(4, bool))
     loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5)
     assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
 
 
 def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
     half, full = (
-        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.needs(np.arange(2))
+        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.plan.needs(np.arange(2))
         for step in (2, 1)
     )
     assert [Preloaded(large._catalog, half).covers(each) for each in (half, full)] == [True, False]
@@ -89,7 +91,7 @@ def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
 
 def test_the_advice_counts_what_the_config_reads(large):
     half, full = (
-        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine for step in (2, 1)
+        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.plan for step in (2, 1)
     )
     held = sum(length for _, length in half.needs(np.arange(3)).spans(large._catalog))
     assert half.estimate_bytes(np.arange(3)) == pytest.approx(held, rel=0.05)

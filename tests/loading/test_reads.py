@@ -36,8 +36,10 @@ def test_windowed_training_and_evaluation_read_each_video_once(
 
 
 def test_the_window_reads_ahead_and_lets_go(store, reads):
-    window = Window(ntukit.ClipSampler(store)._engine, np.repeat(np.arange(13), 2), batch_size=1)
-    assert list(window.take(1)) == [0]
+    window = Window(
+        ntukit.ClipSampler(store)._engine.plan, np.repeat(np.arange(13), 2), True, False
+    )
+    assert list(window.take(1)[0]) == [0]
     assert list(window._held) == [0, 1, 2]
     for _ in range(25):
         window.take(1)

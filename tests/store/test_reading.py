@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store import shard, writer
+from ntukit._store import writer
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
 from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
-from ntukit._store.io import damage, files, native
+from ntukit._store.io import damage, file, native
 from ntukit._tools.build import routine
 
 from helpers import (
@@ -38,19 +38,19 @@ copy_over = functools.partial(shutil.copytree, dirs_exist_ok=True)
 @pytest.fixture
 def faults(monkeypatch):
     """What the next reads of over 200 bytes meet: an errno, a "flip", or None for nothing."""
-    coming = []
+    coming, plain_read = [], file.read_at
 
     def read_at(descriptor, offset, out):
         fault = coming.pop(0) if coming and len(out) > 200 else None
         if isinstance(fault, int):
             raise OSError(fault, os.strerror(fault))
-        count = files.read_at(descriptor, offset, out)
+        count = plain_read(descriptor, offset, out)
         out[100:101] ^= fault == "flip"
         return count
 
     monkeypatch.setattr(native, "_c_pread", lambda: None)
     monkeypatch.setattr(damage.time, "sleep", lambda _: None)
-    for module in (native, shard):
+    for module in (native, file):
         monkeypatch.setattr(module, "read_at", read_at)
     return coming
 
@@ -119,7 +119,7 @@ def test_a_file_of_another_part_of_equal_size_is_damage(
     else:
         first.rename(tmp_path / "aside")
         second.rename(first)
-        shard.open_files._KEPT.clear()
+        file.KEPT.clear()
     with pytest.raises(ntukit.StoreError, match=r"damaged.*(another part|has changed)"):
         ntukit.ClipSampler(store, {"frames_per_clip": 2}).sample(0)
 
@@ -178,8 +178,8 @@ def chunked(tmp_path):
         frame = zstd.compress(data[chunk * CHUNK :][:CHUNK].tobytes())
         index[chunk], stored = (len(stored), len(frame)), stored + frame
     (tmp_path / "file").write_bytes(stored)
-    with (tmp_path / "file").open("rb") as file:
-        yield data, file.fileno(), index, stored
+    with (tmp_path / "file").open("rb") as opened:
+        yield data, opened.fileno(), index, stored
 
 
 def test_the_fetch_kernels_give_what_slicing_gives(chunked):

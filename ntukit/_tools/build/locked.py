@@ -14,7 +14,7 @@ import filelock
 from ntukit._core.errors import StoreError
 from ntukit._sources.found import is_litter
 from ntukit._store.io.damage import DamageError
-from ntukit._store.io.files import publish_bytes, sync_folder
+from ntukit._store.io.publish import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
     BUILD_FOLDER,

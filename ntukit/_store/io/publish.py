@@ -1,32 +1,10 @@
-"""Reading and publishing files in ways that hold on every system and across a power cut."""
+"""Publishing files in ways that hold on every system and across a power cut."""
 
 from __future__ import annotations
 
 import contextlib
-import io
 import os
-import threading
 from pathlib import Path
-
-from ntukit._core.arrays import Array
-
-_SEEK_LOCK = threading.Lock()
-
-
-def read_at(descriptor: int, offset: int, out: Array | memoryview) -> int:
-    """Fill `out` from `offset` of a file. The count returned is short only at the file's end."""
-    view, done = memoryview(out), 0  # type: ignore[arg-type]
-    while done < len(view):
-        if hasattr(os, "preadv"):
-            count = os.preadv(descriptor, [view[done:]], offset + done)
-        else:  # Windows
-            with _SEEK_LOCK, io.FileIO(descriptor, closefd=False) as file:
-                file.seek(offset + done)
-                count = file.readinto(view[done:]) or 0
-        if count == 0:
-            break
-        done += count
-    return done
 
 
 def sync_folder(path: Path) -> None:

@@ -1,0 +1,91 @@
+"""An open file, and those that this process keeps open, within one bound for all its stores."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import io
+import os
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from pathlib import Path
+
+from ntukit._core.arrays import Array
+
+NO_FILE = -1  # In place of a descriptor
+_MOST_KEPT = 512
+_LOOK_EVERY_S = 30
+_SEEK_LOCK = threading.Lock()
+
+# No lock guards this, since a fork or a finaliser could meet it held. Each step on it is atomic.
+KEPT: OrderedDict[object, File] = OrderedDict()
+
+
+class File(abc.ABC):
+    """Gives bytes to any thread. It closes when its last user lets go of it."""
+
+    size: int
+    descriptor = NO_FILE  # With one, a kernel reads the file itself.
+
+    @abc.abstractmethod
+    def read_into(self, offset: int, out: Array) -> int:
+        """Fill `out`. The count returned is short only at the file's end."""
+
+    @abc.abstractmethod
+    def may_have_changed(self) -> bool: ...
+
+
+class LocalFile(File):
+    def __init__(self, path: Path) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self._version, self._looked_at = self._look(), time.monotonic()
+        self.size = self._version[0]
+
+    def read_into(self, offset: int, out: Array) -> int:
+        return read_at(self.descriptor, offset, out)
+
+    def _look(self) -> tuple[int, int]:
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_ctime_ns
+
+    def may_have_changed(self) -> bool:
+        """`fstat` gives up the GIL, which is slow to get back. So other threads check seldom."""
+        now, is_main = time.monotonic(), threading.current_thread() is threading.main_thread()
+        if not is_main and now - self._looked_at < _LOOK_EVERY_S:
+            return False
+        with contextlib.suppress(OSError):
+            if self._look() == self._version:
+                self._looked_at = now
+                return False
+        return True
+
+
+def read_at(descriptor: int, offset: int, out: Array) -> int:
+    view, done = memoryview(out), 0  # type: ignore[arg-type]
+    while done < len(view):
+        if hasattr(os, "preadv"):
+            count = os.preadv(descriptor, [view[done:]], offset + done)
+        else:  # Windows
+            with _SEEK_LOCK, io.FileIO(descriptor, closefd=False) as file:
+                file.seek(offset + done)
+                count = file.readinto(view[done:]) or 0
+        if count == 0:
+            break
+        done += count
+    return done
+
+
+def most_kept() -> int:
+    """A quarter of the process's limit. A thread that reads may hold a quarter of that besides."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 512
+    return max(8, min(limit // 4, _MOST_KEPT)) if limit > 0 else _MOST_KEPT
+
+
+def keep(key: object, file: File) -> None:
+    KEPT[key], most = file, most_kept()
+    with contextlib.suppress(KeyError):
+        while len(KEPT) > most:
+            KEPT.popitem(last=False)

@@ -1,0 +1,75 @@
+"""Where a kernel finds the bytes of each clip of a batch: in a file, or in memory."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from ntukit._core.arrays import Array
+from ntukit._core.errors import StoreError
+from ntukit._store.catalog import Catalog
+from ntukit._store.fetch import Span
+from ntukit._store.held import HeldVideo
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.file import NO_FILE, File, most_kept
+
+# A video is read from a descriptor or, with NO_FILE, from a `Span`. It may have a cache that
+# threads share, given by address and length.
+ORIGIN = np.dtype([(key, np.int64) for key in ("descriptor", *Span._fields, "cache", "words")])
+_NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0)], ORIGIN)
+_TRIES = 4  # of one clip, while reading it the plain way succeeds
+
+
+class Origins:
+    """`table` has an ORIGIN for each clip. This object keeps alive all that they point to."""
+
+    def __init__(
+        self,
+        videos: Array,
+        held: Mapping[int, HeldVideo] | None = None,
+        caches: Mapping[int, Array] | None = None,
+    ) -> None:
+        self._videos, self._held, self._caches = videos, held or {}, caches or {}
+        self._files: dict[int, File | None] = {}  # by part
+        self._failures: list[int] = []
+        self.table = _NOWHERE.repeat(len(videos))
+        if held or caches:
+            origins = {video: self._origin(video) for video in set(videos.tolist())}
+            self.table[:] = [origins[video] for video in videos.tolist()]
+
+    def _origin(self, video: int) -> tuple[int, ...]:
+        held, cache = self._held.get(video), self._caches.get(video)
+        span = Span(held.offset, len(held.data), held.data.ctypes.data) if held else (0, 0, 0)
+        return (NO_FILE, *span, *((0, 0) if cache is None else (cache.ctypes.data, len(cache))))
+
+    def open(self, catalog: Catalog, first: int) -> range:
+        """Make the rows from `first` readable, or as many as may have their files open at once."""
+        videos, most = self._videos[first:], most_kept() // 4
+        if self._held and not self._failures:
+            return range(first, len(self._videos))
+        self._files, descriptors = {}, []
+        for video, part in zip(videos.tolist(), catalog.part_of[videos].tolist()):
+            if part not in self._files:
+                if len(self._files) == most:
+                    break
+                self._files[part] = None
+                with contextlib.suppress(DamageError):  # The cache may serve; else its read fails.
+                    self._files[part] = catalog.file(video)
+            descriptors.append(getattr(self._files[part], "descriptor", NO_FILE))
+        self.table["descriptor"][first : first + len(descriptors)] = descriptors
+        return range(first, first + len(descriptors))
+
+    def explain(self, catalog: Catalog, row: int) -> None:
+        """The kernel cannot say what went wrong. This raises the cause, unless it has passed."""
+        part, slot = catalog.locate(video := int(self._videos[row]))
+        with catalog.reading(video):
+            for _ in part.frames(slot):
+                pass
+        self._failures.append(row)
+        if self._failures.count(row) == _TRIES:
+            raise StoreError(
+                f"{part.stream.path} is not damaged, but {_TRIES} reads of "
+                f"{catalog.names[video]} failed or gave wrong bytes. Check the disk or mount."
+            )
