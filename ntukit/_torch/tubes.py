@@ -32,10 +32,10 @@ def gather_tubes(batch: Mapping[str, Tensor], *, view: int = 0) -> tuple[Tensor,
     points, anchors = batch[f"points{suffix}"], batch[f"anchors{suffix}"]
     neighbours = batch[f"neighbours{suffix}"]
     clips, tubes, _, span, _ = neighbours.shape
-    if points.dim() != 4 or len(points) != clips or points.shape[3] < 3:
+    if points.dim() != 4 or points.shape[0] != clips or points.shape[3] < 3:
         rule = f"({clips}, T, N, 3) as the loader gave it, or that with more channels"
         options.refuse(f"points{suffix}.shape", tuple(points.shape), rule)
-    length = points.shape[1]
+    _, length, count, _ = points.shape
     stride = batch.get(f"tube_stride{suffix}", anchors.new_full((1,), -(-length // tubes)))
 
     def numbers(stop: int) -> Tensor:
@@ -44,14 +44,12 @@ def gather_tubes(batch: Mapping[str, Tensor], *, view: int = 0) -> tuple[Tensor,
     steps = numbers(span) - span // 2
     centres = stride.view(-1, 1) * numbers(tubes)
     frames = (centres[:, :, None] + steps).clamp(0, length - 1)
-    xyz, rows = points[..., :3], numbers(clips)[:, None]
+    flat, first = points[..., :3].reshape(-1, 3), numbers(clips)[:, None] * length
 
-    def take(of_frames: Tensor, indices: Tensor) -> Tensor:
-        """Within each frame, so that an index past its end is an error."""
-        return of_frames.gather(-2, indices[..., None].expand(*indices.shape, 3))
+    def take(rows: Tensor) -> Tensor:
+        return flat.index_select(0, rows.reshape(-1)).view(*rows.shape, 3)
 
-    positions = take(xyz[rows, centres], anchors)
-    near = take(xyz[rows[:, :, None], frames], neighbours.transpose(2, 3).flatten(3))
-    near = near.view(clips, tubes, span, anchors.shape[2], neighbours.shape[4], 3).transpose(2, 3)
+    positions = take((first + centres)[:, :, None] * count + anchors)
+    near = take((first[:, :, None] + frames)[:, :, None, :, None] * count + neighbours)
     dt = steps.to(points.dtype)[:, None, None].expand(*neighbours.shape, 1)
     return positions, torch.cat([near - positions[:, :, :, None, None], dt], dim=-1)

@@ -160,7 +160,7 @@ def test_gather_tubes_refuses_points_that_its_indices_are_not_for(store):
     for other in (points[..., :2], points[:1], points.flatten(0, 1), torch.cat([points, points])):
         with pytest.raises(ValueError, match=r"points.shape=.*must be \(2, T, N, 3\)"):
             ntukit.gather_tubes({**batch, "points": other})
-    with pytest.raises(RuntimeError, match="out of"):
+    with pytest.raises(IndexError, match="out of"):
         ntukit.gather_tubes({**batch, "points": points[:, :, :8]})
     with pytest.raises(ValueError, match="view=-1"):
         ntukit.gather_tubes(batch, view=-1)
@@ -173,6 +173,30 @@ def test_gather_tubes_compiles_as_one_graph_and_keeps_to_its_device(store):
     assert all(map(torch.equal, compiled(batch), ntukit.gather_tubes(batch)))
     moved = ntukit.gather_tubes({key: value.to("meta") for key, value in batch.items()})
     assert [each.device.type for each in moved] == ["meta", "meta"]
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32], ids=str)
+def test_gather_tubes_takes_narrow_indices_and_bfloat16(store, dtype):
+    batch = tensors(store, TUBES, 6)
+    narrow = {key: batch[key].to(dtype) for key in ("anchors", "neighbours")}
+    found = ntukit.gather_tubes({**batch, **narrow, "points": batch["points"].bfloat16()})
+    for each, expected in zip(found, ntukit.gather_tubes(batch)):
+        assert each.dtype == torch.bfloat16
+        np.testing.assert_allclose(each.float(), expected, atol=0.05)
+
+
+@pytest.mark.skipif(not hasattr(torch, "export"), reason="this torch cannot export")
+def test_gather_tubes_exports_for_any_batch_size(store):
+    class Model(torch.nn.Module):
+        def forward(self, batch):
+            return ntukit.gather_tubes(batch)
+
+    batch, clips = tensors(store, TUBES, 6), torch.export.Dim("clips", max=64)
+    batch = {key: batch[key] for key in ("points", "anchors", "neighbours")}
+    shapes = [{key: {0: clips} for key in batch}]
+    exported = torch.export.export(Model(), (batch,), dynamic_shapes=shapes).module()
+    larger = {key: value[[1, 0, 1]] for key, value in batch.items()}
+    assert all(map(torch.equal, exported(larger), ntukit.gather_tubes(larger)))
 
 
 def test_the_options_stay_plain_values():
