@@ -34,13 +34,13 @@ _NEAR_ORIGIN = 0.001
 def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
     """(B, N, 3) -> (B, npoint). It starts at point 0, and then takes no point near the origin."""
     _checks.clouds(xyz=xyz)
-    xyz = xyz.detach()
+    xyz = xyz.detach().float()
     is_skipped = squared_distances(xyz, xyz.new_zeros(3)) < _NEAR_ORIGIN
     # A copy of point 0 is never the farthest, until all points are taken. Then the search
     # gives 0, where the extension gives the first point that it does not skip.
     points = torch.where(is_skipped[..., None], xyz[:, :1], xyz)
     picks = _dispatch.farthest_points(points, options.integer("npoint", npoint, 0))
-    first = is_skipped.int().argmin(dim=1, keepdim=True)
+    first = is_skipped.cumprod(dim=1).sum(dim=1, keepdim=True) % xyz.shape[1]
     picks[:, 1:] = torch.where(picks[:, 1:] == 0, first, picks[:, 1:])
     return picks.int()
 

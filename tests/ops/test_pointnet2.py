@@ -99,6 +99,14 @@ def test_points_near_the_origin_are_skipped_here_alone(xs, expected):
     assert 1 in ntukit.ops.farthest_points(points, len(xs))[0].tolist()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_furthest_points_in_half_precision_and_of_no_frames(dtype):
+    points = frames("scattered").to(dtype)
+    expected = [furthest(frame, 9) for frame in points.float().numpy()]
+    assert ext.furthest_point_sampling(points, 9).tolist() == expected
+    assert ext.furthest_point_sampling(points[:0], 9).shape == (0, 9)
+
+
 def test_three_nn_among_fewer_than_three_points():
     squares, idx = ext.three_nn(torch.zeros(1, 1, 3), torch.tensor([[[3.0, 0, 0], [0, 2, 0]]]))
     assert (squares.tolist(), idx.tolist()) == ([[[4, 9, np.inf]]], [[[1, 0, 0]]])
