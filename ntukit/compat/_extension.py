@@ -36,6 +36,7 @@ def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
     _checks.clouds(xyz=xyz)
     xyz = xyz.detach().float()
     is_skipped = squared_distances(xyz, xyz.new_zeros(3)) < _NEAR_ORIGIN
+    is_skipped |= ~xyz.isfinite().all(dim=2)
     # A copy of point 0 is never the farthest, until all points are taken. Then the search
     # gives 0, where the extension gives the first point that it does not skip.
     points = torch.where(is_skipped[..., None], xyz[:, :1], xyz)

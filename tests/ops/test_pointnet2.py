@@ -107,6 +107,12 @@ def test_furthest_points_in_half_precision_and_of_no_frames(dtype):
     assert ext.furthest_point_sampling(points[:0], 9).shape == (0, 9)
 
 
+@pytest.mark.parametrize("x", [np.nan, np.inf])
+def test_a_point_that_is_not_finite_does_not_fill_the_rest(x):
+    points = torch.tensor([[[0.0, 0, 0], [x, 0, 0], [1, 0, 0]]])
+    assert ext.furthest_point_sampling(points, 3).tolist() == [[0, 2, 2]]
+
+
 def test_three_nn_among_fewer_than_three_points():
     squares, idx = ext.three_nn(torch.zeros(1, 1, 3), torch.tensor([[[3.0, 0, 0], [0, 2, 0]]]))
     assert (squares.tolist(), idx.tolist()) == ([[[4, 9, np.inf]]], [[[1, 0, 0]]])
