@@ -22,7 +22,9 @@ def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
 def squared_distances_to(points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
     """From each of (B, M) centres to its (B, M, K) points."""
     frames = torch.arange(len(points), device=points.device)[:, None, None]
-    return squared_distances(points[frames, indices], centres[:, :, None])
+    offsets = points[frames, indices].float() - centres[:, :, None].float()
+    offsets = offsets.masked_fill(~offsets.isfinite(), math.inf)  # Stops a gradient of NaN.
+    return squared_distances(offsets, offsets.new_zeros(3))
 
 
 def distances_to(points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:

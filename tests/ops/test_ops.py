@@ -71,6 +71,19 @@ def test_distances_pass_gradients_that_are_finite_where_a_centre_is_a_point():
         np.testing.assert_allclose(gradient, right, atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.parametrize("x", [np.nan, np.inf])
+def test_a_point_that_is_not_finite_spoils_no_gradient(x):
+    points = torch.tensor([[[x, 1, 0], [2.0, 0, 0]]], requires_grad=True)
+    centres = torch.zeros(1, 1, 3, requires_grad=True)
+    distances, _ = ops.nearest(points, centres, 2)
+    distances[..., 0].sum().backward()
+    assert distances.tolist() == [[[2, np.inf]]]
+    assert (points.grad.tolist(), centres.grad.tolist()) == (
+        [[[0, 0, 0], [1, 0, 0]]],
+        [[[-1, 0, 0]]],
+    )
+
+
 @pytest.mark.parametrize("batch", [1, 5])
 def test_threads_share_the_work_and_change_no_result(three_threads, monkeypatch, batch):
     points = torch.rand(batch, 6000, 3, generator=torch.Generator().manual_seed(0))
