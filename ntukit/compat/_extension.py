@@ -56,7 +56,7 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Ten
 def three_nn(unknown: Tensor, known: Tensor) -> list[Tensor]:
     """The squared distances and the indices, each (B, n, 3). What is missing is infinity and 0."""
     _checks.clouds(known=known, unknown=unknown)
-    known, unknown = known.detach(), unknown.detach()
+    known, unknown = known.detach().float(), unknown.detach()
     if known.shape[1] < 3:
         known = torch.cat([known, known.new_full((len(known), 2, 3), math.inf)], dim=1)
     _, indices = _dispatch.nearest(known, unknown, 3)

@@ -118,6 +118,14 @@ def test_three_nn_among_fewer_than_three_points():
     assert (squares.tolist(), idx.tolist()) == ([[[4, 9, np.inf]]], [[[1, 0, 0]]])
 
 
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="this torch has no autocast on a CPU")
+def test_three_nn_pads_float16_under_autocast():
+    points = frames("scattered").half()
+    with torch.autocast("cpu"):
+        found = ext.three_nn(points, points[:, :2])
+    assert all(map(torch.equal, found, ext.three_nn(points, points[:, :2])))
+
+
 def wrapped(name):
     """As a code base's `pointnet2_utils.py` would make it differentiable."""
 
