@@ -34,6 +34,7 @@ _NEAR_ORIGIN = 0.001
 def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
     """(B, N, 3) -> (B, npoint). It starts at point 0, and then takes no point near the origin."""
     _checks.clouds(xyz=xyz)
+    _break_graph_for_gradients(xyz)
     xyz = xyz.detach().float()
     is_skipped = squared_distances(xyz, xyz.new_zeros(3)) < _NEAR_ORIGIN
     is_skipped |= ~xyz.isfinite().all(dim=2)
@@ -49,6 +50,7 @@ def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
     """(B, M, 3) centres and (B, N, 3) points -> (B, M, nsample)."""
     _checks.clouds(xyz=xyz, new_xyz=new_xyz)
+    _break_graph_for_gradients(xyz, new_xyz)
     count = options.integer("nsample", nsample)
     return _dispatch.ball_query(xyz.detach(), new_xyz.detach(), float(radius), count).int()
 
@@ -103,6 +105,12 @@ def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int
     """(B, C, n), and two of (B, n, 3) -> (B, C, m)."""
     _checks.tensors(grad_out=(grad_out, "B C n"), idx=(idx, "B n 3"), weight=(weight, "B n 3"))
     return group_points_grad(grad_out[..., None] * weight[:, None], idx, m)
+
+
+def _break_graph_for_gradients(*inputs: Tensor) -> None:
+    """Dynamo crashes on an autograd function that marks its only result as not differentiable."""
+    if any(each.requires_grad for each in inputs) and hasattr(torch, "_dynamo"):
+        torch._dynamo.graph_break()
 
 
 def _for_each_channel(idx: Tensor, features: Tensor) -> Tensor:

@@ -177,6 +177,30 @@ def test_a_layer_compiles_as_one_graph():
     assert torch.equal(*(torch.autograd.grad(each, inputs[1])[0] for each in both))
 
 
+@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+@pytest.mark.parametrize(
+    "search",
+    [lambda xyz: ext.furthest_point_sampling(xyz, 9), lambda xyz: ext.ball_query(xyz, xyz, 0.3, 4)],
+    ids=["furthest", "ball"],
+)
+def test_a_search_compiles_for_points_that_need_a_gradient(search):
+    class Search(torch.autograd.Function):
+        @staticmethod
+        def forward(context, xyz):
+            idx = search(xyz)
+            context.mark_non_differentiable(idx)
+            return idx
+
+        @staticmethod
+        def backward(_context, _grad):
+            return None
+
+    torch._dynamo.reset()
+    points = frames("scattered").requires_grad_()
+    compiled = torch.compile(lambda xyz: Search.apply(xyz) + 1, backend="aot_eager")
+    assert torch.equal(compiled(points), search(points) + 1)
+
+
 def test_bad_arguments_are_named():
     features, idx = torch.zeros(2, 4, 9), torch.zeros(2, 5, dtype=torch.int32)
     with pytest.raises(ValueError, match=r"idx.shape=\(1, 5\).*B = 2, as in features"):
