@@ -55,6 +55,9 @@ def on_gpu(name: str, device: torch.device) -> Any:
 
 
 def _for_device(name: str, device: torch.device) -> Any:
+    # A trace records a custom operator whole, and pauses within it.
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        raise RuntimeError(f"torch.jit.trace needs torch 2.4 or later to record {name}.")
     if device.type == "cuda":
         return on_gpu(name, device)
     return getattr(_numba if device.type == "cpu" else _plain, name)

@@ -138,6 +138,19 @@ def test_a_model_compiles_as_one_graph(device, dynamic):
         assert torch.allclose(*gradients, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_a_trace_never_freezes_the_indices():
+    def anchors(points):
+        return points[0][ops.farthest_points(points, 4)[0]]
+
+    if hasattr(getattr(torch, "library", None), "custom_op"):
+        other = POINTS.flip(1)
+        assert torch.equal(torch.jit.trace(anchors, POINTS)(other), anchors(other))
+    else:
+        with pytest.raises(RuntimeError, match=r"needs torch 2\.4 or later to record farthest"):
+            torch.jit.trace(anchors, POINTS)
+
+
 @pytest.mark.parametrize(
     ("call", "text"),
     [
