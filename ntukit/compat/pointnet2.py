@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.abc
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -56,3 +56,7 @@ def install() -> None:
                 f"{name} has been imported already, so it stays in use. To use ntukit's, call "
                 "pointnet2.install() before you import the model."
             )
+        elif (
+            spec := PathFinder.find_spec(name.split(".")[0])
+        ) and not spec.submodule_search_locations:
+            warn(f"{spec.origin} hides the package of {name}. Rename that file.")

@@ -233,6 +233,15 @@ def test_every_form_of_the_import_works_after_install(package, line):
 
 
 @pytest.mark.usefixtures("_own_imports")
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_file_that_hides_the_package_is_named(tmp_path, monkeypatch, package):
+    write_tree(tmp_path, {f"{package}.py": b""})
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.warns(ntukit.NtukitWarning, match=rf"{tmp_path.name}.{package}\.py hides"):
+        pointnet2.install()
+
+
+@pytest.mark.usefixtures("_own_imports")
 @pytest.mark.parametrize("imported", [False, True])
 def test_the_real_package_keeps_its_other_modules(tmp_path, monkeypatch, imported):
     files = {"__init__": b"from . import utils", "utils": b"from . import _ext", "_ext": b""}
