@@ -35,7 +35,14 @@ def _share_out(kernel: Callable[..., None], rows: int, row_distances: int, *argu
     threads = torch.get_num_threads()
     shares = max(1, min(threads, rows, rows * row_distances // _DISTANCES_A_THREAD))
     mine, *others = ((rows * i // shares, rows * (i + 1) // shares) for i in range(shares))
-    started = [_pool(threads, os.getpid()).submit(kernel, *each, *arguments) for each in others]
+    started = []
+    for share in others:
+        try:
+            started.append(_pool(threads, os.getpid()).submit(kernel, *share, *arguments))
+        except RuntimeError as error:
+            if "shutdown" not in str(error):  # After any other error, the share is in the queue.
+                raise
+            kernel(*share, *arguments)
     kernel(*mine, *arguments)
     for future in started:
         future.result()

@@ -102,6 +102,16 @@ def test_threads_share_the_work_and_change_no_result(three_threads, monkeypatch,
     assert shares[3:] == [(0, 3 * third, True)]
 
 
+def test_the_caller_does_all_the_work_once_python_has_shut_the_pool_down(
+    three_threads, monkeypatch
+):
+    points, pool = torch.rand(3, 6000, 3), _numba.ThreadPoolExecutor()
+    expected = results(points)
+    pool.shutdown()
+    monkeypatch.setattr(_numba, "_pool", lambda *_: pool)
+    np.testing.assert_equal(results(points), expected)
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_a_forked_child_gets_the_same_after_all_threads_have_run(three_threads):
