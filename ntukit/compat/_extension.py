@@ -41,7 +41,7 @@ def furthest_point_sampling(xyz: Tensor, npoint: int) -> Tensor:
     # A copy of point 0 is never the farthest, until all points are taken. Then the search
     # gives 0, where the extension gives the first point that it does not skip.
     points = torch.where(is_skipped[..., None], xyz[:, :1], xyz)
-    picks = _dispatch.farthest_points(points, options.integer("npoint", npoint, 0))
+    picks = _dispatch.farthest_points(points, options.integer("npoint", _checks.scalar(npoint), 0))
     first = is_skipped.cumprod(dim=1).sum(dim=1, keepdim=True) % xyz.shape[1]
     picks[:, 1:] = torch.where(picks[:, 1:] == 0, first, picks[:, 1:])
     return picks.int()
@@ -51,7 +51,7 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Ten
     """(B, M, 3) centres and (B, N, 3) points -> (B, M, nsample)."""
     _checks.clouds(xyz=xyz, new_xyz=new_xyz)
     _break_graph_for_gradients(xyz, new_xyz)
-    count = options.integer("nsample", nsample)
+    count = options.integer("nsample", _checks.scalar(nsample))
     return _dispatch.ball_query(xyz.detach(), new_xyz.detach(), float(radius), count).int()
 
 

@@ -45,7 +45,7 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Te
         count: At least 1. It may be above N.
     """
     _checks.clouds(points=points, centres=centres)
-    radius, count = _checks.radius(radius), options.integer("count", count)
+    radius, count = _checks.radius(radius), options.integer("count", _checks.scalar(count))
     return _dispatch.ball_query(points.detach(), centres.detach(), radius, count)
 
 

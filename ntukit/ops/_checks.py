@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from ntukit._core import options
@@ -44,14 +46,22 @@ def clouds(**given: Tensor) -> None:
         options.refuse(f"{name}.shape", tuple(points.shape), "(B, N, 3) with N of at least 1")
 
 
+def scalar(value: Any) -> Any:
+    """`torch.compile` turns a NumPy scalar into an array."""
+    return (
+        value.item() if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0 else value
+    )
+
+
 def count_within(count: int, points: Tensor) -> int:
-    if (count := options.integer("count", count)) > points.shape[1]:
+    if (count := options.integer("count", scalar(count))) > points.shape[1]:
         options.refuse("count", count, f"at most N, which is {points.shape[1]}")
     return count
 
 
-def radius(value: float) -> float:
+def radius(given: float) -> float:
     """As `options.positive`, in steps that `torch.compile` can follow."""
+    value: float = scalar(given)
     if not (isinstance(value, numbers.Real) and 0 < value < math.inf):
         options.refuse("radius", value, "a finite number above 0")
     return float(value)

@@ -148,6 +148,14 @@ def test_a_model_compiles_as_one_graph(device, dynamic):
         assert torch.allclose(*gradients, atol=1e-6)
 
 
+@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+def test_a_compiled_model_takes_numpy_scalars():
+    torch._dynamo.reset()
+    compiled = torch.compile(layer, backend="aot_eager")
+    for count, radius in ((np.int64(8), np.float64(0.3)), (np.int32(5), np.float32(0.2))):
+        assert all(map(torch.equal, compiled(POINTS, count, radius), layer(POINTS, count, radius)))
+
+
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 def test_a_trace_never_freezes_the_indices():
     def anchors(points):
