@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -13,23 +12,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
+from ntukit._core.pickled import Restoring
 from ntukit._datasets import splits
 from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._datasets.own import LabelledNames
 from ntukit._lightning.bases import LightningDataModule
-from ntukit._lightning.counting import TrainerPosition
 from ntukit._lightning.experiment import check_options
-from ntukit._lightning.loader import SideLoader, TrainingLoader, count_threads
+from ntukit._lightning.loader import SideLoader, count_threads
 from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
 from ntukit._lightning.samplers import SideSampler
 from ntukit._lightning.sides import make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
-from ntukit._loading.epochs import InOrder, Shuffled, Shuffling
+from ntukit._loading.epochs import Epochs, Shuffling
 from ntukit._loading.loader import larger_than_ram
+from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
@@ -37,6 +39,7 @@ from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_prese
 from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
+from ntukit._store.held import Needs
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
 
@@ -49,7 +52,7 @@ _STAGE_SIDES = {
 }
 
 
-class NTUDataModule(LightningDataModule):
+class NTUDataModule(Restoring, LightningDataModule):
     """Train, val, test and predict loaders for one protocol. DDP needs no Trainer flag.
 
     A batch is a dict of tensors: `points` (B, T, N, 3), `label`, `video` (the position in that
@@ -86,6 +89,9 @@ class NTUDataModule(LightningDataModule):
         split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`.
         exclude: Names or the path of a list, to leave those videos out of every side.
     """
+
+    __module__ = "ntukit"
+    _Loader = SideLoader  # Its name in pickles.
 
     @options.spelling_checked
     def __init__(
@@ -154,12 +160,12 @@ class NTUDataModule(LightningDataModule):
         self._makers: dict[tuple[str, bool], BatchMaker] = {}
         self._preloaded: list[Preloaded] = []
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
-        self._positions: dict[str, TrainerPosition] = {}  # of each side's newest loader
+        self._positions: dict[str, Position] = {}  # of each side's newest loader
         self._states_to_load: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_loaders": None}
-        if state.get("split") is state.pop("_table_split", None):
+        state = {**super().__getstate__(), "_loaders": None, "_table_split": None}
+        if vars(self).get("split") is vars(self).get("_table_split"):
             state.pop("split", None)  # Its names would lose their labels, so it is made again.
         return state
 
@@ -174,7 +180,7 @@ class NTUDataModule(LightningDataModule):
             }
             NTUDataModule.__init__(self, **settings)
         else:
-            vars(self).update(state, _loaders=weakref.WeakSet())
+            super().__setstate__({**state, "_loaders": weakref.WeakSet()})
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
@@ -255,13 +261,9 @@ class NTUDataModule(LightningDataModule):
         Lightning saves them itself, but loads them too late if the model has asked for
         `estimated_stepping_batches`. It loads this state first.
         """
-        return {
-            loader._side.name: loader.state_dict()
-            for loader in training_loaders(self.trainer)
-            if isinstance(loader, TrainingLoader)
-            and loader in self._loaders
-            and loader._side is not None
-        }
+        loaders = [each for each in training_loaders(self.trainer) if isinstance(each, SideLoader)]
+        ours = (each for each in loaders if getattr(each._side, "datamodule", None) is self)
+        return {each._side.name: each.state_dict() for each in ours if each._side.shuffle}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next training loaders continue from a `state_dict`."""
@@ -361,7 +363,9 @@ class NTUDataModule(LightningDataModule):
             maker.preloaded = self._preloaded
         absent = [m.plan for m in makers if not m.has_preloaded(m.plan.videos_with_clips)]
         if wanted := [plan.needs(plan.videos_with_clips) for plan in absent]:
-            self._preloaded.append(Preloaded(self._catalog, *wanted))
+            self._preloaded.append(
+                Preloaded(self._catalog, Needs(*map(np.concatenate, zip(*wanted))))
+            )
 
     def _refuse_if_empty(self, side: str, train: bool) -> None:
         if not len(plan := self._maker(side, train).plan):
@@ -379,14 +383,16 @@ class NTUDataModule(LightningDataModule):
             self._preload([maker])
         # `overfit_batches` wants the same batches each epoch.
         shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
-        epochs = InOrder(maker.engine, batch_size)
+        shuffling = position = None
         if shuffled:
             # A new loader carries on from the last, or one made each epoch would repeat.
-            self._positions[side] = copy.copy(self._positions.get(side, TrainerPosition()))
+            position = dataclasses.replace(self._positions.get(side, Position()))
+            self._positions[side] = position
             shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
-            epochs = Shuffled(maker.engine, batch_size, shuffling, self._positions[side])
-        sampler = SideSampler(self, side, maker, epochs)
-        loader = (TrainingLoader if shuffled else SideLoader)(
+        sampler = SideSampler(
+            self, side, maker, Epochs(maker.engine, batch_size, shuffling, position)
+        )
+        loader = SideLoader(
             sampler.dataset,
             batch_size=batch_size,
             sampler=sampler,
@@ -394,6 +400,6 @@ class NTUDataModule(LightningDataModule):
             pin_memory=bool(settings["pin_memory"]),
         )
         len(loader)  # Refuses at once if there is no batch.
-        if isinstance(loader, TrainingLoader) and side in self._states_to_load:
+        if shuffled and side in self._states_to_load:
             loader.load_state_dict(self._states_to_load.pop(side))
         return loader

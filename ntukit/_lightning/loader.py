@@ -1,19 +1,18 @@
-"""The loaders that the DataModule hands out.
-
-`__iter__` makes a generator and nothing else, because Lightning calls it before `set_epoch`.
-"""
+"""The loader that the DataModule hands out."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import weakref
 from collections.abc import Generator, Mapping
 from typing import Any
 
 from ntukit._core import options
+from ntukit._core.pickled import released_class
 from ntukit._lightning.samplers import SideBatches, SideSampler
+from ntukit._lightning.trainer import as_trained
 from ntukit._loading.batches import Batch, Request
-from ntukit._loading.loader import closed_before_last, default_threads, load, split_into_batches
+from ntukit._loading.loader import default_threads, load, run_pass
 from ntukit._torch.loader import DataLoader
 from ntukit._torch.memory import should_pin, tensors
 from ntukit._torch.workers import WorkerProcesses
@@ -31,30 +30,32 @@ class SideLoader(DataLoader):
     whole epoch on this rank. You may assign a new `loader.batch_size`.
     """
 
+    __module__, __qualname__ = "ntukit", "NTUDataModule._Loader"
+
     # Lightning builds it anew for `predict`, with the same sampler, and for `overfit_batches`,
     # with another. With another, it is an ordinary `ntukit.DataLoader`.
 
     def __init__(self, dataset: Any, **arguments: Any) -> None:
         super().__init__(dataset, **arguments)
         sampler = self.batch_sampler.sampler  # type: ignore[union-attr]
-        self._side = sampler if isinstance(sampler, SideSampler) else None
+        self._side: Any = sampler if isinstance(sampler, SideSampler) else None
         self._workers: WorkerProcesses | None = None
         self._passes: weakref.WeakSet[Generator[Batch]] = weakref.WeakSet()
-        if self._side is None:
-            return
-        if self.sampler is sampler:
+        if self._side is not None and self.sampler is sampler:
             vars(self)["batch_sampler"] = SideBatches(sampler, self.batch_size, self.drop_last)  # type: ignore[arg-type]
-        settings = self._side.datamodule.hparams
-        if count := settings["num_workers"]:
-            context = settings["multiprocessing_context"]
-            self._workers = WorkerProcesses(self._side.maker, count, context)
-        self._side.datamodule._loaders.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_passes": None}
+        state = {**super().__getstate__(), "_passes": None, "_workers": None}
+        if self._side is not None:  # Lightning may have kept the constructor's arguments too.
+            state = {key: value for key, value in state.items() if not key.startswith("__pl_")}
+            state.update(dataset=None, sampler=None, batch_sampler=None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=weakref.WeakSet())
+        super().__setstate__({**state, "_passes": weakref.WeakSet()})
+        if (side := self._side) is not None:
+            batches = SideBatches(side, side.epochs.batch_size, False)
+            vars(self).update(dataset=side.dataset, sampler=side, batch_sampler=batches)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "batch_size" and (side := getattr(self, "_side", None)) is not None:
@@ -69,12 +70,13 @@ class SideLoader(DataLoader):
         """The batches of a whole epoch on this rank, also when resuming."""
         if self._side is None:
             return super().__len__()
-        return self._side.epochs.count_batches(self._side.num_replicas)
+        return int(self._side.epochs.count_batches(self._side.num_replicas))
 
     def __iter__(self) -> Any:
         if self._side is None:
             return super().__iter__()
-        batches = self._run_pass(self._side)
+        self._side.datamodule._loaders.add(self)
+        batches = run_pass(self._side, self._feed_side)
         self._passes.add(batches)
         return batches
 
@@ -85,31 +87,20 @@ class SideLoader(DataLoader):
         if self._workers:
             self._workers.close()
 
-    def _run_pass(self, side: SideSampler) -> Generator[Batch]:
-        epochs = side.epochs
-        epochs.begin_pass()
+    def _feed_side(self, requests: Generator[Request]) -> Generator[Batch]:
         if not isinstance(self.batch_sampler, SideBatches):
             list(self.batch_sampler)  # type: ignore[arg-type]  # `predict` records the indices.
-        whole = epochs.remaining(side.ranks)
-        requests = split_into_batches(
-            side.maker, whole, epochs.batch_size, epochs.windowed, not self._workers
-        )
-        count = -(-len(whole.indices) // epochs.batch_size)
-        yield from closed_before_last(self._load(side, requests), count)
-
-    def _load(self, side: SideSampler, requests: Generator[Request]) -> Generator[Batch]:
-        trainer, wanted = side.datamodule.trainer, side.datamodule.hparams["pin_memory"]
+        maker, data = self._side.maker, self._side.datamodule
+        trainer, wanted = data.trainer, data.hparams["pin_memory"]
         device = trainer and trainer.strategy.root_device
         on_gpu = device is not None and device.type == "cuda"
         pin = should_pin(wanted) and (wanted or trainer is None or on_gpu)
-        if self._workers:
+        if count := data.hparams["num_workers"]:
+            context = data.hparams["multiprocessing_context"]
+            self._workers = self._workers or WorkerProcesses(maker, count, context)
             return self._workers.load(requests, pin)
         memory = tensors(pin, device.index if on_gpu else None)
-        return load(side.maker, requests, memory, count_threads(side.datamodule))
-
-
-class TrainingLoader(SideLoader):
-    """A `SideLoader` that shuffles by the seed and the epoch, and can be resumed."""
+        return load(maker, requests, memory, count_threads(data))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Later passes get new clips, also without another call."""
@@ -120,18 +111,13 @@ class TrainingLoader(SideLoader):
         """The loader's epoch and how far it has come, as plain Python values."""
         if (side := self._side) is None:
             return {}
-        epochs: Any = side.epochs
-        return dict(epochs.position.save(epochs, side.num_replicas, side.datamodule.trainer))
+        position = as_trained(side.epochs.position, side.datamodule.trainer)
+        return dict(side.epochs.state(position, side.num_replicas))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. One from other data or other settings is refused."""
-        if (side := self._side) is not None:
-            epochs: Any = side.epochs
-            epochs.position.load(epochs, side.num_replicas, state)
+        if self._side is not None:
+            self._side.epochs.restore(state, self._side.num_replicas)
 
-    def _run_pass(self, side: SideSampler) -> Generator[Batch]:
-        epochs: Any = side.epochs
-        with contextlib.closing(super()._run_pass(side)) as batches:
-            for batch in batches:
-                epochs.position.count_batch(side.datamodule.trainer)  # The threads run ahead.
-                yield batch
+
+__getattr__ = functools.partial(released_class, __name__)

@@ -42,6 +42,7 @@ class VideoAccuracy(Metric):
         num_classes: The width of the logits.
     """
 
+    __module__ = "ntukit"
     full_state_update = False
     higher_is_better = True
     is_differentiable = False

@@ -8,7 +8,7 @@ plain DataLoader of its own making.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ from torch.utils.data.distributed import DistributedSampler
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
-from ntukit._lightning.counting import begin_interrupted_epoch
-from ntukit._lightning.trainer import ranks_under
+from ntukit._core.pickled import Restoring
+from ntukit._lightning.trainer import begin_interrupted_epoch, ranks_under, steps_taken
 from ntukit._loading.batches import BatchMaker, Request
-from ntukit._loading.epochs import InOrder, Shuffled
+from ntukit._loading.epochs import Epochs
 from ntukit._loading.loader import split_into_batches
 from ntukit._loading.order import Ranks
 from ntukit._torch.dataset import DictDataset
@@ -51,13 +51,13 @@ class SideDataset(DictDataset):
         return Request(self._clips(indices), 0)
 
 
-class SideSampler(DistributedSampler):  # type: ignore[type-arg]
-    """This rank's clips of the current pass. It holds all that a loader built anew must keep."""
+class SideSampler(Restoring, DistributedSampler):  # type: ignore[type-arg]
+    """This rank's clips, as the loader's `Order`. It holds all that a rebuilt loader must keep."""
 
-    def __init__(self, datamodule: Any, name: str, maker: BatchMaker, epochs: InOrder) -> None:
+    def __init__(self, datamodule: Any, name: str, maker: BatchMaker, epochs: Epochs) -> None:
         # The parent's constructor would fix the ranks, which may not have formed yet.
         self.datamodule, self.name, self.maker, self.epochs = datamodule, name, maker, epochs
-        self.shuffle, self.seed = isinstance(epochs, Shuffled), maker.plan.seed
+        self.shuffle, self.seed = epochs.shuffled, maker.plan.seed
         self.dataset = SideDataset(maker, self.shuffle)
 
     @property
@@ -76,12 +76,24 @@ class SideSampler(DistributedSampler):  # type: ignore[type-arg]
         return self.epochs.count_clips(self.num_replicas)
 
     def __iter__(self) -> Iterator[int]:
-        yield from self.epochs.remaining(self.ranks).indices.tolist()
+        yield from self.epochs.remaining(self.ranks, skip=self.shuffle).indices.tolist()
 
     def set_epoch(self, epoch: int) -> None:
-        if isinstance(self.epochs, Shuffled):
+        if self.shuffle:
             begin_interrupted_epoch(self.datamodule.trainer)
-            self.epochs.position.set_epoch(options.counter("epoch", epoch))
+        self.epochs.position.set_epoch(options.counter("epoch", epoch))
+
+    def begin_pass(self) -> tuple[Generator[Request], int]:
+        self.epochs.position.begin_pass()
+        whole, size = self.epochs.remaining(self.ranks), self.epochs.batch_size
+        here = not self.datamodule.hparams["num_workers"]
+        requests = split_into_batches(self.maker, whole, size, self.epochs.windowed, here)
+        return requests, -(-len(whole.indices) // size)
+
+    def count_batch(self) -> None:
+        position, trainer = self.epochs.position, self.datamodule.trainer
+        position.batches_done += 1
+        position.steps_at_last_batch = None if trainer is None else steps_taken(trainer)
 
 
 class SideBatches(BatchSampler):
@@ -114,7 +126,7 @@ class SideBatches(BatchSampler):
             yield from super().__iter__()
             return
         epochs, maker = self.sampler.epochs, self.sampler.maker
-        epochs.begin_pass()
+        epochs.position.begin_pass()
         whole = epochs.remaining(Ranks())
         skipped = epochs.count_clips(1) - len(whole.indices)
         rows = np.arange(max(self._length(processes) - skipped, 0))

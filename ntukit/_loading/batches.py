@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable, Dict, NamedTuple
 
 import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
+from ntukit._core.pickled import Unnamed
 from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.engine import Engine
@@ -57,17 +58,14 @@ def check_transform(transform: Transform | None) -> Transform | None:
     return transform
 
 
-class BatchMaker:
+class BatchMaker(Unnamed):
     """An engine, with a user's transform and with the videos that are preloaded for it."""
 
-    def __init__(self, engine: Engine, transform: Transform | None = None) -> None:
+    def __init__(
+        self, engine: Engine, transform: Transform | None = None, preloaded: Sequence[Any] = ()
+    ) -> None:
         self.engine, self.plan, self.transform = engine, engine.plan, transform
-        self.preloaded: list[Preloaded] = []
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            {"preloaded": [], **state}, plan=state["engine"].plan
-        )  # Release 1.0 kept that elsewhere.
+        self.preloaded: list[Preloaded] = list(preloaded)
 
     def has_preloaded(self, videos: Array) -> bool:
         return any(block.covers(self.plan.needs(videos)) for block in self.preloaded)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, Protocol
 
 from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, cores_per_rank
@@ -15,7 +15,6 @@ from ntukit._loading.window import Window
 from ntukit._sampling.store_plan import StorePlan
 
 _MAX_DEFAULT_THREADS = 4
-_Item = TypeVar("_Item")
 
 
 def default_threads(local_ranks: int | None = None) -> int:
@@ -62,12 +61,24 @@ def load(
         yield from prefetch(tasks, threads, ahead, timeout_s)
 
 
-def closed_before_last(items: Generator[_Item], count: int) -> Iterator[_Item]:
-    """All `count` items, with their source ended before the last. Lightning never asks past it."""
-    if not count:
+class Order(Protocol):
+    """What a framework's adapter gives the loader."""
+
+    def begin_pass(self) -> tuple[Generator[Request], int | None]:
+        """The batches that are left of this pass, and their count if it is known."""
+
+    def count_batch(self) -> None:
+        """One is being handed out. The threads run ahead, so requests cannot be counted."""
+
+
+def run_pass(order: Order, feed: Callable[[Generator[Request]], Generator[Any]]) -> Generator[Any]:
+    """Nothing happens before the first batch is asked for: Lightning calls `set_epoch` late."""
+    requests, count = order.begin_pass()
+    if count == 0:
         return
-    with contextlib.closing(items):
-        for _ in range(count - 1):
-            yield next(items)
-        (last,) = items
-    yield last
+    with contextlib.closing(feed(requests)) as batches:
+        for number, batch in enumerate(batches, 1):
+            if number == count:  # Lightning never asks past the last, so end the feed now.
+                next(batches, None)
+            order.count_batch()
+            yield batch

@@ -1,10 +1,11 @@
-"""How far a training loader is into which epoch."""
+"""How far a loader is into which epoch."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
 
+from ntukit._core.pickled import Unnamed
 from ntukit._core.random import make_keys
 
 
@@ -13,9 +14,12 @@ class Phase(enum.Enum):
     RUNNING = "a pass has begun here"
     ENDED = "the pass here was complete when it was saved"
 
+    def __reduce_ex__(self, _: object) -> tuple[type, tuple[str]]:
+        return str, (self.value,)
+
 
 @dataclasses.dataclass
-class Position:
+class Position(Unnamed):
     """Follows `set_epoch`. Until that is called, each pass moves on by one epoch."""
 
     epoch: int = 0
@@ -23,11 +27,22 @@ class Position:
     batches_done: int = 0
     epoch_is_set: bool = False
     phase: Phase = Phase.READY
+    # After a stop on `max_steps`, a Trainer runs the rest of that epoch under a new number.
+    epochs_ahead: int = 0  # How far its numbers are ahead of the loader's own.
+    epoch_to_resume: int | None = None  # The loader's, in a position that a Trainer saved.
+    steps_at_last_batch: int | None = None  # The Trainer's, when a batch was last handed out.
+
+    def __post_init__(self) -> None:
+        self.phase = Phase(self.phase)
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch of a position that was just loaded keeps its progress."""
-        if epoch != self.epoch or self.phase is Phase.RUNNING:
-            self.epoch, self.repeat, self.batches_done = epoch, 0, 0
+        if epoch - self.epochs_ahead - 1 == self.epoch_to_resume:
+            self.epochs_ahead += 1
+        elif epoch < self.epochs_ahead:
+            self.epochs_ahead = 0
+        if epoch - self.epochs_ahead != self.epoch or self.phase is Phase.RUNNING:
+            self.epoch, self.repeat, self.batches_done = epoch - self.epochs_ahead, 0, 0
         self.epoch_is_set, self.phase = True, Phase.READY
 
     def begin_pass(self) -> None:
@@ -37,7 +52,7 @@ class Position:
                 self.repeat += 1
             else:
                 self.epoch += 1
-        self.phase = Phase.RUNNING
+        self.phase, self.epoch_to_resume, self.steps_at_last_batch = Phase.RUNNING, None, None
 
     @property
     def key(self) -> int:

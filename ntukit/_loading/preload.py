@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from typing import Any
 
 import filelock
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
 from ntukit._core.machine import available_memory
+from ntukit._core.pickled import Unnamed
 from ntukit._core.text import progress_bar, size_text
 from ntukit._loading import memory_file
 from ntukit._store.catalog import Catalog
@@ -27,16 +27,16 @@ CAN_SHARE = memory_file.AVAILABLE
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
 
 
-class Preloaded:
+class Preloaded(Unnamed):
     """Holds some videos of a store, or their even frames. `held` gives them to an engine."""
 
-    def __init__(self, catalog: Catalog, *wanted: Needs) -> None:
-        if isinstance(wanted[0], np.ndarray):  # In a pickle of release 1.0, which nothing uses.
+    def __init__(self, catalog: Catalog, needs: Needs) -> None:
+        if isinstance(needs, np.ndarray):  # In a pickle of release 1.0, which nothing uses.
             return
-        videos, whole = map(np.concatenate, zip(*wanted))
-        self._catalog, self._videos = catalog, np.unique(videos)
-        self._whole = np.isin(self._videos, videos[whole])
-        spans = Needs(self._videos, self._whole).spans(catalog)
+        self._catalog, self._videos = catalog, np.unique(needs.videos).astype(np.int64)
+        self._whole = np.isin(self._videos, np.compress(needs.whole, needs.videos))
+        self._needs = Needs(self._videos, self._whole)
+        spans = self._needs.spans(catalog)
         self._offsets, self._sizes = np.array(spans, np.int64).reshape(-1, 2).T
         self._starts = np.concatenate([[0], self._sizes.cumsum()])
         self._block: Array | None = None
@@ -45,9 +45,6 @@ class Preloaded:
         elif not CAN_SHARE:
             self._check_room()
             self._fill()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Preloaded, (self._catalog, Needs(self._videos, self._whole))
 
     def covers(self, needs: Needs) -> bool:
         places = self._videos.searchsorted(needs.videos)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.compiler.jit import as_c_function
+from ntukit._core.pickled import Unnamed
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.pipeline import Pipeline, VideoForm, depth_form
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
@@ -28,19 +29,16 @@ def _form_of(catalog: Catalog, config: ClipConfig) -> VideoForm:
     return depth_form(videos, camera, spec.grid.shape, spec.unit_mm, step_mm, spec.dataset)
 
 
-class Engine:
+class Engine(Unnamed):
     """The sampler without its argument checks, for the package's own loaders."""
 
     def __init__(self, plan: StorePlan, cache_mb: int = DEFAULT_CACHE_MB) -> None:
         self.plan, self.cache_mb, form = plan, cache_mb, _form_of(plan.catalog, plan.config)
         self.pipeline = Pipeline(plan.config, plan.train, form, cache_mb)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self.plan), "_cache_bytes": self.cache_mb * 10**6}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        plan = StorePlan(*(state[key] for key in ("catalog", "config", "names", "train", "seed")))
-        Engine.__init__(self, plan, state["_cache_bytes"] // 10**6)
+    def __setstate__(self, old: dict[str, Any]) -> None:
+        plan = StorePlan(*(old[key] for key in ("catalog", "config", "names", "train", "seed")))
+        Engine.__init__(self, plan, old["_cache_bytes"] // 10**6)
 
     def prepare(self, indices: Array, epoch: int | Array, view: int | None = None) -> PlannedBatch:
         self.pipeline.check_size(len(indices))

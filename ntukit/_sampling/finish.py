@@ -5,6 +5,7 @@ Centring, scaling, turning and shifting fold into one affine map.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from ntukit._core.compiler.lanes import (
     where,
 )
 from ntukit._core.compiler.traced import Buffer, Variable, only_if, steps, traced
-from ntukit._core.pickled import Gone
+from ntukit._core.pickled import released_class
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.draft import BLOCK, blocks_between, each_block
@@ -185,4 +186,4 @@ def add_jitter(key: np.uint64, jitter: Jitter, clip: Array) -> None:
     add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)
 
 
-Recipe = Gone  # Pickles from release 1.0 name it.
+__getattr__ = functools.partial(released_class, __name__)

@@ -11,6 +11,7 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
+from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few
 from ntukit._datasets.own import LabelledNames
 from ntukit._sampling.config import ClipConfig
@@ -67,7 +68,7 @@ def check_indices(indices: Any, count: int) -> Array:
     return np.array([number % count for number in numbers], np.int64)
 
 
-class ClipSampler:
+class ClipSampler(Restoring):
     """The clips of a store's videos, ordered by video and then by start. It imports no torch.
 
     A sample is a pure function of the stored frames, the config, the seed, the epoch and the
@@ -88,6 +89,8 @@ class ClipSampler:
         cache_mb: Bound on each thread's cache of decoded frames, which consecutive clips of one
             video share. It never changes a sample, and 0 turns it off.
     """
+
+    __module__ = "ntukit"
 
     @options.spelling_checked
     def __init__(

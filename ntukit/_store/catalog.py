@@ -14,6 +14,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError, UnknownVideoError
+from ntukit._core.pickled import Unnamed
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
@@ -51,11 +52,11 @@ class Sizes(NamedTuple):
     span_bytes: int = 0
 
 
-class Catalog:
+class Catalog(Unnamed):
     """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
 
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest, self.spec = path, manifest, manifest.spec
+    def __init__(self, path: Path | str, manifest: Manifest) -> None:
+        self.path, self.manifest, self.spec = Path(path), manifest, manifest.spec
         self.dataset, entries = manifest.spec.dataset, manifest.parts
         listed = [name for entry in entries for name in entry.videos]
         latest = {name: row for row, name in enumerate(listed)}
@@ -108,9 +109,6 @@ class Catalog:
 
     def table_of(self, names: Iterable[str]) -> VideoTable:
         return self.table.take([self.number(name) for name in names])
-
-    def __reduce__(self) -> tuple[type[Catalog], tuple[Path, Manifest]]:
-        return Catalog, (self.path, self.manifest)
 
     def __contains__(self, name: object) -> bool:
         return name in self._numbers

@@ -12,6 +12,7 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.extras import require_zarr
+from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
@@ -69,12 +70,18 @@ def _summary(catalog: Catalog) -> dict[str, str]:
     return rows
 
 
-class Store:
+class Store(Restoring):
     """The videos of a store by name, as they were when it was opened. See `open_store`."""
+
+    __module__ = "ntukit"
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._catalog = open_catalog(path)
-        self.path = self._catalog.path
+
+    @property
+    def path(self) -> Path:
+        """Where it lies."""
+        return self._catalog.path
 
     def __repr__(self) -> str:
         heading = f"<ntukit.Store {self.path}, {count_text(len(self), 'video')}>"

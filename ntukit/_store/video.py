@@ -9,6 +9,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera, lens_of, points_of
 from ntukit._core.errors import StoreError
 from ntukit._core.frames import DepthFrame, Frame
+from ntukit._core.pickled import Restoring
 from ntukit._datasets.cameras import CAMERAS, check_camera, warn_of_other_size
 from ntukit._store.catalog import Catalog
 
@@ -26,8 +27,10 @@ def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
     return camera
 
 
-class Video:
+class Video(Restoring):
     """One video of a store. Frames are numbered from 0."""
+
+    __module__ = "ntukit"
 
     def __init__(self, catalog: Catalog, name: str) -> None:
         self._catalog, self._number = catalog, catalog.number(name)

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.pickled import Restoring
 from ntukit._loading.batches import Batch, BatchMaker, Request, Transform, check_transform
 from ntukit._sampling.sampler import ClipSampler, check_indices, engine_of
 from ntukit._torch.memory import Tensors
@@ -24,7 +25,7 @@ def draw_nonces(count: int) -> Array:
     return torch.randint(2**62, (count,), device="cpu").numpy()
 
 
-class BatchedDataset(Dataset[_Item], abc.ABC):
+class BatchedDataset(Restoring, Dataset[_Item], abc.ABC):
     """A dataset that makes a whole batch in one call. `ntukit.DataLoader` uses its steps apart."""
 
     _maker: BatchMaker
@@ -97,6 +98,8 @@ class ClipDataset(DictDataset):
             that sample, and returns the new clip.
     """
 
+    __module__ = "ntukit"
+
     def __init__(self, sampler: ClipSampler, transform: Transform | None = None) -> None:
         self._maker = BatchMaker(engine_of(sampler), check_transform(transform))
         self.sampler = sampler
@@ -113,7 +116,7 @@ class ClipDataset(DictDataset):
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._epoch.share_memory_()  # A copy's tensor is private until now.
 
     def set_epoch(self, epoch: int) -> None:

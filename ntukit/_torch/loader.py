@@ -9,28 +9,26 @@ import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory as pin_anything
 from torch.utils.data.dataloader import default_collate
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
-from ntukit._core.random import make_keys
+from ntukit._core.pickled import Restoring
 from ntukit._loading.batches import Request
-from ntukit._loading.loader import default_threads, larger_than_ram, load, split_into_batches
+from ntukit._loading.loader import default_threads, larger_than_ram, load, run_pass
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._sampling.sampler import why_no_clips
 from ntukit._torch.clips import DatasetClips, find_clips
 from ntukit._torch.memory import should_pin, tensors
-from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
+from ntukit._torch.orders import SamplerPass, WindowedBatches, is_sequential, is_shuffle
 from ntukit._torch.ranks import group_ranks
 
 
-class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
+class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-arg]
     """Takes the place of torch's DataLoader, with the same arguments and the same order.
 
     It makes the batches of a drop-in class, a `ClipDataset` or a `Subset` of one on threads.
@@ -49,6 +47,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         **torch_options: Others that your torch knows, such as `prefetch_factor`.
     """
 
+    __module__ = "ntukit"
     window_videos: int | None
     preload: bool
 
@@ -166,53 +165,20 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
         clips = find_clips(self.dataset)
         if clips is None or not clips.plain or self._option_for_processes():
             return super().__iter__()
-        # torch draws this too, at this point, so a seed gives the order that it gives there.
-        drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=self.generator)
         # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
         clips = clips._replace(base=copy.copy(clips.base))
-        return _Pass(self._batches(clips, int(drawn)), self.__len__)
+        feed = functools.partial(self._feed, clips.base)
+        return _Pass(run_pass(SamplerPass(self, clips), feed), self.__len__)
 
-    def _batches(self, clips: DatasetClips, seed: int) -> Generator[Any]:
-        base, pin, collate = clips.base, should_pin(bool(self.pin_memory)), self.collate_fn
-        batches = load(
-            base._maker,
-            self._requests(clips, seed),
-            tensors(pin and collate is default_collate),
-            threads=self.num_workers or default_threads(),
-            ahead=self.prefetch_factor or 2,
-            timeout_s=self.timeout,
-        )
+    def _feed(self, base: Any, requests: Generator[Request]) -> Generator[Any]:
+        pin, own = should_pin(bool(self.pin_memory)), self.collate_fn is not default_collate
+        memory, threads = tensors(pin and not own), self.num_workers or default_threads()
+        ahead = self.prefetch_factor or 2
+        batches = load(base._maker, requests, memory, threads, ahead, self.timeout)
         with contextlib.closing(batches):
             for batch in batches:
-                own = collate is not default_collate
-                result = collate(base._items(batch)) if own else base._collated(batch)
+                result = self.collate_fn(base._items(batch)) if own else base._collated(batch)
                 yield pin_anything(result) if pin else result
-
-    def _requests(self, clips: DatasetClips, seed: int) -> Generator[Request]:
-        base = clips.base
-        batches: Any = self.batch_sampler
-
-        def request(items: Any, first: int) -> Request:
-            return base._request(clips.in_base(items), functools.partial(_nonces, seed, first))
-
-        if isinstance(batches, WindowedBatches):
-            whole = request(batches.order(), 0)
-            yield from split_into_batches(base._maker, whole, batches.batch_size, windowed=True)
-        elif is_sequential(batches):
-            items = [item for batch in batches for item in batch]
-            windowed = most_open(clips.videos(items)) <= (self.window_videos or DEFAULT_WINDOW)
-            whole = request(items, 0)
-            yield from split_into_batches(base._maker, whole, batches.batch_size, windowed)
-        else:
-            first = 0
-            for items in map(list, batches):
-                yield request(items, first)
-                first += len(items)
-
-
-def _nonces(seed: int, first: int, count: int) -> Array:
-    """Stand-ins for the epoch that follow a clip's place in its pass, whatever the threads do."""
-    return make_keys(seed, np.arange(first, first + count))
 
 
 class _Pass:

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from ntukit._core.pickled import Restoring
 from ntukit._loading.batches import Batch, BatchMaker, Request
 from ntukit._torch.memory import Tensors
 
 
-class _Requested(Dataset[Batch]):
+class _Requested(Restoring, Dataset[Batch]):
     def __init__(self, maker: BatchMaker) -> None:
         self._maker = maker
 
@@ -41,9 +42,6 @@ class WorkerProcesses:
     def __init__(self, maker: BatchMaker, count: int, context: str | None) -> None:
         self._maker, self._count, self._context = maker, count, context
         self._idle: list[tuple[DataLoader[Batch], _Relay]] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WorkerProcesses, (self._maker, self._count, self._context)
 
     def _start(self, pin: bool) -> tuple[DataLoader[Batch], _Relay]:
         self._maker.engine.compile()

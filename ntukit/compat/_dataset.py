@@ -76,7 +76,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def _plan(self, catalog: Catalog) -> None:
         engine = Engine(StorePlan(catalog, self._config(), self.videos, bool(self.train), seed=0))
-        maker, before = BatchMaker(engine), vars(self).get("_maker")
+        before = vars(self).get("_maker")
         if before is None or isinstance(self.index_map, IndexMap):
             vars(self).update(index_map=IndexMap(engine), _chosen=None)
         else:
@@ -85,8 +85,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         if before is None or before.plan.dropped != engine.plan.dropped:
             for report in check_dropped(engine.plan, advise=False):
                 warn(report)
-        maker.preloaded = before.preloaded if before else []
-        self._maker = maker
+        self._maker = BatchMaker(engine, None, before.preloaded if before else ())
 
     def __setattr__(self, name: str, value: Any) -> None:
         planned = ("frames_per_clip", "num_points", "train", "videos", "index_map", *self._steps)
@@ -126,7 +125,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         vars(self)[name] = value
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         if "_engine" in state:  # From release 1.0.
             self._plan(vars(self).pop("_engine").plan.catalog)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.pickled import Restoring
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_indices
 from ntukit._sampling.store_plan import StorePlan
 
 
-class IndexMap(Sequence[Tuple[int, int]]):
+class IndexMap(Restoring, Sequence[Tuple[int, int]]):
     """The pairs of all an engine's clips, worked out on demand."""
 
     def __init__(self, engine: Engine) -> None:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import ntukit
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.plan import ClipPlan, asks_for_odd_frames
+from ntukit._store.held import Needs
 from ntukit._store.origins import Origins
 
 from helpers import NTU, assert_same_array, name, size, store_of, video
@@ -86,7 +87,8 @@ def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
         for step in (2, 1)
     )
     assert [Preloaded(large._catalog, half).covers(each) for each in (half, full)] == [True, False]
-    assert all(Preloaded(large._catalog, half, full).covers(each) for each in (half, full))
+    both = Needs(*map(np.concatenate, zip(half, full)))
+    assert all(Preloaded(large._catalog, both).covers(each) for each in (half, full))
 
 
 def test_the_advice_counts_what_the_config_reads(large):

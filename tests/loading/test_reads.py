@@ -69,11 +69,11 @@ def test_another_process_shares_the_memory_and_nothing_outlives_its_users(own_st
     code = """
 import sys, numpy, ntukit
 from ntukit._loading import preload
-preload.read_videos, needs = None, (numpy.arange(5), numpy.ones(5, bool))
+preload.read_videos, needs = None, preload.Needs(numpy.arange(5), numpy.ones(5, bool))
 print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, needs)._block.sum())
 """
     command = [sys.executable, "-c", code, own_store.path]
-    block = preload.Preloaded(own_store._catalog, (np.arange(5), np.ones(5, bool)))
+    block = preload.Preloaded(own_store._catalog, preload.Needs(np.arange(5), np.ones(5, bool)))
     assert int(subprocess.check_output(command)) == block._block.sum() > 0
     del block
     assert b"not callable" in subprocess.run(command, capture_output=True).stderr
