@@ -10,9 +10,6 @@ from numpy.typing import ArrayLike
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
-from ntukit._core.compiler.jit import kernel
-from ntukit._core.compiler.lanes import Lanes, as_lanes, floor, interleave, where
-from ntukit._core.compiler.traced import Buffer, blocks, traced
 from ntukit._core.errors import OptionError
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
@@ -24,6 +21,9 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._core.versions import dataclass
+from ntukit._jit.jit import kernel
+from ntukit._jit.lanes import Lanes, as_lanes, floor, interleave, where
+from ntukit._jit.traced import Buffer, blocks, traced
 
 _SMALLEST_STEP = 1e-12
 

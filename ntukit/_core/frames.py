@@ -7,7 +7,7 @@ from typing import NamedTuple, Union
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._jit.jit import allocating_kernel
 
 MAX_DEPTH = 65535
 MAX_SIDE = 4096  # `unproject` relies on this.

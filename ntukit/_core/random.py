@@ -12,18 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import kernel
-from ntukit._core.compiler.lanes import Lanes, as_lanes, constant, minimum, reduce, stack
-from ntukit._core.compiler.traced import (
-    Buffer,
-    Variable,
-    as_long_as,
-    blocks,
-    index,
-    only_if,
-    steps,
-    traced,
-)
+from ntukit._jit.jit import kernel
+from ntukit._jit.lanes import Lanes, as_lanes, constant, minimum, reduce, stack
+from ntukit._jit.traced import Buffer, Variable, as_long_as, blocks, index, only_if, steps, traced
 
 _GAMMA = 0x9E3779B97F4A7C15
 _LAST_BASE = 2**31  # See `draw_distinct`.

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ntukit._core.arrays import Array, aligned
-from ntukit._core.compiler.intrinsics import add_atomically, load_atomically, store_atomically
-from ntukit._core.compiler.jit import in_python, kernel
+from ntukit._jit.intrinsics import add_atomically, load_atomically, store_atomically
+from ntukit._jit.jit import in_python, kernel
 
 ABSENT = 0
 _MOST_WORDS = 2**31  # The count cannot overflow below this.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._jit.jit import allocating_kernel
 from ntukit._search.axes import axes_of
 from ntukit._search.farthest import pick_anchors
 from ntukit._search.neighbours import find_in_balls

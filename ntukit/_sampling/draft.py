@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ntukit._core.compiler.lanes import Lanes
-from ntukit._core.compiler.traced import Buffer, blocks, steps
+from ntukit._jit.lanes import Lanes
+from ntukit._jit.traced import Buffer, blocks, steps
 
 BLOCK = 16
 

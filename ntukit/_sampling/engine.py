@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import as_c_function
 from ntukit._core.pickled import Unnamed
+from ntukit._jit.jit import as_c_function
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.pipeline import Pipeline, VideoForm, depth_form
 from ntukit._sampling.stages import ALL_FILTERED, DAMAGED

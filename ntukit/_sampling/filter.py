@@ -8,16 +8,9 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
-from ntukit._core.compiler.jit import allocating_kernel
-from ntukit._core.compiler.lanes import Lanes
-from ntukit._core.compiler.traced import (
-    Buffer,
-    Variable,
-    blocks,
-    index,
-    store_chosen_numbers,
-    traced,
-)
+from ntukit._jit.jit import allocating_kernel
+from ntukit._jit.lanes import Lanes
+from ntukit._jit.traced import Buffer, Variable, blocks, index, store_chosen_numbers, traced
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
 from ntukit._sampling.floor import (

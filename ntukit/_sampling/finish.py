@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
-from ntukit._core.compiler.lanes import (
+from ntukit._core.pickled import released_class
+from ntukit._core.random import add_noise, uniform, word
+from ntukit._jit.jit import allocating_kernel
+from ntukit._jit.lanes import (
     Lanes,
     as_lanes,
     constant,
@@ -27,9 +29,7 @@ from ntukit._core.compiler.lanes import (
     sqrt,
     where,
 )
-from ntukit._core.compiler.traced import Buffer, Variable, only_if, steps, traced
-from ntukit._core.pickled import released_class
-from ntukit._core.random import add_noise, uniform, word
+from ntukit._jit.traced import Buffer, Variable, only_if, steps, traced
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.draft import BLOCK, blocks_between, each_block
 

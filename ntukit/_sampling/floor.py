@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
+from ntukit._jit.jit import allocating_kernel
 
 FLOOR_TOP_M = 0.04  # Three times the noise of NTU's floor.
 FRAMES_TO_FIT, POINTS_A_FRAME = 4, 2048  # With 512, a narrow patch of floor is over 1 degree off.

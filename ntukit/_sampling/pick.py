@@ -9,11 +9,11 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row, unproject
-from ntukit._core.compiler.intrinsics import move_bytes
-from ntukit._core.compiler.jit import allocating_kernel, signed
-from ntukit._core.compiler.lanes import Lanes, constant, interleave, where
-from ntukit._core.compiler.traced import Buffer, blocks, steps, traced
 from ntukit._core.random import draw_distinct, word
+from ntukit._jit.intrinsics import move_bytes
+from ntukit._jit.jit import allocating_kernel, signed
+from ntukit._jit.lanes import Lanes, constant, interleave, where
+from ntukit._jit.traced import Buffer, blocks, steps, traced
 from ntukit._sampling.draft import BLOCK, store_block
 from ntukit._search.axes import empty_axes
 from ntukit._search.farthest import pick_distinct

@@ -12,12 +12,12 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import Camera, Lens, lens_of
-from ntukit._core.compiler.jit import in_python
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_deck
 from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
+from ntukit._jit.jit import in_python
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.derive import TubeOutputs, derive_tubes

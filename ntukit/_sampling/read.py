@@ -8,8 +8,8 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
-from ntukit._core.compiler.intrinsics import local_array
-from ntukit._core.compiler.jit import kernel, signed
+from ntukit._jit.intrinsics import local_array
+from ntukit._jit.jit import kernel, signed
 from ntukit._sampling.cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
 from ntukit._store.codec.records import HEAD, TAIL, Record

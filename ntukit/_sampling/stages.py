@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.intrinsics import array_at, local_array
-from ntukit._core.compiler.jit import kernel, signed
 from ntukit._core.random import word
+from ntukit._jit.intrinsics import array_at, local_array
+from ntukit._jit.jit import kernel, signed
 from ntukit._sampling.cache import clear, is_half_full
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import (

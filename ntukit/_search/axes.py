@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel, kernel
-from ntukit._core.compiler.lanes import Lanes
-from ntukit._core.compiler.traced import Buffer
+from ntukit._jit.jit import allocating_kernel, kernel
+from ntukit._jit.lanes import Lanes
+from ntukit._jit.traced import Buffer
 
 STRETCH = 64  # points that are compared at once
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
-from ntukit._core.compiler.lanes import (
+from ntukit._jit.jit import allocating_kernel
+from ntukit._jit.lanes import (
     Lanes,
     as_lanes,
     maximum,
@@ -17,7 +17,7 @@ from ntukit._core.compiler.lanes import (
     trailing_zeros,
     where,
 )
-from ntukit._core.compiler.traced import Buffer, Variable, as_long_as, index, steps, traced
+from ntukit._jit.traced import Buffer, Variable, as_long_as, index, steps, traced
 from ntukit._search.axes import STRETCH, load_points, padded_length, squared_distances
 
 _LANES = 16

@@ -5,17 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel
-from ntukit._core.compiler.lanes import (
-    Lanes,
-    as_lanes,
-    count_bits,
-    maximum,
-    minimum,
-    trailing_zeros,
-    where,
-)
-from ntukit._core.compiler.traced import (
+from ntukit._jit.jit import allocating_kernel
+from ntukit._jit.lanes import Lanes, as_lanes, count_bits, maximum, minimum, trailing_zeros, where
+from ntukit._jit.traced import (
     Buffer,
     Variable,
     as_long_as,

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import kernel
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
+from ntukit._jit.jit import kernel
 from ntukit._store.spec import Geometry, Spec
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no

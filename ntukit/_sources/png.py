@@ -13,8 +13,8 @@ import deflate
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel, kernel
 from ntukit._core.errors import SourceError
+from ntukit._jit.jit import allocating_kernel, kernel
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"

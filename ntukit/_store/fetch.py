@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array, aligned
-from ntukit._core.compiler.intrinsics import call_address, move_bytes
-from ntukit._core.compiler.jit import as_c_function, kernel, signed
+from ntukit._jit.intrinsics import call_address, move_bytes
+from ntukit._jit.jit import as_c_function, kernel, signed
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
 from ntukit._store.codec.zstd import CHUNK_BYTES

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import in_python
 from ntukit._core.frames import Frame
+from ntukit._jit.jit import in_python
 from ntukit._store.codec.decoded import decode, words_for
 from ntukit._store.codec.records import Record, record_places, record_sizes
 from ntukit._store.io.damage import DamageError, damaged

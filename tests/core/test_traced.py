@@ -9,8 +9,8 @@ import numba
 import numpy as np
 import pytest
 
-from ntukit._core.compiler import lanes
-from ntukit._core.compiler.traced import blocks, index, store_chosen, traced
+from ntukit._jit import lanes
+from ntukit._jit.traced import blocks, index, store_chosen, traced
 
 RNG = np.random.default_rng(0)
 

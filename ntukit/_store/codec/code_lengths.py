@@ -8,16 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ntukit._core.compiler.lanes import Lanes, as_lanes, highest_bit, maximum, where
-from ntukit._core.compiler.traced import (
-    Buffer,
-    Variable,
-    as_long_as,
-    index,
-    local_buffer,
-    only_if,
-    steps,
-)
+from ntukit._jit.lanes import Lanes, as_lanes, highest_bit, maximum, where
+from ntukit._jit.traced import Buffer, Variable, as_long_as, index, local_buffer, only_if, steps
 
 LONGEST_CODE, SYMBOLS = 11, 256
 _KINDS = LONGEST_CODE + 1  # of weight

@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel, in_python, kernel
-from ntukit._core.compiler.lanes import (
+from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
+from ntukit._jit.jit import allocating_kernel, in_python, kernel
+from ntukit._jit.lanes import (
     Lanes,
     as_lanes,
     constant,
@@ -36,7 +37,7 @@ from ntukit._core.compiler.lanes import (
     stack,
     where,
 )
-from ntukit._core.compiler.traced import (
+from ntukit._jit.traced import (
     BYTE_BITS,
     Buffer,
     Variable,
@@ -47,7 +48,6 @@ from ntukit._core.compiler.traced import (
     store_chosen,
     traced,
 )
-from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame
 from ntukit._store.codec.records import GAP_UNIT, Record
 from ntukit._store.spec import Settings
 

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntukit._core.compiler.lanes import (
+from ntukit._jit.lanes import (
     Lanes,
     as_lanes,
     highest_bit,
@@ -26,15 +26,7 @@ from ntukit._core.compiler.lanes import (
     trailing_zeros,
     where,
 )
-from ntukit._core.compiler.traced import (
-    Buffer,
-    Variable,
-    as_long_as,
-    index,
-    local_buffer,
-    only_if,
-    steps,
-)
+from ntukit._jit.traced import Buffer, Variable, as_long_as, index, local_buffer, only_if, steps
 from ntukit._store.codec.code_lengths import LONGEST_CODE, SYMBOLS
 
 _MOST_IN_ENTRY = 6

@@ -10,18 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._core.compiler.intrinsics import array_at
-from ntukit._core.compiler.jit import kernel
-from ntukit._core.compiler.lanes import Lanes, constant
-from ntukit._core.compiler.traced import (
-    Buffer,
-    Variable,
-    index,
-    local_buffer,
-    only_if,
-    steps,
-    traced,
-)
+from ntukit._jit.intrinsics import array_at
+from ntukit._jit.jit import kernel
+from ntukit._jit.lanes import Lanes, constant
+from ntukit._jit.traced import Buffer, Variable, index, local_buffer, only_if, steps, traced
 from ntukit._store.codec.code_lengths import SYMBOLS, read_weights
 from ntukit._store.codec.huffman import (
     MARGIN,

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import allocating_kernel, kernel
 from ntukit._core.frames import DepthFrame, Frame
+from ntukit._jit.jit import allocating_kernel, kernel
 from ntukit._store.spec import Settings
 
 HEAD, TAIL = 0, 1

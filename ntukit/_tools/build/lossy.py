@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.compiler.jit import kernel
 from ntukit._core.frames import MAX_DEPTH, DepthFrame, Frame, count_points
 from ntukit._core.random import draw_distinct, make_deck, make_keys, text_key
+from ntukit._jit.jit import kernel
 from ntukit._store.spec import Settings
 
 

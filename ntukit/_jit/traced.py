@@ -23,8 +23,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numba.np.numpy_support import as_dtype
 
-from ntukit._core.arrays import Array
-from ntukit._core.compiler.lanes import (
+from ntukit._jit.lanes import (
     BUILDERS,
     Lanes,
     as_lanes,
@@ -105,7 +104,7 @@ def local_buffer(count: int, dtype: Any) -> Buffer:
         return Buffer(pointer, dtype, [index(count)])
 
 
-def lookup_table(values: Array) -> Buffer:
+def lookup_table(values: np.ndarray[Any, Any]) -> Buffer:
     """A constant array, which is compiled into the kernel."""
     kind = types.Array(numba.from_dtype(values.dtype), 1, "C", readonly=True)
     made = _CONTEXTS[-1].make_constant_array(builder(), kind, values.ravel())

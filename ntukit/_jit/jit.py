@@ -23,11 +23,11 @@ _Function = TypeVar("_Function", bound="Callable[..., Any]")
 # Floating point is strict, so that results are the same on every CPU.
 _OPTIONS = {"error_model": "numpy", "fastmath": False}
 signed: Callable[[Any], int] = numba.int64  # Numba's own `int` leaves an unsigned number unsigned.
-_MARKS_OF_COMPILED_CODE = ("kernel\ndef", "@traced", "llvmlite", "ntukit._core.compiler.lanes")
+_MARKS_OF_COMPILED_CODE = ("kernel\ndef", "@traced", "llvmlite", "ntukit._jit.lanes")
 
 
 def _kernel_revision() -> str:
-    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parents[2].rglob("*.py")))
+    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py")))
     compiled = (text for text in sources if any(mark in text for mark in _MARKS_OF_COMPILED_CODE))
     return f"{zlib.crc32(''.join(compiled).encode()):08x}"
 
