@@ -6,7 +6,6 @@ from ._core.errors import NtukitError as NtukitError
 from ._core.errors import NtukitWarning as NtukitWarning
 from ._core.errors import StoreError as StoreError
 from ._datasets.splits import Split as Split
-from ._datasets.splits import split as split
 from ._lightning.datamodule import NTUDataModule as NTUDataModule
 from ._lightning.metric import VideoAccuracy as VideoAccuracy
 from ._lightning.monitor import DataWaitMonitor as DataWaitMonitor
@@ -15,6 +14,7 @@ from ._sampling.config import Tubes as Tubes
 from ._sampling.in_memory import sample_clip as sample_clip
 from ._sampling.in_memory import sample_video as sample_video
 from ._sampling.sampler import ClipSampler as ClipSampler
+from ._store.lists.split import split as split
 from ._store.store import Store as Store
 from ._store.store import open_store as open_store
 from ._store.video import Video as Video

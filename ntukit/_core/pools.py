@@ -1,9 +1,12 @@
-"""Pools that stop without running the tasks that are still waiting."""
+"""Pools that stop without running their waiting tasks, and tasks run ahead of their consumer."""
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 
@@ -28,3 +31,29 @@ class Stoppable(Executor):
 
 class ThreadPool(Stoppable, ThreadPoolExecutor):
     pass
+
+
+def prefetch(
+    tasks: Iterator[Callable[[], Any]],
+    threads: int,
+    ahead: int = 2,
+    timeout_s: float | None = None,
+) -> Generator[Any]:
+    """The tasks' results in order. A task's error is raised here, and closing stops the threads.
+
+    Tasks are made on the consumer's thread, which has the GIL anyway. A thread that needs it
+    back from a busy training loop waits up to 5 ms each time.
+    """
+    if threads == 0:
+        yield from (task() for task in tasks)
+        return
+    pool = ThreadPool(threads, "ntukit-sample")
+    try:
+        running = deque(map(pool.submit, itertools.islice(tasks, ahead * threads + 1)))
+        while running:
+            running.extend(map(pool.submit, itertools.islice(tasks, 1)))
+            if timeout_s and not wait([running[0]], timeout_s).done:
+                raise RuntimeError(f"The loader timed out: no batch came in {timeout_s} seconds.")
+            yield running.popleft().result()
+    finally:
+        pool.stop()

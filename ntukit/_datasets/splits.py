@@ -10,10 +10,9 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
-from ntukit._core.errors import OptionError
 from ntukit._core.random import text_key
-from ntukit._datasets.known import PROTOCOLS, dataset_named, dataset_of, protocol_for
-from ntukit._datasets.own import OWN, LabelledNames
+from ntukit._datasets.known import PROTOCOLS
+from ntukit._datasets.own import LabelledNames
 from ntukit._datasets.table import VideoTable
 
 
@@ -47,44 +46,6 @@ def check_fraction(fraction: float) -> float:
     if not 0 < options.number("labelled_fraction", fraction) <= 1:
         options.refuse("labelled_fraction", fraction, "above 0 and at most 1")
     return float(fraction)
-
-
-@options.spelling_checked
-def split(
-    names: Iterable[str],
-    protocol: str = "ntu60-xsub",
-    *,
-    val_subjects: Iterable[int | str] | None = None,
-    labelled_fraction: float = 1.0,
-    seed: int = 0,
-) -> Split:
-    """Sort videos into the sides of a protocol, keeping their order and their repeats.
-
-    Examples:
-        >>> split(["S001C001P001R001A001", "S001C001P003R001A001"], "ntu60-xsub").test
-        ['S001C001P003R001A001']
-
-    Args:
-        names: The videos' names, or a store. A video outside the protocol, such as one of NTU120
-            under `ntu60-*`, is on no side.
-        protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
-            "msr-xsub" or "msr-odd". For "table", give the store itself as `names`.
-        val_subjects: Subjects whose training videos move to `val`.
-        labelled_fraction: The share of each class's training videos that stays in `train`, at
-            least one. The rest moves to `unlabelled`.
-        seed: Chooses the labelled videos. Under one seed, a smaller share is part of a larger.
-    """
-    dataset = dataset_of(protocol)
-    if isinstance(names, str):
-        options.refuse("names", names, "a list of names")
-    if (catalog := getattr(names, "_catalog", None)) is not None:  # A Store.
-        protocol_for(catalog.dataset, protocol)
-        return split_table(catalog.table, protocol, val_subjects, labelled_fraction, seed)
-    if dataset is OWN:
-        raise OptionError("protocol='table' needs the store, not its names: split(store, 'table')")
-    names = list(names)
-    protocol_for(dataset_named(names[0] if names else "") or dataset, protocol)
-    return split_table(dataset.tabulate(names), protocol, val_subjects, labelled_fraction, seed)
 
 
 def split_table(

@@ -67,6 +67,18 @@ class Buffer:
         values = as_lanes(values, self.dtype, len(values) if isinstance(values, Lanes) else 1)
         builder().store(values.value, self._at(at, len(values)), align=1)
 
+    def load_atomically(self, at: Any) -> Lanes:
+        """A 32-bit word. What its writer did before `store_atomically` is then seen too."""
+        return Lanes(builder().load_atomic(self._at(at, 1), "acquire", 4), self.dtype)
+
+    def store_atomically(self, at: Any, value: Lanes) -> None:
+        builder().store_atomic(value.astype(self.dtype).value, self._at(at, 1), "release", 4)
+
+    def add_atomically(self, at: Any, value: Lanes) -> Lanes:
+        """Return what the word was."""
+        added = value.astype(self.dtype).value
+        return Lanes(builder().atomic_rmw("add", self._at(at, 1), added, "monotonic"), self.dtype)
+
     def take(self, places: Sequence[Lanes]) -> Lanes:
         """By single loads, since the gather instruction is slow on many CPUs."""
         return stack([self.load(at) for at in places])
@@ -259,3 +271,9 @@ def traced(returns: Any = None, apart: bool = False) -> Callable[[Any], Callable
         return call
 
     return decorate
+
+
+@traced()
+def copy_items(target: Buffer, source: Buffer, count: Lanes) -> None:
+    """`copy_from` for kernels. The two may overlap."""
+    target.copy_from(source, count)

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, cores_per_rank
+from ntukit._core.pools import prefetch
 from ntukit._core.text import size_text
 from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
-from ntukit._loading.prefetch import prefetch
 from ntukit._loading.window import Window
 from ntukit._sampling.store_plan import StorePlan
 

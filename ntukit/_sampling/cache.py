@@ -12,8 +12,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ntukit._core.arrays import Array, aligned
-from ntukit._jit.intrinsics import add_atomically, load_atomically, store_atomically
 from ntukit._jit.jit import in_python, kernel
+from ntukit._jit.lanes import Lanes, where
+from ntukit._jit.traced import Buffer, index, traced
 
 ABSENT = 0
 _MOST_WORDS = 2**31  # The count cannot overflow below this.
@@ -54,21 +55,20 @@ def is_half_full(cache: Array) -> bool:
     return 2 * cache[_USED] > len(cache)  # type: ignore[no-any-return]
 
 
-@kernel
-def find(cache: Array, frame: int) -> int:
+@traced(np.int64)
+def find(cache: Buffer, frame: Lanes) -> Lanes:
     """Where a frame begins, or ABSENT."""
-    return load_atomically(cache, _SLOTS + frame)  # type: ignore[no-any-return]
+    return index(cache.load_atomically(_SLOTS + index(frame)))
 
 
-@kernel
-def reserve(cache: Array, words: int) -> int:
+@traced(np.int64)
+def reserve(cache: Buffer, words: Lanes) -> Lanes:
     """Where a new frame may be written, or ABSENT if there is no room."""
-    if load_atomically(cache, _USED) + words > len(cache):
-        return ABSENT
-    at = add_atomically(cache, _USED, words)
-    return at if at + words <= len(cache) else ABSENT  # type: ignore[no-any-return]
+    fits = index(cache.load_atomically(_USED)) + words <= cache.size
+    at = index(cache.add_atomically(_USED, where(fits, words, 0)))
+    return where(fits & (at + words <= cache.size), at, ABSENT)
 
 
-@kernel
-def publish(cache: Array, frame: int, at: int) -> None:
-    store_atomically(cache, _SLOTS + frame, at)
+@traced()
+def publish(cache: Buffer, frame: Lanes, at: Lanes) -> None:
+    cache.store_atomically(_SLOTS + index(frame), at)

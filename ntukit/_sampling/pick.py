@@ -10,10 +10,9 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row, unproject
 from ntukit._core.random import draw_distinct, word
-from ntukit._jit.intrinsics import move_bytes
 from ntukit._jit.jit import allocating_kernel, signed
 from ntukit._jit.lanes import Lanes, constant, interleave, where
-from ntukit._jit.traced import Buffer, blocks, steps, traced
+from ntukit._jit.traced import Buffer, blocks, copy_items, steps, traced
 from ntukit._sampling.draft import BLOCK, store_block
 from ntukit._search.axes import empty_axes
 from ntukit._search.farthest import pick_distinct
@@ -62,7 +61,7 @@ def farthest_of_depth(
 def farthest_of_cloud(key: np.uint64, frame: Decoded, picks: Array) -> None:
     total, axes = frame.points, empty_axes(frame.points)
     for axis in range(3):
-        move_bytes(axes[axis], frame.words[axis * total :], 4 * total)
+        copy_items(axes[axis], frame.words[axis * total :], total)
     pick_farthest(key, axes, total, picks)
 
 

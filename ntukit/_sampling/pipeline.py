@@ -70,6 +70,7 @@ class Workspace:
             found=aligned(2 * config.num_points, np.uint32),
             deck=make_deck(points),
             kept=np.empty(points + GROUP, np.uint32),
+            turn=np.empty(9, np.float32),
         )
 
 

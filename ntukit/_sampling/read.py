@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
-from ntukit._jit.intrinsics import local_array
 from ntukit._jit.jit import kernel, signed
 from ntukit._sampling.cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
@@ -55,7 +52,7 @@ def read_frames(frames: Array, opened: OpenVideo, fetcher: Fetcher) -> Span:
     """Read, in one piece, what the cache lacks of these frames."""
     if opened.descriptor == NO_FILE:
         return opened.span
-    wanted = local_array(4, np.int64)
+    wanted = fetcher.numbers
     for piece in range(2):
         start = stop = 0
         for i in range(len(frames)):
@@ -81,7 +78,7 @@ def decode_frame(
     at, size = find(opened.cache, frame), words_for(points, detail, depth is None)
     if at != ABSENT:
         return True, opened.cache[at : at + size]
-    place, starts = opened.places[frame], local_array(2, np.int64)
+    place, starts = opened.places[frame], fetcher.numbers
     for piece in range(2):
         start, stop = place[piece, START], place[piece, STOP]
         starts[piece] = inflate_piece(fetcher, opened.chunks, span, piece, start, stop)

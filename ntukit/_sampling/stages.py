@@ -12,7 +12,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.random import word
-from ntukit._jit.intrinsics import array_at, local_array
+from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel, signed
 from ntukit._sampling.cache import clear, is_half_full
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
@@ -59,6 +59,7 @@ class Scratch(NamedTuple):
     found: Array  # see look_up
     deck: Array  # see draw_distinct
     kept: Array  # the points of a frame that pass a filter
+    turn: Array  # see find_turn
 
 
 class Outputs(NamedTuple):
@@ -193,14 +194,13 @@ def sample_clips(
         for view in range(views):
             key, clip, affine = rows.keys[row, view], out.points[view, row], out.affine[view, row]
             if rule is not None:
-                turn = local_array(9, np.float32)
-                is_turned = find_turn(rule, depth.lens, floor, turn)
+                is_turned = find_turn(rule, depth.lens, floor, scratch.turn)
                 if is_turned:
-                    turn_draft(turn, clip)
+                    turn_draft(scratch.turn, clip)
             finish_clip(key, finish, clip, affine)
             if rule is not None:  # noqa: SIM102
                 if is_turned:
-                    put_turn_first(turn, affine)
+                    put_turn_first(scratch.turn, affine)
             if jitter is not None:
                 add_jitter(key, jitter, clip)
             if tubes is not None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array, aligned
-from ntukit._jit.intrinsics import call_address, move_bytes
+from ntukit._jit.intrinsics import call_address
 from ntukit._jit.jit import as_c_function, kernel, signed
+from ntukit._jit.traced import copy_items
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
 from ntukit._store.codec.zstd import CHUNK_BYTES
@@ -37,6 +38,7 @@ class Fetcher(NamedTuple):
     stored: Array  # chunks as they lie in the file
     inflated: Array  # for heads and for tails: a stretch of the stream that ends with a chunk
     stretches: Array  # for each: the START and the STOP of that stretch
+    numbers: Array  # room for four
 
 
 def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
@@ -49,6 +51,7 @@ def make_fetcher(sizes: Sizes, decompressor: Decompressor) -> Fetcher:
         np.empty(sizes.span_bytes, np.uint8),
         np.empty((2, sizes.record_bytes + 2 * CHUNK_BYTES), np.uint8),
         np.zeros((2, 2), np.int64),
+        np.zeros(4, np.int64),
     )
 
 
@@ -109,7 +112,7 @@ def inflate_piece(
     if not stretch[START] <= start < stretch[STOP]:
         stretch[START] = stretch[STOP] = start & -CHUNK_BYTES
     elif stop > stretch[STOP]:  # Make room by moving what is still needed to the front.
-        move_bytes(inflated, inflated[start - stretch[START] :], stretch[STOP] - start)
+        copy_items(inflated, inflated[start - stretch[START] :], stretch[STOP] - start)
         stretch[START] = start
     while stretch[STOP] < stop:
         chunk = stretch[STOP] // CHUNK_BYTES

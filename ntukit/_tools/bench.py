@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.machine import usable_cores
+from ntukit._core.pools import prefetch
 from ntukit._loading.batches import BatchMaker, Memory, Request
-from ntukit._loading.prefetch import prefetch
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.store_plan import StorePlan
