@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -78,7 +79,10 @@ class Store(Restoring):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._catalog = open_catalog(path)
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "path"}
+
+    @functools.cached_property
     def path(self) -> Path:
         """Where it lies."""
         return self._catalog.path
