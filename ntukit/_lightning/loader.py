@@ -110,13 +110,15 @@ class SideLoader(DataLoader):
     def state_dict(self) -> dict[str, Any]:
         """The loader's epoch and how far it has come, as plain Python values."""
         if (side := self._side) is None:
-            return {}
+            return super().state_dict()
         position = as_trained(side.epochs.position, side.datamodule.trainer)
         return dict(side.epochs.state(position, side.num_replicas))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict`. One from other data or other settings is refused."""
-        if self._side is not None:
+        if self._side is None:
+            super().load_state_dict(state)
+        else:
             self._side.epochs.restore(state, self._side.num_replicas)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,13 +18,14 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
 from ntukit._core.pickled import Restoring
 from ntukit._loading.batches import Request
-from ntukit._loading.loader import default_threads, larger_than_ram, load, run_pass
+from ntukit._loading.loader import default_threads, larger_than_ram, load
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._sampling.sampler import why_no_clips
+from ntukit._torch import passes
 from ntukit._torch.clips import DatasetClips, find_clips
 from ntukit._torch.memory import should_pin, tensors
-from ntukit._torch.orders import SamplerPass, WindowedBatches, is_sequential, is_shuffle
+from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
 from ntukit._torch.ranks import group_ranks
 
 
@@ -50,6 +51,9 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
     __module__ = "ntukit"
     window_videos: int | None
     preload: bool
+    _progress: dict[str, Any] | None = None  # of the newest pass
+    _to_resume: dict[str, Any] | None = None
+    _in_place_of: Mapping[str, str] = {}  # see `draws.states_of`
 
     def __init__(
         self,
@@ -161,14 +165,40 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         }
         return next((option for option, needed in needs.items() if needed), None)
 
-    def __iter__(self) -> Any:
+    def _on_threads(self) -> DatasetClips | None:
+        """None if the batches are made in torch's own way."""
         clips = find_clips(self.dataset)
-        if clips is None or not clips.plain or self._option_for_processes():
+        return clips if clips and clips.plain and not self._option_for_processes() else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the newest pass has come on this rank, as plain Python values."""
+        if clips := self._on_threads():
+            return passes.save(self, clips)
+        if (trainer := passes.saving_trainer()) is None:
+            self._warn_of_new_pass()
+        return {"ended": passes.has_ended_epoch(trainer)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass the rest of the saved one. A state that does not fit is refused."""
+        if clips := self._on_threads():
+            passes.restore(self, clips, state)
+        elif not state.get("ended"):
+            self._warn_of_new_pass()
+
+    def _warn_of_new_pass(self) -> None:
+        cause = self._option_for_processes() or f"the dataset, a {type(self.dataset).__name__},"
+        warn(
+            f"This loader cannot resume exactly, because {cause} needs torch's own loader. After "
+            "load_state_dict, it begins a new pass."
+        )
+
+    def __iter__(self) -> Any:
+        if (clips := self._on_threads()) is None:
             return super().__iter__()
         # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
         clips = clips._replace(base=copy.copy(clips.base))
-        feed = functools.partial(self._feed, clips.base)
-        return _Pass(run_pass(SamplerPass(self, clips), feed), self.__len__)
+        order = passes.SamplerPass(self, clips)
+        return _Pass(order.run(functools.partial(self._feed, clips.base)), self.__len__)
 
     def _feed(self, base: Any, requests: Generator[Request]) -> Generator[Any]:
         pin, own = should_pin(bool(self.pin_memory)), self.collate_fn is not default_collate

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
 from torch.utils.data.distributed import DistributedSampler
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.random import make_keys, text_key
+from ntukit._core.random import text_key
 from ntukit._loading.batches import Request
 from ntukit._loading.loader import split_into_batches
 from ntukit._loading.order import Ranks, windowed_length, windowed_order
-from ntukit._loading.window import DEFAULT_WINDOW, most_open
-from ntukit._torch.clips import DatasetClips, find_clips
+from ntukit._torch.clips import find_clips
 
 
 def is_plain(batch_sampler: Any) -> bool:
@@ -122,41 +120,3 @@ class WindowedBatches(BatchSampler):
         with contextlib.closing(reads):
             for first, _ in zip(range(0, len(order), self.batch_size), reads):
                 yield order[first : first + self.batch_size].tolist()
-
-
-class SamplerPass:
-    """One pass in the order of a DataLoader's samplers, as the loader's `Order`."""
-
-    def __init__(self, loader: Any, clips: DatasetClips) -> None:
-        self._loader, self._clips, self._done = loader, clips, 0
-        # torch draws this too, at this point, so a seed gives the order that it gives there.
-        seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)
-        self._seed = int(seed)
-
-    def _request(self, items: Any, first: int) -> Request:
-        """Its stand-ins for the epoch follow a clip's place in its pass, whatever threads do."""
-        places = np.arange(first, first + len(items))
-        return self._clips.base._request(
-            self._clips.in_base(items), lambda _: make_keys(self._seed, places)
-        )
-
-    def _requests(self) -> Generator[Request]:
-        batches, window, first = self._loader.batch_sampler, self._loader.window_videos, 0
-        if isinstance(batches, WindowedBatches):
-            items, windowed = batches.order().tolist(), True
-        elif is_sequential(batches):
-            items = [item for batch in batches for item in batch]
-            windowed = most_open(self._clips.videos(items)) <= (window or DEFAULT_WINDOW)
-        else:
-            for items in map(list, batches):
-                yield self._request(items, first)
-                first += len(items)
-            return
-        maker, whole = self._clips.base._maker, self._request(items, 0)
-        yield from split_into_batches(maker, whole, batches.batch_size, windowed)
-
-    def begin_pass(self) -> tuple[Generator[Request], None]:
-        return self._requests(), None
-
-    def count_batch(self) -> None:
-        self._done += 1
