@@ -4,6 +4,7 @@ PINS := torch==2.13.0
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
 BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-checked
 OLDEST := .venv-oldest
+MINIO := .venv/minio
 TRITON := $(CURDIR)/.venv/triton
 
 .PHONY: demo test test-oldest test-bounds test-triton test-gpu test-full fuzz lint docs
@@ -11,8 +12,14 @@ TRITON := $(CURDIR)/.venv/triton
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
 
-test: .venv/dev-installed
+test: .venv/dev-installed $(MINIO)
 	$(BIN)/python $(PYTEST)
+
+# A real S3 server for the tests. Without micromamba or a minio on PATH, those tests are skipped.
+$(MINIO): | $(BIN)/pip
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --yes --quiet --prefix "$(CURDIR)/$(MINIO)" --channel conda-forge minio-server; \
+	fi
 
 # What needs no Lightning or zarr, on Python 3.8 with torch 1.7.1 and NumPy 1.21.
 test-oldest: $(OLDEST)/installed

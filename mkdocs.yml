@@ -43,6 +43,7 @@ nav:
   - migrating.md
   - models.md
   - training.md
+  - remote.md
   - sampler.md
   - protocols.md
   - msr.md

@@ -31,6 +31,7 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "loading": "loading",
     "scripts": "loading",
     "disk": "large",
+    "network": "large",
     "index": "large",
     "msr": "msr",
     "training": "training",

@@ -88,6 +88,13 @@ def write_zip(path, files):
     return path
 
 
+def zip_folder(folder, path, method=zipfile.ZIP_STORED, prefix=""):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for file in sorted(folder.rglob("*")):
+            archive.write(file, prefix + file.relative_to(folder).as_posix())
+    return path
+
+
 def cloud(image, camera="pstnet", unit="mm/65535"):
     """A frame as a legacy converter makes it."""
     focal, cx, cy = LENSES[camera]

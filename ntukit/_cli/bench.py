@@ -28,15 +28,15 @@ def run(args: argparse.Namespace) -> int:
         f"This config reads {size_text(size)} of the store. {size_text(ram)} of RAM is available, "
         f"and {count_text(usable_cores(), 'core')}."
     )
-    rates = measure(plan, seconds)
+    rates, medium = measure(plan, seconds), "network" if catalog.is_remote else "disk"
     rows = {f"sampling from RAM, num_threads={n}": rate for n, rate in rates.by_threads.items()}
-    rows["disk, one read per clip (shuffle='full')"] = rates.full
-    rows["disk, one read per video (shuffle='windowed')"] = rates.windowed
+    rows[f"{medium}, one read per clip (shuffle='full')"] = rates.full
+    rows[f"{medium}, one read per video (shuffle='windowed')"] = rates.windowed
     for label, rate in rows.items():
-        print(f"  {label:<48}{rate:>9,.0f} clips/s")
-    if not CAN_EVICT:
+        print(f"  {label:<50}{rate:>9,.0f} clips/s")
+    if not (CAN_EVICT or catalog.is_remote):
         print("This system's file cache cannot be emptied, so the disk may be slower than shown.")
     if not is_native():
         print("Reading or zstd goes through Python here, so threads may wait for the GIL.")
-    print(advise(rates, size, ram))
+    print(advise(rates, size, ram, medium))
     return 0

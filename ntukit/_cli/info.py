@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from ntukit._tools.floors import estimate_floors
 
 
 def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
-    manifest, stored = catalog.manifest, tree_size(catalog.path)
+    manifest, root = catalog.manifest, catalog.path
+    in_parts = sum(part.stored_bytes for part in manifest.parts)
+    stored = tree_size(root) if isinstance(root, Path) else in_parts
     clips = count_starts(catalog.usable_frames, config)
 
     def tally(names: list[str]) -> dict[str, int]:

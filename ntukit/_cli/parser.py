@@ -32,6 +32,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _place(text: str) -> Path | str:
+    return text if "://" in text else _path(text)
+
+
 def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
     parser = commands.add_parser(
         name,
@@ -42,7 +46,7 @@ def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
         allow_abbrev=False,  # An abbreviation would break when a release adds a flag.
     )
     if store:
-        parser.add_argument("store", metavar="STORE", type=_path, help="a store's folder")
+        parser.add_argument("store", metavar="STORE", type=_place, help="a folder, a zip or a URL")
     return parser.add_argument
 
 
@@ -59,7 +63,7 @@ def _add_config(add: Any) -> None:
 
 def _add_preprocess(add: Any) -> None:
     add("sources", metavar="SOURCE", nargs="+", type=_path, help="zips, folders or files")
-    add("--out", required=True, metavar="STORE", type=_path, help="a new store, or one to add to")
+    add("--out", required=True, metavar="STORE", type=_place, help="a new store, or one to add to")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
     add(
         "--intrinsics",

@@ -15,7 +15,6 @@ import importlib
 import inspect
 import sys
 import types
-from pathlib import PurePath
 from typing import Any
 
 _TAG = "ntukit"
@@ -78,7 +77,7 @@ def _arguments(value: Any) -> dict[str, Any]:
     arguments: dict[str, Any] = {_TAG: type(value).__name__}
     for key in _parameters(type(value)):
         item: Any = getattr(value, key if hasattr(value, key) else f"_{key}")
-        item = str(item) if isinstance(item, PurePath) else item
+        item = str(item) if key == "path" else item
         arguments[key] = item.tolist() if hasattr(item, "__array_interface__") else _saved(item)
     return arguments
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -57,3 +58,9 @@ def prefetch(
             yield running.popleft().result()
     finally:
         pool.stop()
+
+
+def run_all(function: Callable[[Any], object], items: Sequence[Any], threads: int) -> None:
+    """For tasks that wait. The first error ends them."""
+    tasks, threads = (functools.partial(function, item) for item in items), min(threads, len(items))
+    deque(prefetch(tasks, threads if threads > 1 else 0), maxlen=0)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import multiprocessing
 import os
+import sys
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ from ntukit._lightning.sides import make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
 from ntukit._loading.epochs import Epochs, Shuffling
-from ntukit._loading.loader import larger_than_ram
+from ntukit._loading.loader import why_shuffling_is_slow
 from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
@@ -40,6 +41,7 @@ from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import Needs
+from ntukit._store.io.access import Access, access_for, is_url, shown
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
 
@@ -63,7 +65,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         >>> Trainer(devices=4).fit(model, data)
 
     Args:
-        path: The store.
+        path: The store: a folder, a zip or a URL.
         config: A ClipConfig, a preset's name, or a mapping of fields that may name a `preset`.
         protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
             "msr-xsub", "msr-odd", or "table" for the split column of your own table. For your own
@@ -88,10 +90,13 @@ class NTUDataModule(Restoring, LightningDataModule):
         eval_batch_size: Their batch size. None means `batch_size`.
         split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`.
         exclude: Names or the path of a list, to leave those videos out of every side.
+        storage_options: For fsspec, if `path` is a URL. They are never saved or logged.
     """
 
     __module__ = "ntukit"
     _Loader = SideLoader  # Its name in pickles.
+    _access: str | None = None
+    _warned_of_shuffle = False
 
     @options.spelling_checked
     def __init__(
@@ -119,10 +124,12 @@ class NTUDataModule(Restoring, LightningDataModule):
         eval_batch_size: int | None = None,
         split_seed: int | None = None,
         exclude: str | Path | Sequence[str] | None = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(path, (str, os.PathLike)):
             options.refuse("path", path, "the path of a store")
+        self._access = access_for(path, storage_options)
         if num_threads is not None:
             num_threads = options.integer("num_threads", num_threads, 0)
         if multiprocessing_context is not None:
@@ -137,7 +144,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             False: check_transform(eval_transform),
         }
         settings = {
-            "path": os.fspath(path),
+            "path": shown(path),
             "config": dataclasses.asdict(self.config),
             "protocol": plain_protocol(protocol),
             "batch_size": options.integer("batch_size", batch_size),
@@ -163,8 +170,16 @@ class NTUDataModule(Restoring, LightningDataModule):
         self._positions: dict[str, Position] = {}  # of each side's newest loader
         self._states_to_load: dict[str, Any] = {}
 
+    def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
+        # A subclass and LightningCLI would save the constructor's arguments as they were given.
+        super().save_hyperparameters(*args, frame=frame or sys._getframe(1), **options)
+        for saved in (self.hparams, vars(self).get("_hparams_initial", {})) if self._access else ():
+            saved.pop("storage_options", None)
+            saved.update({key: shown(value) for key, value in saved.items() if is_url(value)})
+
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_loaders": None, "_table_split": None}
+        state["_access"] = self._access and Access(self._access)
         if vars(self).get("split") is vars(self).get("_table_split"):
             state.pop("split", None)  # Its names would lose their labels, so it is made again.
         return state
@@ -253,7 +268,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         if self.hparams["preload"]:
             self._preload(makers)
         elif "train" in sides and self.hparams["shuffle"] == "full":
-            self._warn_if_larger_than_ram(makers[0].plan)
+            self._warn_if_slow(makers[0].plan)
 
     def state_dict(self) -> dict[str, Any]:
         """The training loaders' positions.
@@ -321,7 +336,7 @@ class NTUDataModule(Restoring, LightningDataModule):
 
     @functools.cached_property
     def _catalog(self) -> Catalog:
-        return open_catalog(self.hparams["path"])
+        return open_catalog(self.hparams["path"], self._access)
 
     @property
     def _protocol_name(self) -> str:
@@ -350,12 +365,11 @@ class NTUDataModule(Restoring, LightningDataModule):
             self._makers[side, train] = BatchMaker(Engine(plan), self._transforms[train])
         return self._makers[side, train]
 
-    def _warn_if_larger_than_ram(self, plan: StorePlan) -> None:
-        if sizes := larger_than_ram(plan, plan.videos):
-            self._report(
-                f"The training side takes {sizes}. If the disk is slow, use shuffle='windowed'. "
-                "Run `ntukit bench` to measure it."
-            )
+    def _warn_if_slow(self, plan: StorePlan) -> None:
+        why = why_shuffling_is_slow(plan, plan.videos, "The training side")
+        if why and not self._warned_of_shuffle:
+            self._warned_of_shuffle = True
+            self._report(f"{why} use shuffle='windowed'. Run `ntukit bench` to measure it.")
 
     def _preload(self, makers: list[BatchMaker]) -> None:
         """The videos that are not in RAM yet get one new block together."""
@@ -381,6 +395,8 @@ class NTUDataModule(Restoring, LightningDataModule):
             batch_size = self._experiment_options.eval_batch_size or batch_size
         if settings["preload"]:
             self._preload([maker])
+        elif train and settings["shuffle"] == "full" and self._catalog.is_remote:
+            self._warn_if_slow(maker.plan)
         # `overfit_batches` wants the same batches each epoch.
         shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
         shuffling = position = None

@@ -21,7 +21,7 @@ from ntukit._core.pickled import Restoring
 from ntukit._lightning.trainer import begin_interrupted_epoch, ranks_under, steps_taken
 from ntukit._loading.batches import BatchMaker, Request
 from ntukit._loading.epochs import Epochs
-from ntukit._loading.loader import split_into_batches
+from ntukit._loading.loader import read_ahead_of_torch, split_into_batches
 from ntukit._loading.order import Ranks
 from ntukit._torch.dataset import DictDataset
 from ntukit._torch.ranks import accelerate_processes
@@ -133,9 +133,7 @@ class SideBatches(BatchSampler):
         whole = whole._replace(
             indices=whole.indices.take(rows, mode="clip"), valid=rows < len(whole.indices)
         )
-        requests: Any = split_into_batches(
-            maker, whole, self.batch_size, epochs.windowed, here=False
-        )
+        requests: Any = read_ahead_of_torch(maker, whole, self.batch_size, epochs.windowed)
         with contextlib.closing(requests):
             for clips, epoch, valid, *_ in requests:
                 pairs = zip(clips.tolist(), valid.tolist())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
 from ntukit._core.arrays import Array
+from ntukit._core.errors import warn
 from ntukit._core.machine import available_memory, cores_per_rank
 from ntukit._core.pools import prefetch
 from ntukit._core.text import size_text
@@ -21,10 +22,13 @@ def default_threads(local_ranks: int | None = None) -> int:
     return min(cores_per_rank(local_ranks), _MAX_DEFAULT_THREADS)
 
 
-def larger_than_ram(plan: StorePlan, videos: Array) -> str | None:
-    """The two sizes in words, if what is read of these videos cannot stay in the file cache."""
+def why_shuffling_is_slow(plan: StorePlan, videos: Array, subject: str) -> str | None:
+    """The start of a sentence that advises a window, if no file cache can hold these videos."""
+    if plan.catalog.is_remote:
+        return f"A full shuffle asks {plan.catalog.path} for each clip, which is slow. So"
     size, ram = plan.estimate_bytes(videos), available_memory()
-    return f"{size_text(size)}, and {size_text(ram)} of RAM is available" if size > ram else None
+    sizes = f"{subject} takes {size_text(size)}, and {size_text(ram)} of RAM is available"
+    return f"{sizes}. If the disk is slow," if size > ram else None
 
 
 def split_into_batches(
@@ -33,6 +37,7 @@ def split_into_batches(
     """A pass as batches. If `windowed`, each video is read and decoded once, and then let go.
 
     If they are not made `here`, other processes find each video in the system's file cache.
+    That holds no remote file, so those videos go with the requests.
     """
     starts = range(0, len(whole.indices), batch_size)
     requests = (whole.rows(slice(at, at + batch_size)) for at in starts)
@@ -40,11 +45,25 @@ def split_into_batches(
         yield from requests
         return
     videos = maker.plan.videos_of(whole.indices)
-    reads = not maker.has_preloaded(videos)
+    reads, hands_over = not maker.has_preloaded(videos), here or maker.plan.catalog.is_remote
     with contextlib.closing(Window(maker.plan, videos, reads, decodes=here)) as window:
         for request in requests:
             held, caches = window.take(len(request.indices))
-            yield request._replace(held=held, caches=caches) if here else request
+            yield request._replace(held=held, caches=caches) if hands_over else request
+
+
+def read_ahead_of_torch(
+    maker: BatchMaker, whole: Request, batch_size: int, windowed: bool
+) -> Generator[Request]:
+    """For a loader that takes only indices. The window just fills the system's file cache."""
+    if windowed and (catalog := maker.plan.catalog).is_remote:
+        windowed = False
+        if not maker.preloaded:
+            warn(
+                f"Under torch's own loader, no window can hold the videos of {catalog.path}, so "
+                "each batch asks for its own. Use preload=True, or a local copy."
+            )
+    return split_into_batches(maker, whole, batch_size, windowed, here=False)
 
 
 def load(

@@ -2,7 +2,8 @@
 
 On Linux they lie in an anonymous memory file. Other processes find it through /proc by a name
 made from its content, and the system frees it with its last user, so nothing goes stale after a
-crash. Elsewhere the videos are read through once, which leaves them in the system's file cache.
+crash. Elsewhere local videos are read through once, which leaves them in the system's file cache,
+and each process holds its own copy of remote ones.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -18,10 +20,11 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
 from ntukit._core.machine import available_memory
 from ntukit._core.pickled import Unnamed
+from ntukit._core.pools import run_all
 from ntukit._core.text import progress_bar, size_text
 from ntukit._loading import memory_file
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, Needs, read_videos
+from ntukit._store.held import CheckedFiles, HeldVideo, Needs, read_videos
 
 CAN_SHARE = memory_file.AVAILABLE
 USABLE_SHARE = 0.9  # of the available memory; training needs some too
@@ -44,6 +47,7 @@ class Preloaded(Unnamed):
             self._share()
         elif not CAN_SHARE:
             self._check_room()
+            self._block = np.empty(self._starts[-1], np.uint8) if catalog.is_remote else None
             self._fill()
 
     def covers(self, needs: Needs) -> bool:
@@ -75,16 +79,21 @@ class Preloaded(Unnamed):
             )
 
     def _fill(self) -> None:
-        in_disk_order = np.lexsort((self._offsets, self._catalog.part_of[self._videos]))
+        catalog, checked = self._catalog, CheckedFiles()
+        in_disk_order = np.lexsort((self._offsets, catalog.part_of[self._videos])).tolist()
+
+        def read(place: int) -> None:
+            read_videos(catalog, [self._videos[place]], [self._held_video(place)], checked)
+            bar.update(int(self._sizes[place]))
+
         with progress_bar("preloading", int(self._starts[-1]), "B") as bar:
-            for place in in_disk_order.tolist():
-                read_videos(self._catalog, [self._videos[place]], [self._held_video(place)])
-                bar.update(int(self._sizes[place]))
+            run_all(read, in_disk_order, catalog.readers)
 
     def _name(self) -> str:
         catalog, videos = self._catalog, self._videos
+        path = catalog.path.resolve() if isinstance(catalog.path, Path) else catalog.path
         parts = [entry.name for entry in catalog.manifest.parts]
-        digest = hashlib.blake2b(ascii((catalog.path.resolve(), parts)).encode(), digest_size=12)
+        digest = hashlib.blake2b(ascii((path, parts)).encode(), digest_size=12)
         places = catalog.part_of[videos], catalog.tables.first_byte[videos]
         for column in (catalog.checksums[videos], *places, self._offsets, self._sizes):
             digest.update(column.tobytes())

@@ -12,7 +12,7 @@ from ntukit._core.machine import available_memory, check_fits
 from ntukit._core.pools import ThreadPool
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.store_plan import StorePlan
-from ntukit._store.held import HeldVideo, read_videos
+from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
 
 DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
@@ -23,9 +23,9 @@ _SLACK = 1.125  # for the frames that two threads decode at once
 class Window:
     """Serves the batches of one order, given as the video of each clip.
 
-    If it `reads`, each video comes in one piece, ahead of its first clip. One thread does that,
-    because a hard disk is slower under several. If it `decodes`, each video has a cache of frames.
-    While there is no room for one, its clips decode their own frames, as in a full shuffle.
+    If it `reads`, each video comes in one piece, ahead of its first clip. If it `decodes`, each
+    video has a cache of frames. While there is no room for one, its clips decode their own frames,
+    as in a full shuffle.
     """
 
     def __init__(self, plan: StorePlan, videos: Array, reads: bool, decodes: bool) -> None:
@@ -39,14 +39,17 @@ class Window:
         self._free = min(_MOST_BYTES, _MOST_OF_RAM * available_memory()) if decodes else -1
         self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
-        self._reader = ThreadPool(1, "ntukit-read")
+        self._reader = ThreadPool(plan.catalog.readers, "ntukit-read")
+        self._checked = CheckedFiles()
+        if plan.catalog.is_remote:  # All at once.
+            plan.catalog.load(videos[self._first_uses])
 
     def take(self, count: int) -> tuple[dict[int, HeldVideo], dict[int, Array]]:
         """The videos and caches of the next clips. Those without a later clip leave the window."""
         videos = self._videos[self._served : self._served + count]
         self._served += count
         needed = int(self._first_uses.searchsorted(self._served))
-        self._ask(min(needed + 2 * count, len(self._first_uses)))
+        self._ask(min(needed + max(2 * count, self._plan.catalog.readers), len(self._first_uses)))
         while self._reads and self._reads[0][0] < needed:
             self._reads.popleft()[1].result()
         held, caches = {v: self._held[v] for v in videos.tolist() if v in self._held}, {}
@@ -60,12 +63,13 @@ class Window:
         return held, caches
 
     def _ask(self, total: int) -> None:
+        catalog = self._plan.catalog
         while self._asked < total:
-            stop = min(self._asked + _VIDEOS_PER_TASK, total)
+            stop = min(self._asked + (1 if catalog.is_remote else _VIDEOS_PER_TASK), total)
             needs = self._plan.needs(self._videos[self._first_uses[self._asked : stop]])
-            videos, held = needs.videos.tolist(), needs.room(self._plan.catalog)
+            videos, held = needs.videos.tolist(), needs.room(catalog)
             self._held.update(zip(videos, held))
-            read = self._reader.submit(read_videos, self._plan.catalog, videos, held)
+            read = self._reader.submit(read_videos, catalog, videos, held, self._checked)
             self._reads.append((self._asked, read))
             self._asked = stop
 

@@ -15,6 +15,7 @@ from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._sampling.store_plan import PlannedBatch, StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.codec.inflate import inflate_plain
+from ntukit._store.held import Downloads
 from ntukit._store.origins import Origins
 from ntukit._store.video import camera_for
 
@@ -35,6 +36,7 @@ class Engine(Unnamed):
     def __init__(self, plan: StorePlan, cache_mb: int = DEFAULT_CACHE_MB) -> None:
         self.plan, self.cache_mb, form = plan, cache_mb, _form_of(plan.catalog, plan.config)
         self.pipeline = Pipeline(plan.config, plan.train, form, cache_mb)
+        self._downloads = Downloads(plan.catalog, plan.needs)
 
     def __setstate__(self, old: dict[str, Any]) -> None:
         plan = StorePlan(*(old[key] for key in ("catalog", "config", "names", "train", "seed")))
@@ -51,7 +53,7 @@ class Engine(Unnamed):
         catalog, rows, first = self.plan.catalog, batch.rows, 0
         out, origins = out or self.pipeline.allocate(rows), origins or Origins(rows.video)
         while True:
-            some, tables = origins.open(catalog, first), catalog.tables
+            some, tables = origins.open(catalog, first, self._downloads), catalog.tables
             status, row = self.pipeline.run(rows, origins.table, some, tables, catalog.largest, out)
             if status == ALL_FILTERED:
                 raise self.pipeline.all_filtered(self.plan.names[batch.positions[row]])

@@ -29,7 +29,7 @@ class OpenVideo(NamedTuple):
     counts: Array  # the points of each of those frames; 0 if the filter has emptied it
     places: Array  # where each lies in the store: see record_places
     chunks: Array
-    descriptor: int
+    file: tuple[int, int]  # its descriptor, and where it starts for that
     span: Span  # what is read in place of the file, if there is NO_FILE
     cache: Array
     keep: bool  # whether newly decoded frames go into the cache
@@ -50,7 +50,7 @@ def nearest_with_points(counts: Array, frame: int) -> int:
 @kernel
 def read_frames(frames: Array, opened: OpenVideo, fetcher: Fetcher) -> Span:
     """Read, in one piece, what the cache lacks of these frames."""
-    if opened.descriptor == NO_FILE:
+    if opened.file[0] == NO_FILE:
         return opened.span
     wanted = fetcher.numbers
     for piece in range(2):
@@ -61,7 +61,7 @@ def read_frames(frames: Array, opened: OpenVideo, fetcher: Fetcher) -> Span:
                 start = min(start, place[START]) if stop else place[START]
                 stop = max(stop, place[STOP])
         wanted[2 * piece + START], wanted[2 * piece + STOP] = start, stop
-    return read_chunks(fetcher, opened.chunks, opened.descriptor, wanted)
+    return read_chunks(fetcher, opened.chunks, opened.file, wanted)
 
 
 @kernel

@@ -100,9 +100,8 @@ def _open_video(
     if origin.words:
         cache, keep = array_at(origin.cache, origin.words, np.uint32), True
     span = Span(origin.offset, origin.size, origin.address)
-    return OpenVideo(
-        table, counts, places, tables.chunks, origin.descriptor, span, cache, keep, scratch.spare
-    )
+    file = origin.descriptor, origin.start
+    return OpenVideo(table, counts, places, tables.chunks, file, span, cache, keep, scratch.spare)
 
 
 @kernel

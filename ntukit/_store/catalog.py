@@ -7,7 +7,6 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +14,16 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError, UnknownVideoError
 from ntukit._core.pickled import Unnamed
+from ntukit._core.pools import run_all
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
+from ntukit._store.io.access import Access
 from ntukit._store.io.damage import DamageError
 from ntukit._store.io.file import File
+from ntukit._store.io.locate import locate
+from ntukit._store.io.place import Inside, Place, is_remote
+from ntukit._store.io.remote import REQUESTS_AT_ONCE
 from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, Manifest, read_manifest
 from ntukit._store.part import Part
@@ -55,8 +59,10 @@ class Sizes(NamedTuple):
 class Catalog(Unnamed):
     """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
 
-    def __init__(self, path: Path | str, manifest: Manifest) -> None:
-        self.path, self.manifest, self.spec = Path(path), manifest, manifest.spec
+    def __init__(self, path: Place | str, manifest: Manifest, access: str | None = None) -> None:
+        self.path = locate(path, access) if isinstance(path, str) else path
+        self.access, self.is_remote = access and Access(access), is_remote(self.path)
+        self.manifest, self.spec = manifest, manifest.spec
         self.dataset, entries = manifest.spec.dataset, manifest.parts
         listed = [name for entry in entries for name in entry.videos]
         latest = {name: row for row, name in enumerate(listed)}
@@ -141,8 +147,20 @@ class Catalog(Unnamed):
     def load(self, videos: Array) -> None:
         """Fill these videos' rows of `tables`."""
         if len(self._parts) < len(self.manifest.parts):
-            for video in videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist():
-                self.locate(video)
+            firsts = videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist()
+            absent = [video for video in firsts if self.part_of[video] not in self._parts]
+            run_all(self.locate, absent, self.readers)
+
+    @property
+    def readers(self) -> int:
+        """How many reads should be under way at once. A hard disk is slower under several."""
+        return REQUESTS_AT_ONCE if self.is_remote else 1
+
+    def close(self) -> None:
+        for part in list(self._parts.values()):
+            part.stream.close()
+        if isinstance(self.path, Inside):
+            self.path.volume.close()
 
     def _load(self, number: int) -> None:
         entry = self.manifest.parts[number]

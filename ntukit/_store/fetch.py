@@ -75,7 +75,7 @@ def read_spans(pread: int, spans: Array) -> int:
 
 
 @kernel
-def read_chunks(fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array) -> Span:
+def read_chunks(fetcher: Fetcher, chunks: Array, file: tuple[int, int], wanted: Array) -> Span:
     """Read, in one piece, the chunks for the START and STOP of some heads, then of some tails.
 
     Positions count through the streams of all parts. The result is empty if the read fails.
@@ -93,7 +93,7 @@ def read_chunks(fetcher: Fetcher, chunks: Array, descriptor: int, wanted: Array)
     for chunk in range(first, end):
         low, high = min(low, chunks[chunk, 0]), max(high, chunks[chunk, 0] + chunks[chunk, 1])
     target = signed(fetcher.stored.ctypes.data)
-    is_read = _read_fully(fetcher.pread, descriptor, low, high - low, target)
+    is_read = _read_fully(fetcher.pread, file[0], file[1] + low, high - low, target)
     return Span(low, high - low if is_read else 0, target)
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import threading
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.pools import run_all
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
+from ntukit._store.io.file import File
 from ntukit._store.io.native import pread_address
 
 
@@ -28,6 +32,7 @@ class Needs(NamedTuple):
 
     def spans(self, catalog: Catalog) -> list[tuple[int, int]]:
         """The offset and size of each in its part's file."""
+        catalog.load(self.videos)
         places = map(catalog.locate, self.videos.tolist())
         return [part.span(slot, whole) for (part, slot), whole in zip(places, self.whole.tolist())]
 
@@ -36,11 +41,37 @@ class Needs(NamedTuple):
         return [HeldVideo(offset, np.empty(size, np.uint8)) for offset, size in self.spans(catalog)]
 
 
-def read_videos(catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVideo]) -> None:
-    """Fill `held`, with one read each, and without the GIL unless one fails."""
+class CheckedFiles:
+    """It takes a request to see that a remote file is still the same, so a pass does that once."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+        self._files: dict[int, File] = {}
+
+    def download(self, catalog: Catalog, wanted: tuple[int, HeldVideo]) -> None:
+        video, piece = wanted
+        with self._locks.setdefault(part := int(catalog.part_of[video]), threading.Lock()):
+            if part not in self._files:
+                self._files[part] = catalog.file(video)
+        stream = catalog.locate(video)[0].stream
+        with catalog.reading(video):
+            stream.read_stored(*piece, self._files[part])
+
+
+def read_videos(
+    catalog: Catalog,
+    videos: Sequence[int],
+    held: Sequence[HeldVideo],
+    checked: CheckedFiles | None = None,
+) -> None:
+    """Fill `held`, with one read each. From local files, that needs no GIL unless one fails."""
+    if catalog.is_remote:
+        download = functools.partial((checked or CheckedFiles()).download, catalog)
+        run_all(download, list(zip(videos, held)), catalog.readers)
+        return
     files = [catalog.file(video) for video in videos]
     spans = [
-        (file.descriptor, piece.offset, len(piece.data), piece.data.ctypes.data)
+        (file.descriptor, file.start + piece.offset, len(piece.data), piece.data.ctypes.data)
         for file, piece in zip(files, held)
     ]
     table, first = np.array(spans, np.int64).reshape(-1, 4), 0
@@ -49,3 +80,20 @@ def read_videos(catalog: Catalog, videos: Sequence[int], held: Sequence[HeldVide
         with catalog.reading(videos[first]):
             catalog.locate(videos[first])[0].stream.read_stored(*held[first])  # It tries again.
         first += 1
+
+
+class Downloads:
+    """The videos of a remote store for batches that no window serves. It keeps the last batch's."""
+
+    def __init__(self, catalog: Catalog, needs: Callable[[Array], Needs]) -> None:
+        self._catalog, self._needs = catalog, needs
+        self._last: dict[int, HeldVideo] = {}
+
+    def __call__(self, videos: Array, anew: bool) -> dict[int, HeldVideo]:
+        last = {} if anew else self._last
+        held = {video: last[video] for video in videos.tolist() if video in last}
+        needs = self._needs(np.setdiff1d(videos, list(held)))
+        absent, room = needs.videos.tolist(), needs.room(self._catalog)
+        read_videos(self._catalog, absent, room)
+        held = self._last = {**held, **dict(zip(absent, room))}
+        return held

@@ -13,6 +13,7 @@ import numpy as np
 
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.io.damage import damaged, retrying
+from ntukit._store.io.place import Place
 
 METADATA = "zarr.json"
 SEAL_BYTES = 16
@@ -41,7 +42,7 @@ class Layout(NamedTuple):
     def row_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize * math.prod(self.row)
 
-    def shard_path(self, group: Path) -> Path:
+    def shard_path(self, group: Any) -> Any:
         return group.joinpath(self.name, "c", "0", *"0" * len(self.row))
 
     def _metadata(self, num_bytes: int, byte_order: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +75,7 @@ class Layout(NamedTuple):
         metadata = self._metadata(num_bytes, _ONE_BYTE if self.dtype == "uint8" else _LITTLE)
         (group / self.name / METADATA).write_bytes(json.dumps(metadata, indent=2).encode())
 
-    def check_metadata(self, group: Path, num_bytes: int) -> None:
+    def check_metadata(self, group: Place, num_bytes: int) -> None:
         """Refuse an array that zarr-python would read in another way than ntukit does."""
         path, expected = group / self.name / METADATA, self._metadata(num_bytes, _LITTLE)
         try:

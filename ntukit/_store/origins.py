@@ -11,14 +11,16 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import Span
-from ntukit._store.held import HeldVideo
+from ntukit._store.held import Downloads, HeldVideo
 from ntukit._store.io.damage import DamageError
-from ntukit._store.io.file import NO_FILE, File, most_kept
+from ntukit._store.io.file import NO_FILE, File, InMemory, most_kept
 
-# A video is read from a descriptor or, with NO_FILE, from a `Span`. It may have a cache that
-# threads share, given by address and length.
-ORIGIN = np.dtype([(key, np.int64) for key in ("descriptor", *Span._fields, "cache", "words")])
-_NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0)], ORIGIN)
+# A video is read from a descriptor, where its part's file begins at `start`, or, with NO_FILE,
+# from a `Span`. It may have a cache that threads share, given by address and length.
+_FIELDS = ("descriptor", "start", *Span._fields, "cache", "words")
+ORIGIN = np.dtype([(key, np.int64) for key in _FIELDS])
+_NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0, 0)], ORIGIN)
+_ABSENT = InMemory(b"")
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
 
 
@@ -32,34 +34,42 @@ class Origins:
         caches: Mapping[int, Array] | None = None,
     ) -> None:
         self._videos, self._held, self._caches = videos, held or {}, caches or {}
-        self._files: dict[int, File | None] = {}  # by part
+        self._files: dict[int, File] = {}  # by part
         self._failures: list[int] = []
         self.table = _NOWHERE.repeat(len(videos))
         if held or caches:
-            origins = {video: self._origin(video) for video in set(videos.tolist())}
-            self.table[:] = [origins[video] for video in videos.tolist()]
+            self._point_to_memory()
+
+    def _point_to_memory(self) -> None:
+        origins = {video: self._origin(video) for video in set(self._videos.tolist())}
+        self.table[:] = [origins[video] for video in self._videos.tolist()]
 
     def _origin(self, video: int) -> tuple[int, ...]:
         held, cache = self._held.get(video), self._caches.get(video)
         span = Span(held.offset, len(held.data), held.data.ctypes.data) if held else (0, 0, 0)
-        return (NO_FILE, *span, *((0, 0) if cache is None else (cache.ctypes.data, len(cache))))
+        return (NO_FILE, 0, *span, *((0, 0) if cache is None else (cache.ctypes.data, len(cache))))
 
-    def open(self, catalog: Catalog, first: int) -> range:
+    def open(self, catalog: Catalog, first: int, downloads: Downloads) -> range:
         """Make the rows from `first` readable, or as many as may have their files open at once."""
         videos, most = self._videos[first:], most_kept() // 4
-        if self._held and not self._failures:
+        if not len(videos) or (self._held and not self._failures):
             return range(first, len(self._videos))
-        self._files, descriptors = {}, []
+        if catalog.is_remote:
+            self._held = downloads(videos, anew=bool(self._failures))
+            self._point_to_memory()
+            return range(first, len(self._videos))
+        self._files, files = {}, []
         for video, part in zip(videos.tolist(), catalog.part_of[videos].tolist()):
             if part not in self._files:
                 if len(self._files) == most:
                     break
-                self._files[part] = None
+                self._files[part] = _ABSENT
                 with contextlib.suppress(DamageError):  # The cache may serve; else its read fails.
                     self._files[part] = catalog.file(video)
-            descriptors.append(getattr(self._files[part], "descriptor", NO_FILE))
-        self.table["descriptor"][first : first + len(descriptors)] = descriptors
-        return range(first, first + len(descriptors))
+            files.append(self._files[part])
+        rows = self.table[first : first + len(files)]
+        rows["descriptor"], rows["start"] = zip(*[(f.descriptor, f.start) for f in files])
+        return range(first, first + len(files))
 
     def explain(self, catalog: Catalog, row: int) -> None:
         """The kernel cannot say what went wrong. This raises the cause, unless it has passed."""
@@ -71,5 +81,6 @@ class Origins:
         if self._failures.count(row) == _TRIES:
             raise StoreError(
                 f"{part.stream.path} is not damaged, but {_TRIES} reads of "
-                f"{catalog.names[video]} failed or gave wrong bytes. Check the disk or mount."
+                f"{catalog.names[video]} failed or gave wrong bytes. Check the "
+                + ("server and the network." if catalog.is_remote else "disk or mount.")
             )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ntukit._jit.jit import in_python
 from ntukit._store.codec.decoded import decode, words_for
 from ntukit._store.codec.records import Record, record_places, record_sizes
 from ntukit._store.io.damage import DamageError, damaged
+from ntukit._store.io.place import Place, is_remote
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
 from ntukit._store.shard import Shard
@@ -29,12 +29,15 @@ class Part:
     A `slot` is a video's position in the part.
     """
 
-    def __init__(self, folder: Path, entry: PartEntry, spec: Spec) -> None:
+    def __init__(self, folder: Place, entry: PartEntry, spec: Spec, thorough: bool = False) -> None:
         self.entry, self._spec = entry, spec
-        self.stream = Shard(folder, STREAM, entry.stream_bytes)
         self.first_rows = np.cumsum([0, *entry.frames])
         table_bytes = int(self.first_rows[-1]) * FRAMES.row_bytes
-        frames = Shard(folder, FRAMES, table_bytes)
+        if thorough or not is_remote(folder):  # Only other readers depend on these two files.
+            STREAM.check_metadata(folder, entry.stream_bytes)
+            FRAMES.check_metadata(folder, table_bytes)
+        self.stream = Shard(folder, STREAM, entry.stream_bytes)
+        frames = Shard(folder, FRAMES, table_bytes, whole=True)
         self.table = frames.read(0, table_bytes).view("<u4").reshape(-1, 2)
 
         points, detail = self.table.astype(np.int64).T

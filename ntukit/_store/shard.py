@@ -6,7 +6,6 @@ zarr-python is not used, because a chunk costs it 4 ms and an absent one reads a
 from __future__ import annotations
 
 import weakref
-from pathlib import Path
 
 import google_crc32c
 import numpy as np
@@ -14,25 +13,37 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
 from ntukit._store.io.damage import damaged, retrying
-from ntukit._store.io.file import KEPT, File, LocalFile, keep
+from ntukit._store.io.file import KEPT, File, InMemory, keep
+from ntukit._store.io.place import Place, is_remote, open_file
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
+_CHANGED = "it has changed since the store was opened"
 
 
 class Shard:
-    """An array whose metadata and chunk index have been read and found sound."""
+    """An array whose chunk index has been read and found sound.
 
-    def __init__(self, group: Path, layout: Layout, num_bytes: int) -> None:
-        self.path, self._key = layout.shard_path(group), object()
+    Each request to a server takes long, so an array that is needed `whole` comes in one.
+    """
+
+    def __init__(self, group: Place, layout: Layout, num_bytes: int, whole: bool = False) -> None:
+        self.path: Place = layout.shard_path(group)
+        self._key, self._is_remote = object(), is_remote(group)
         weakref.finalize(self, KEPT.pop, self._key, None).atexit = False
-        layout.check_metadata(group, num_bytes)
+        self._content = None
+        if whole and self._is_remote:
+            self._content = InMemory(retrying(self.path, self.path.read_bytes))
         chunks = count_chunks(num_bytes)
         # The (offset, size) of each chunk, and the seal that lies before them, if there is one.
         self.index, self.seal = retrying(self.path, lambda: self._read_index(chunks))
 
+    def close(self) -> None:
+        KEPT.pop(self._key, None)
+
     def _read_index(self, chunks: int) -> tuple[Array, bytes | None]:
-        file, end = LocalFile(self.path), np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)
+        file = self._content or open_file(self.path)
+        end = np.empty(SEAL_BYTES + 16 * chunks + 4, np.uint8)
         self._size, tail = file.size, end[SEAL_BYTES:]
         if self._size < len(end):
             raise damaged(self.path, "the file ends early")
@@ -55,32 +66,32 @@ class Shard:
 
     def _open(self) -> File:
         """The file, if it is still the one whose index was read."""
-        if (file := KEPT.get(self._key)) is not None and not file.may_have_changed():
+        if (file := self._content or KEPT.get(self._key)) and not file.may_have_changed():
             return file
-        KEPT.pop(self._key, None)
-        file, first, last = LocalFile(self.path), np.empty(SEAL_BYTES, "B"), np.empty(4, "B")
-        got = file.read_into(self._size - 4 - self.index.nbytes - SEAL_BYTES, first)
-        got += file.read_into(self._size - 4, last)
-        if got < SEAL_BYTES + 4:
-            raise damaged(self.path, "it has changed since the store was opened, and ends early")
-        if (first.tobytes(), last.tobytes()) != self._marks:
-            raise damaged(self.path, "it has changed since the store was opened")
+        self.close()
+        file, places = open_file(self.path), (-4 - self.index.nbytes - SEAL_BYTES, -4)
+        for place, mark in zip(places, self._marks[: 1 if self._is_remote else 2]):
+            found = np.empty(len(mark), np.uint8)
+            if file.read_into(self._size + place, found) < len(mark):
+                raise damaged(self.path, f"{_CHANGED}, and ends early")
+            if found.tobytes() != mark:
+                raise damaged(self.path, _CHANGED)
         keep(self._key, file)
         return file
 
     def file(self) -> File:
         return retrying(self.path, self._open)
 
-    def _read_stored(self, offset: int, out: Array) -> None:
+    def _read_stored(self, offset: int, out: Array, file: File | None = None) -> None:
         try:
-            self._fill(self._open(), offset, out)
+            self._fill(file or self._open(), offset, out)
         except Exception:
-            KEPT.pop(self._key, None)  # A descriptor can go stale.
+            self.close()  # A descriptor can go stale.
             raise
 
-    def read_stored(self, offset: int, out: Array) -> None:
-        """Fill `out` with bytes as they lie in the file."""
-        retrying(self.path, lambda: self._read_stored(offset, out))
+    def read_stored(self, offset: int, out: Array, file: File | None = None) -> None:
+        """Fill `out` with bytes as they lie in the file. A `file` that is given is not checked."""
+        retrying(self.path, lambda: self._read_stored(offset, out, file))
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """The offset and size of the piece of the file that holds these bytes of the array."""

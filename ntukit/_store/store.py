@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,10 @@ from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
+from ntukit._store.io.access import access_for, shown
 from ntukit._store.io.damage import exists
+from ntukit._store.io.locate import local_path, locate
+from ntukit._store.io.place import Place
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 from ntukit._store.video import Video
@@ -26,22 +31,32 @@ if TYPE_CHECKING:
     import zarr
 
 
-def open_catalog(path: str | os.PathLike[str]) -> Catalog:
+def _has(root: Place, *steps: str) -> bool:
+    """For files that only add to a message. Servers often refuse to say what they lack."""
+    with contextlib.suppress(StoreError):
+        return exists(root.joinpath(*steps))
+    return False
+
+
+def open_catalog(path: str | os.PathLike[str], access: str | None = None) -> Catalog:
     """Read a store's manifest, and warn if the store is not all that it was meant to be."""
-    root = Path(path).expanduser().absolute()
+    access = access or access_for(path, None)
+    root = locate(shown(path), access)
     if not exists(root / METADATA):
-        if (root / BUILD_FOLDER).exists():
+        if _has(root, BUILD_FOLDER) or _has(root, BUILD_FOLDER, PENDING):
             raise StoreError(
                 f"{root} is unfinished: its build is running or was interrupted. "
                 "The same `ntukit preprocess` command carries on with it."
             )
-        if not (root / PARTS).exists():
-            cause = f"it has no {METADATA}" if root.exists() else "there is no such folder"
+        if not (_has(root, PARTS) or _has(root, PARTS, METADATA)):
+            is_absent = isinstance(root, Path) and not root.exists()
+            cause = "there is no such folder" if is_absent else f"it has no {METADATA}"
             raise StoreError(f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one.")
     manifest = read_manifest(root)
     if not all(entry.name for entry in manifest.parts):
-        raise StoreError(f"{root} is one part of a store. Open {root.parent.parent} instead.")
-    if exists(root / BUILD_FOLDER / PENDING):
+        whole = re.sub(r"([/\\][^/\\]+){2}$", "", str(root))
+        raise StoreError(f"{root} is one part of a store. Open {whole} instead.")
+    if _has(root, BUILD_FOLDER, PENDING):
         warn(
             f"{root} has an unfinished append, which is running or was interrupted. "
             "It opens with the videos that it held before."
@@ -51,7 +66,7 @@ def open_catalog(path: str | os.PathLike[str]) -> Catalog:
             f"{root} is missing input that its build could not convert: "
             f"{first_few(sorted(manifest.missing))}. `ntukit info` gives the causes."
         )
-    return Catalog(root, manifest)
+    return Catalog(root, manifest, access)
 
 
 def _summary(catalog: Catalog) -> dict[str, str]:
@@ -76,16 +91,31 @@ class Store(Restoring):
 
     __module__ = "ntukit"
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._catalog = open_catalog(path)
+    def __init__(
+        self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._catalog = open_catalog(path, access_for(path, storage_options))
+
+    def close(self) -> None:
+        """Let go of its open files and connections, as the end of a `with` block does.
+
+        The store and its samplers stay usable, and open again what they read after this.
+        """
+        self._catalog.close()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "path"}
 
     @functools.cached_property
-    def path(self) -> Path:
-        """Where it lies."""
-        return self._catalog.path
+    def path(self) -> Any:
+        """The `Path` of its folder or zip, or its URL as text without any secret."""
+        return local_path(text := str(self._catalog.path)) or text
 
     def __repr__(self) -> str:
         heading = f"<ntukit.Store {self.path}, {count_text(len(self), 'video')}>"
@@ -131,15 +161,21 @@ class Store(Restoring):
         return open_view(self._catalog)
 
 
-def open_store(path: str | os.PathLike[str]) -> Store:
+def open_store(
+    path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+) -> Store:
     """Open a store that `ntukit preprocess` built. Only its manifest is read at this point.
 
     Examples:
         >>> video = open_store("ntu.zarr")["S001C001P001R001A001"]
         >>> video.depth(0).shape
         (424, 512)
+
+    Args:
+        path: The store's folder, a zip of it, or any fsspec URL of either.
+        storage_options: For fsspec, such as a URL's credentials. They are never shown or saved.
     """
-    return Store(path)
+    return Store(path, storage_options)
 
 
 def catalog_of(store: Store | str | os.PathLike[str]) -> Catalog:

@@ -9,7 +9,6 @@ import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import zarr
@@ -17,6 +16,7 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
 from ntukit._core.errors import StoreError
 from ntukit._store.catalog import Catalog
+from ntukit._store.io.locate import locate
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import read_manifest
 from ntukit._store.video import Video
@@ -31,9 +31,10 @@ def _content_of(catalog: Catalog) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def _opened_again(path: Path, content: str) -> Catalog:
+def _opened_again(path: str, content: str, access: str | None) -> Catalog:
     """Once for each process, however many of Dask's tasks it gets."""
-    catalog = Catalog(path, read_manifest(path))
+    root = locate(path, access)
+    catalog = Catalog(root, read_manifest(root), access)
     if _content_of(catalog) != content:
         raise StoreError(f"{path} has changed since as_zarr() was called. Open the store again.")
     return catalog
@@ -48,12 +49,14 @@ class DepthStore(Store):
     supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
 
-    def __init__(self, path: Path, content: str, catalog: Catalog | None = None) -> None:
+    def __init__(
+        self, path: object, content: str, access: str | None = None, catalog: Catalog | None = None
+    ) -> None:
         super().__init__(read_only=True)
-        self._path, self._content, self._given = path, content, catalog
+        self._path, self._content, self._access, self._given = str(path), content, access, catalog
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DepthStore, (self._path, self._content)
+        return DepthStore, (self._path, self._content, self._access)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DepthStore) and self.__reduce__() == other.__reduce__()
@@ -66,7 +69,7 @@ class DepthStore(Store):
 
     @property
     def _catalog(self) -> Catalog:
-        return self._given or _opened_again(self._path, self._content)
+        return self._given or _opened_again(self._path, self._content, self._access)
 
     @functools.cached_property
     def _groups(self) -> dict[str, dict[str, None]]:
@@ -171,7 +174,7 @@ def open_view(catalog: Catalog) -> zarr.Group:
     for name in catalog.names:
         if "\\" in name or {"", ".", "..", METADATA} & set(name.split("/")):
             raise StoreError(f"{catalog.path} has the video {name!r}. Zarr allows no such name.")
-    store = DepthStore(catalog.path, _content_of(catalog), catalog)
+    store = DepthStore(catalog.path, _content_of(catalog), catalog.access, catalog)
     if both := [group for group in store._groups if group in catalog]:
         raise StoreError(
             f"{catalog.path} has the video {both[0]!r}, and videos whose names begin with "

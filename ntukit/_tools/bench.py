@@ -17,7 +17,7 @@ from ntukit._loading.batches import BatchMaker, Memory, Request
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.store_plan import StorePlan
-from ntukit._store.held import HeldVideo, read_videos
+from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
 
 _BATCH_SIZE = 16
 _VIDEOS_IN_RAM = 64
@@ -57,9 +57,9 @@ def _cold_reads(plan: StorePlan, positions: list[int], whole: bool) -> Iterator[
         needs = plan.needs(np.array([video]))
         ((offset, size),) = needs.spans(catalog)
         if CAN_EVICT:  # With a margin, since the system keeps large pages that a range only cuts.
-            margin = 2**21
-            region = max(offset - margin, 0), size + 2 * margin
-            os.posix_fadvise(catalog.file(video).descriptor, *region, os.POSIX_FADV_DONTNEED)
+            file, margin = catalog.file(video), 2**21
+            region = max(file.start + offset - margin, 0), size + 2 * margin
+            os.posix_fadvise(file.descriptor, *region, os.POSIX_FADV_DONTNEED)
         if not whole:
             frames = plan.lengths[position] / (1 if needs.whole[0] else 2)
             share = 1.5 * config.frames_per_clip / frames  # It reads from its heads to its tails.
@@ -78,12 +78,25 @@ def _rate_from_disk(plan: StorePlan, positions: list[int], whole: bool, seconds:
     return clips / spent
 
 
+def _rates_from_network(plan: StorePlan, positions: list[int], seconds: float) -> list[float]:
+    """Either shuffle asks for as much of a video, with several requests under way."""
+    catalog, checked, done, spent = plan.catalog, CheckedFiles(), 0, 0.0
+    while done < len(positions) and spent < seconds:
+        needs = plan.needs(plan.videos[positions[done : done + 4 * catalog.readers]])
+        room, started = needs.room(catalog), time.perf_counter()
+        read_videos(catalog, needs.videos.tolist(), room, checked)
+        done, spent = done + len(room), spent + time.perf_counter() - started
+    return [done / spent, plan.counts[positions[:done]].sum() / spent]
+
+
 def measure(plan: StorePlan, seconds: float) -> Rates:
     positions = np.random.default_rng().permutation(np.flatnonzero(plan.counts)).tolist()
     few = [plan.names[position] for position in positions[:_VIDEOS_IN_RAM]]
     small = Engine(StorePlan(plan.catalog, plan.config, few, train=True, seed=0), cache_mb=0)
     counts = [n for n in (1, 2, 4, 8, 16) if n <= usable_cores()]
     by_threads = {n: _rate_from_ram(small, n, seconds) for n in counts}
+    if plan.catalog.is_remote:
+        return Rates(by_threads, *_rates_from_network(plan, positions, seconds))
     # Apart from each other and from the videos above, in case the cache cannot be emptied.
     return Rates(
         by_threads,
@@ -92,14 +105,14 @@ def measure(plan: StorePlan, seconds: float) -> Rates:
     )
 
 
-def advise(rates: Rates, size: int, ram: int) -> str:
+def advise(rates: Rates, size: int, ram: int, medium: str = "disk") -> str:
     best = max(rates.by_threads.values())
     threads = min(n for n, rate in rates.by_threads.items() if rate >= 0.85 * best)
     if rates.full >= best:
-        choice, why = "shuffle='full'", "The disk keeps up with the cores."
+        choice, why = "shuffle='full'", f"The {medium} keeps up with the cores."
     elif size <= USABLE_SHARE * ram:
         choice, why = "shuffle='full', preload=True", "What this config reads fits in RAM."
     else:
         choice = "shuffle='windowed'"
-        why = "What this config reads is larger than RAM, and the disk is the limit."
-    return f"Use num_threads={threads}, {choice}. {why} Ranks share the cores and the disk."
+        why = f"What this config reads is larger than RAM, and the {medium} is the limit."
+    return f"Use num_threads={threads}, {choice}. {why} Ranks share the cores and the {medium}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from ntukit._datasets.known import DATASETS
 from ntukit._sources.discover import discover, set_aside_other_datasets, unpacking_advice
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_listed
+from ntukit._store.io.access import shown
+from ntukit._store.io.locate import local_path
 from ntukit._store.manifest import read_manifest
 from ntukit._store.spec import Settings, Spec
 from ntukit._store.store import Store
@@ -33,6 +36,17 @@ class PartlyBuiltError(SourceError):
     def __str__(self) -> str:
         failed = count_text(len(self.messages), "input")
         return f"{failed} failed, and {self.out} holds the rest." + some_lines(self.messages)
+
+
+def _folder_to_build_in(out: str | os.PathLike[str]) -> Path:
+    folder = local_path(out)
+    if folder is None or (os.path.isfile(folder) and zipfile.is_zipfile(folder)):
+        step = "zip" if folder else "upload"
+        raise StoreError(
+            f"--out {shown(out)}: a store in a zip or behind a URL is read-only. Build it in a "
+            f"local folder, and then {step} that folder."
+        )
+    return folder
 
 
 def _settings(encoding: str, depth_step_mm: int, max_points: int | None) -> Settings:
@@ -134,7 +148,7 @@ def preprocess(
         no_space_check: Start even if the disk looks too full.
         forget_missing: Drop the record of earlier builds' failures.
     """
-    started, out = time.perf_counter(), Path(out).expanduser().absolute()
+    started, out = time.perf_counter(), _folder_to_build_in(out)
     paths = [sources] if isinstance(sources, (str, os.PathLike)) else list(sources)
     if not paths:
         options.refuse("sources", paths, "at least one zip, folder or file")

@@ -13,6 +13,7 @@ from ntukit._sources.found import Found
 from ntukit._sources.listed import find_stored
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.damage import damaged
+from ntukit._store.io.locate import local_path
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import PARTS, group_metadata
 from ntukit._tools.build.audit import audit_parts
@@ -76,8 +77,9 @@ def reason_to_keep(
         return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:
         return f"the store's build left out {count_text(len(manifest.missing), 'input')}"
-    parts = (catalog.path / PARTS / entry.name for entry in manifest.parts)
-    folders = [folder.resolve() for folder in (catalog.path, *parts)]
+    root = local_path(str(catalog.path))
+    parts = [root, *(root / PARTS / entry.name for entry in manifest.parts)] if root else []
+    folders = [folder.resolve() for folder in parts]
     for source in sources:
         if any(source.resolve() in (folder, *folder.parents) for folder in folders):
             return f"the store lies inside {source}; move it out first"

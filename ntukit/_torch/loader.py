@@ -18,7 +18,7 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
 from ntukit._core.pickled import Restoring
 from ntukit._loading.batches import Request
-from ntukit._loading.loader import default_threads, larger_than_ram, load
+from ntukit._loading.loader import default_threads, load, why_shuffling_is_slow
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._sampling.sampler import why_no_clips
@@ -119,7 +119,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
             maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
         if not (self.window_videos or maker.preloaded or is_sequential(self.batch_sampler)):
-            self._warn_if_larger_than_ram(clips)
+            self._warn_if_slow(clips)
         if clips.plain and (option := self._option_for_processes()):
             warn(f"{option} needs torch's own loader, which is slower. Leave it out for threads.")
 
@@ -143,14 +143,14 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             "DistributedSampler with it, or use preload=True."
         )
 
-    def _warn_if_larger_than_ram(self, clips: DatasetClips) -> None:
+    def _warn_if_slow(self, clips: DatasetClips) -> None:
         if clips.base._warned_of_size or group_ranks().rank:
             return
-        if sizes := larger_than_ram(clips.base._maker.plan, clips.all_videos()):
+        if why := why_shuffling_is_slow(clips.base._maker.plan, clips.all_videos(), "The dataset"):
             clips.base._warned_of_size = True
             warn(
-                f"The dataset takes {sizes}. If the disk is slow, give the DataLoader "
-                f"window_videos={DEFAULT_WINDOW}. Run `ntukit bench` to measure it."
+                f"{why} give the DataLoader window_videos={DEFAULT_WINDOW}. "
+                "Run `ntukit bench` to measure it."
             )
 
     def _option_for_processes(self) -> str | None:

@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import text_key
 from ntukit._loading.batches import Request
-from ntukit._loading.loader import split_into_batches
+from ntukit._loading.loader import read_ahead_of_torch
 from ntukit._loading.order import Ranks, windowed_length, windowed_order
 from ntukit._torch.clips import find_clips
 
@@ -116,7 +116,7 @@ class WindowedBatches(BatchSampler):
             return
         order, base = self.order(), clips.base
         whole = Request(base._clips(clips.in_base(order)), 0)
-        reads = split_into_batches(base._maker, whole, self.batch_size, windowed=True, here=False)
+        reads = read_ahead_of_torch(base._maker, whole, self.batch_size, windowed=True)
         with contextlib.closing(reads):
             for first, _ in zip(range(0, len(order), self.batch_size), reads):
                 yield order[first : first + self.batch_size].tolist()

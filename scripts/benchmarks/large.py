@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import multiprocessing
 import shutil
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,10 +26,12 @@ from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
 from ntukit.compat.p4transformer import NTU60Subject
 
-from benchmarks.measure import count_reads, peak_memory, spread, table
+from benchmarks.measure import count_reads, peak_memory, ratios, spread, table, take_turns
+from benchmarks.web import distant
 from benchmarks.workspace import Workspace, new_names, write_store
 
 _WINDOW = 256
+_DELAY_S = 0.030
 _SEEK_S, _BYTES_PER_S = 0.010, 100e6
 
 
@@ -39,17 +43,32 @@ def _count_videos(batch: Any) -> int:
     return len(set((batch["video"] if isinstance(batch, dict) else batch[-1]).tolist()))
 
 
-def disk(work: Workspace) -> None:
+@contextlib.contextmanager
+def repeated(work: Workspace) -> Iterator[tuple[Path, list[int]]]:
+    """A store of the sample's videos again and again, and the original of each."""
     catalog = catalog_of(work.store)
     records = [part.records(slot) for part, slot in map(catalog.locate, range(len(work.store)))]
     originals = [i % len(records) for i in range(10 * _WINDOW)]
     copies = zip(new_names(), (records[i] for i in originals))
     path = write_store(work.folder / "repeated.zarr", copies)
+    try:
+        yield path, originals
+    finally:
+        shutil.rmtree(path)
 
+
+def disk(work: Workspace) -> None:
+    with repeated(work) as (path, originals):
+        _disk(work, path, originals)
+    plan = engine_of(ntukit.ClipSampler(work.store)).plan
+    held = sum(size for _, size in plan.needs(plan.videos).spans(plan.catalog))
+    print(f"\npreload=True holds {held / tree_size(work.store.path):.2f}x of the stored bytes.")
+
+
+def _disk(work: Workspace, path: Path, originals: list[int]) -> None:
     legacy = work.legacy_loader(work.store.names, train=True)
-    counts = np.bincount([video for video, _ in legacy.index_map], minlength=len(records))[
-        originals
-    ]
+    videos = [video for video, _ in legacy.index_map]
+    counts = np.bincount(videos, minlength=len(work.store))[originals]
     sizes = np.array([file.stat().st_size for file in legacy.files])[originals]
     clips, stored = int(counts.sum()), tree_size(path)
     # The legacy loader is charged one seek a clip, as if each file were read in one piece.
@@ -86,10 +105,29 @@ def disk(work: Workspace) -> None:
     header = ["", "reads a video", "bytes read over stored", "videos in a batch of 16"]
     header += ["projected clips a second", "times legacy"]
     table(f"One epoch of {len(originals):,} videos and {clips:,} clips", header, rows)
-    shutil.rmtree(path)
-    engine = engine_of(ntukit.ClipSampler(work.store))
-    held = sum(size for _, size in engine.plan.needs(engine.plan.videos).spans(catalog))
-    print(f"\npreload=True holds {held / tree_size(work.store.path):.2f}x of the stored bytes.")
+
+
+def _windowed_rate(path: str) -> float:
+    """It includes opening the store."""
+    started = time.perf_counter()
+    loader = ntukit.NTUDataModule(path, shuffle="windowed").train_dataloader()
+    return sum(len(batch["video"]) for batch in loader) / (time.perf_counter() - started)
+
+
+def network(work: Workspace) -> None:
+    with repeated(work) as (path, _), distant(path.parent, _DELAY_S) as (url, requests):
+        places = {"local files": str(path), "HTTP": f"{url}/{path.name}"}
+        runs = {name: functools.partial(_windowed_rate, place) for name, place in places.items()}
+        take_turns(runs, 1)
+        sampler = ntukit.ClipSampler(path)
+        per_video = requests.value / (len(sampler.videos) - len(sampler.dropped))
+        rates = take_turns(runs, min(work.rounds, 3))
+    rows = [
+        [name, spread(each), spread(ratios(each, rates["local files"]), 2), count]
+        for (name, each), count in zip(rates.items(), ("", f"{per_video:.2f}"))
+    ]
+    header = ["", "clips a second", "times local", "requests a video"]
+    table(f"A windowed epoch, with {1000 * _DELAY_S:.0f} ms added to each request", header, rows)
 
 
 def _open_and_plan(path: Path) -> tuple[float, int, int]:

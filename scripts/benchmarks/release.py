@@ -21,7 +21,7 @@ from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_tu
 from benchmarks.processes import CPUS, NATIVE, ROOT, contender, environment
 from benchmarks.workspace import Workspace, new_names, write_store
 
-RELEASE = "583a630"
+RELEASE = "661d3c1"
 _OLDEST = ROOT / ".venv-oldest" / "bin" / "python"  # `make test-oldest` sets it up.
 _THEN, _NOW = "the release", "this checkout"
 _MAPS = {"pre-sampled map, plain": "PlainMap", "pre-sampled map, tuned": "TunedMap"}

@@ -189,7 +189,7 @@ def test_the_fetch_kernels_give_what_slicing_gives(chunked):
     for _ in range(300):
         edges = [np.cumsum(rng.choice([0, 1, 999, CHUNK, 2 * CHUNK + 5], 5)) for _ in range(2)]
         wanted = np.array([(each[0], each[-1]) for each in edges])
-        span = read_chunks(fetcher, index, descriptor, wanted.ravel())
+        span = read_chunks(fetcher, index, (descriptor, 0), wanted.ravel())
         for at in range(4):
             for piece, each in enumerate(edges):
                 start, stop = each[at : at + 2].tolist()
@@ -200,7 +200,7 @@ def test_the_fetch_kernels_give_what_slicing_gives(chunked):
 def test_a_chunk_outside_what_was_read_is_refused(chunked):
     (_, descriptor, index, stored), decompressor = chunked, native.Decompressor()
     fetcher = make_fetcher(Sizes(record_bytes=CHUNK, span_bytes=len(stored)), decompressor)
-    span = read_chunks(fetcher, index, descriptor, np.array([6 * CHUNK, 8 * CHUNK, 0, 0]))
+    span = read_chunks(fetcher, index, (descriptor, 0), np.array([6 * CHUNK, 8 * CHUNK, 0, 0]))
     found = [inflate_piece(fetcher, index, span, 0, n * CHUNK, n * CHUNK + 9) for n in range(5, 9)]
     assert found == [FAILED, 0, 0, FAILED]
 

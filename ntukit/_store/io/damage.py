@@ -5,13 +5,13 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 from ntukit._core.errors import StoreError
+from ntukit._store.io.place import Place
 
 _Result = TypeVar("_Result")
-_PAUSES_S = (0.0, 0.05, 0.25, 1.0)
+PAUSES_S = (0.0, 0.05, 0.25, 1.0)
 _REPAIR = (
     "`ntukit verify` names the videos affected, and `ntukit preprocess` with their source "
     "repairs them."
@@ -22,11 +22,11 @@ class DamageError(StoreError):
     """A file is not as it was written, as opposed to one that the system cannot read just now."""
 
 
-def damaged(path: Path, cause: object, way_out: str = _REPAIR) -> StoreError:
+def damaged(path: object, cause: object, way_out: str = _REPAIR) -> StoreError:
     return DamageError(f"{path} is damaged or missing: {cause}. {way_out}")
 
 
-def unreadable(path: Path, error: OSError) -> StoreError:
+def unreadable(path: Place, error: OSError) -> StoreError:
     name = errno.errorcode.get(error.errno or 0, "an I/O error")
     way_out = "Check the disk or the mount."
     if error.errno == errno.EMFILE:
@@ -39,13 +39,13 @@ def unreadable(path: Path, error: OSError) -> StoreError:
     )
 
 
-def exists(path: Path) -> bool:
+def exists(path: Place) -> bool:
     return retrying(path, path.exists)
 
 
-def retrying(path: Path, read: Callable[[], _Result]) -> _Result:
+def retrying(path: Place, read: Callable[[], _Result]) -> _Result:
     """Read again after a failure, as a USB disk or a network file system may need."""
-    for pause_s in _PAUSES_S:
+    for pause_s in PAUSES_S:
         try:
             return read()
         except (FileNotFoundError, DamageError):

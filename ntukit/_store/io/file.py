@@ -12,6 +12,8 @@ import weakref
 from collections import OrderedDict
 from pathlib import Path
 
+import numpy as np
+
 from ntukit._core.arrays import Array
 
 NO_FILE = -1  # In place of a descriptor
@@ -28,6 +30,7 @@ class File(abc.ABC):
 
     size: int
     descriptor = NO_FILE  # With one, a kernel reads the file itself.
+    start = 0  # Its first byte's offset for that descriptor.
 
     @abc.abstractmethod
     def read_into(self, offset: int, out: Array) -> int:
@@ -38,8 +41,9 @@ class File(abc.ABC):
 
 
 class LocalFile(File):
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    def __init__(self, path: Path | int) -> None:
+        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+        self.descriptor = path if isinstance(path, int) else os.open(path, flags)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self._version, self._looked_at = self._look(), time.monotonic()
         self.size = self._version[0]
@@ -61,6 +65,54 @@ class LocalFile(File):
                 self._looked_at = now
                 return False
         return True
+
+
+class Piece(File):
+    """A stretch of another file."""
+
+    def __init__(self, whole: File, offset: int, size: int) -> None:
+        self._whole, self._offset, self.size = whole, offset, size
+        self.descriptor, self.start = whole.descriptor, whole.start + offset
+
+    def read_into(self, offset: int, out: Array) -> int:
+        return self._whole.read_into(self._offset + offset, out[: max(self.size - offset, 0)])
+
+    def may_have_changed(self) -> bool:
+        return self._whole.may_have_changed()
+
+
+class InMemory(File):
+    def __init__(self, data: bytes) -> None:
+        self._data, self.size = np.frombuffer(data, np.uint8), len(data)
+
+    def read_into(self, offset: int, out: Array) -> int:
+        found = self._data[offset : offset + len(out)]
+        out[: len(found)] = found
+        return len(found)
+
+    def may_have_changed(self) -> bool:
+        return False
+
+
+class Stream(io.RawIOBase):
+    """A `File` as libraries want one."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._size, self._at = file, file.size, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = max((0, self._at, self._size)[whence] + offset, 0)
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._at, 0)
+        out = np.empty(left if size < 0 else min(size, left), np.uint8)
+        count = self._file.read_into(self._at, out)
+        self._at += count
+        return out[:count].tobytes()
 
 
 def read_at(descriptor: int, offset: int, out: Array) -> int:

@@ -13,6 +13,7 @@ from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure, SourceFiles, stamp
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.damage import DamageError
+from ntukit._store.io.place import Place
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.spec import Spec
@@ -24,7 +25,7 @@ from ntukit._tools.build.progress import Ticker, run_tasks
 
 @dataclasses.dataclass
 class Audit:
-    folder: Path
+    folder: Place
     entry: PartEntry
     spec: Spec
     slots: dict[int, list[Copy]]  # the videos that the store reads from this part
@@ -63,7 +64,7 @@ def audit(task: Audit, ticker: Ticker) -> Findings:
     except DamageError as error:
         findings.other_damage.append(str(error))
     try:
-        part = Part(task.folder, task.entry, task.spec)
+        part = Part(task.folder, task.entry, task.spec, thorough=True)
         if task.entry.stream_bytes == 0:
             part.stream.read(0, 1)  # The one chunk that belongs to no video.
     except DamageError as error:

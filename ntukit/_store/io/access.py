@@ -1,0 +1,89 @@
+"""What it takes to reach a URL, kept out of everything that is shown or saved."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from ntukit._core.errors import OptionError, StoreError
+
+# A password, any user of a web server, and a query. Azure's `container@account` is no secret.
+_PRIVATE = re.compile(r"(?<=://)[^/@:]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/]*@|\?[^\s'\"]*")
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path as it is, or a URL without its secrets."""
+    return _PRIVATE.sub("", str(path)) if is_url(path) else os.fspath(path)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+class Secrets(NamedTuple):
+    url: str
+    options: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return "<secrets>"
+
+    def scrub(self, text: str) -> str:
+        """A library's message without them."""
+        words = [unquote(w) for x in _PRIVATE.findall(self.url) for w in re.split("[:@?&=]", x)]
+        for secret in sorted([*words, *_texts(self.options)], key=len, reverse=True):
+            text = text.replace(secret, "***") if len(secret) > 3 else text
+        return _PRIVATE.sub("", text)
+
+
+_KNOWN: dict[str, Secrets] = {}
+
+
+class Access(str):
+    """A random token for some secrets. Only the processes that this one starts get the secrets."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def _remember(token: str, secrets: Secrets | None) -> Access:
+    if secrets:
+        _KNOWN[token] = secrets
+    return Access(token)
+
+
+ForkingPickler.register(Access, lambda token: (_remember, (str(token), _KNOWN.get(token))))
+
+
+def access_for(path: str | os.PathLike[str], storage_options: Any) -> Access | None:
+    """None if there is nothing to hide."""
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        kind = type(storage_options).__name__  # Its value must not be shown.
+        raise OptionError(f"storage_options must be a dict of fsspec's options, not a {kind}.")
+    if not is_url(path) or (not storage_options and shown(path) == path):
+        return None
+    return _remember(uuid.uuid4().hex, Secrets(str(path), dict(storage_options or {})))
+
+
+def secrets_of(url: str, access: str | None) -> Secrets:
+    if access is None:
+        return Secrets(url, {})
+    if access not in _KNOWN:
+        raise StoreError(
+            f"{url} was opened with storage_options or a secret in its URL, and no pickle holds "
+            "those. Open the store again, or give them through the environment."
+        )
+    secrets = _KNOWN[access]
+    return secrets if shown(secrets.url).rstrip("/") == url else secrets._replace(url=url)

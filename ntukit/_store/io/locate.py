@@ -1,0 +1,31 @@
+"""From what a user calls a store to its root folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ntukit._store.io.access import is_url
+from ntukit._store.io.place import Inside, Place
+from ntukit._store.io.remote import Remote
+from ntukit._store.io.zipped import Zip
+
+
+def local_path(path: str | os.PathLike[str]) -> Path | None:
+    """None for a URL of anything but a local file."""
+    if is_url(path):
+        from fsspec.core import strip_protocol
+
+        if not str(path).startswith(("file://", "local://")):
+            return None
+        path = strip_protocol(path)
+    return Path(path).expanduser().absolute()
+
+
+def locate(path: str | os.PathLike[str], access: str | None = None) -> Place:
+    """A URL comes without its secrets. Nothing is opened yet."""
+    if (local := local_path(path)) is not None:
+        return Inside(Zip(local)) if os.path.isfile(local) else local
+    place = Inside(Remote(str(path), access))
+    is_zip = str(place).lower().endswith(".zip") and not str(place).startswith("zip:")
+    return Inside(Zip(place)) if is_zip else place

@@ -1,0 +1,143 @@
+"""A store inside a zip. A member that is not compressed is read in place."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import lzma
+import os
+import shutil
+import struct
+import tempfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from ntukit._core.errors import StoreError, warn
+from ntukit._core.text import first_few, size_text
+from ntukit._store.io.damage import damaged, retrying
+from ntukit._store.io.file import File, LocalFile, Piece, Stream
+from ntukit._store.io.place import Place, Volume, is_remote, open_file
+
+_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extras
+_BROKEN = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error
+_MARK = "/parts/zarr.json"
+_WORTH_A_WARNING = 10**8  # bytes
+
+
+class _Unpacked:
+    """One process's temporary file, with the compressed members that it has needed so far."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pieces: dict[str, File] = {}
+        with tempfile.TemporaryFile(prefix="ntukit-") as file:
+            self._file = LocalFile(os.dup(file.fileno()))
+
+    def piece(self, key: str, source: Callable[[], IO[bytes]]) -> File:
+        with self._lock:
+            if key not in self._pieces:
+                with open(self._file.descriptor, "ab", closefd=False) as target:
+                    start = target.tell()
+                    shutil.copyfileobj(source(), target, 2**20)
+                    self._pieces[key] = Piece(self._file, start, target.tell() - start)
+            return self._pieces[key]
+
+
+class Zip(Volume):
+    def __init__(self, place: Place) -> None:
+        self.place, self.is_remote = place, is_remote(place)
+        self._listed: dict[str, zipfile.ZipInfo] | None = None
+        self._starts: dict[str, int] = {}
+        self._unpacked: dict[int, _Unpacked] = {}  # by process
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Zip, (self.place,)
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    def close(self) -> None:
+        self._unpacked.clear()
+        if not isinstance(self.place, os.PathLike):
+            self.place.volume.close()
+
+    @property
+    def _members(self) -> dict[str, zipfile.ZipInfo]:
+        if self._listed is None:
+            self._listed = retrying(self.place, self._list)
+        return self._listed
+
+    def _list(self) -> dict[str, zipfile.ZipInfo]:
+        """The members below the store's folder, which may lie at any depth."""
+        try:
+            members = zipfile.ZipFile(Stream(open_file(self.place))).infolist()
+        except FileNotFoundError as error:
+            raise StoreError(f"{self} is no ntukit store: {error.strerror}.") from None
+        except _BROKEN:
+            cause = "it is neither a folder nor a whole zip"
+            raise StoreError(f"{self} is no ntukit store: {cause}.") from None
+        paths = {"/" + each.filename.replace("\\", "/"): each for each in members}
+        roots = sorted(path[: 1 - len(_MARK)] for path in paths if path.endswith(_MARK))
+        if len(roots) > 1:
+            raise StoreError(f"{self} holds several stores: {first_few(roots)}. Zip each alone.")
+        if not roots:
+            raise StoreError(f"{self} is no ntukit store. `ntukit preprocess` builds one.")
+        found = {k[len(roots[0]) :]: v for k, v in paths.items() if k.startswith(roots[0])}
+        packed = sum(each.file_size for each in found.values() if each.compress_type)
+        if packed > _WORTH_A_WARNING:
+            warn(
+                f"{self} is compressed, so each process unpacks up to {size_text(packed)} of it "
+                f"into {tempfile.gettempdir()}. A zip made with `zip -0 -r` is read in place."
+            )
+        return found
+
+    def exists(self, key: str) -> bool:
+        return key in self._members
+
+    @contextlib.contextmanager
+    def _reading(self, key: str) -> Iterator[zipfile.ZipInfo]:
+        if key not in self._members:
+            raise FileNotFoundError(errno.ENOENT, "the zip has no such file")
+        try:
+            if self._members[key].flag_bits & 1:
+                raise NotImplementedError("It has a password")
+            yield self._members[key]
+        except _BROKEN as error:
+            raise damaged(f"{self}/{key}", error, "Copy or zip the store again.") from None
+        except NotImplementedError as error:
+            raise StoreError(f"{self} cannot be read in place. {error}. Unpack it.") from None
+
+    def _as_it_lies(self, key: str, member: zipfile.ZipInfo) -> File:
+        file = open_file(self.place)
+        if key not in self._starts:
+            header = Stream(Piece(file, member.header_offset, _HEADER.size)).read()
+            signature, *lengths = _HEADER.unpack(header)
+            if signature != b"PK\3\4":
+                raise zipfile.BadZipFile("the zip has no member where it lists this one")
+            self._starts[key] = member.header_offset + _HEADER.size + sum(lengths)
+        return Piece(file, self._starts[key], member.compress_size)
+
+    def _inflating(self, key: str, member: zipfile.ZipInfo) -> Any:
+        """A shared ZipFile has a lock, which a fork could meet held."""
+        return zipfile.ZipExtFile(Stream(self._as_it_lies(key, member)), "r", member)  # type: ignore[call-overload]
+
+    def read_bytes(self, key: str) -> bytes:
+        with self._reading(key) as member:
+            return bytes(self._inflating(key, member).read())
+
+    def open(self, key: str) -> File:
+        with self._reading(key) as member:
+            if member.compress_type == zipfile.ZIP_STORED:
+                return self._as_it_lies(key, member)
+            mine = self._unpacked.get(pid := os.getpid())
+            mine = mine or self._unpacked.setdefault(pid, _Unpacked())
+            try:
+                return mine.piece(key, lambda: self._inflating(key, member))
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                cause = f"{tempfile.gettempdir()} is full. Set TMPDIR, or unpack the zip"
+                raise StoreError(f"{self} cannot be unpacked: {cause}.") from None

@@ -1,0 +1,157 @@
+"""A network's faults are retried or named. None is called damage, and none changes a sample."""
+
+import itertools
+import shutil
+
+import pytest
+
+import ntukit
+from ntukit._store.io import remote
+
+from helpers import cli, digest, flip, stream_file
+
+aiohttp = pytest.importorskip("aiohttp.web")
+
+
+def epoch(store, config):
+    dataset = ntukit.ClipDataset(ntukit.ClipSampler(store, config))
+    return digest(ntukit.DataLoader(dataset, 16))
+
+
+def body_for(request, folder):
+    return (folder / request.path[1:]).read_bytes()[request.http_range]
+
+
+async def dropped(request, folder):
+    request.transport.abort()
+    return aiohttp.Response()
+
+
+async def cut_off(request, folder):
+    body = body_for(request, folder)
+    response = aiohttp.StreamResponse(status=206, headers={"Content-Length": str(len(body))})
+    await response.prepare(request)
+    await response.write(body[: len(body) // 2])
+    request.transport.close()
+    return response
+
+
+async def short(request, folder):
+    return aiohttp.Response(status=206, body=body_for(request, folder)[:-1])
+
+
+async def no_ranges(request, folder):
+    return aiohttp.Response(body=(folder / request.path[1:]).read_bytes())
+
+
+def status(number):
+    async def answer(request, folder):
+        return aiohttp.Response(status=number)
+
+    return answer
+
+
+PASSING = {
+    "Server disconnected|Connection reset": dropped,
+    "payload is not completed": cut_off,
+    "reply was short": short,
+    "HTTP 503": status(503),
+}
+LASTING = {"ignores Range": no_ranges, r"refused \(HTTP 403": status(403)}
+
+
+@pytest.fixture
+def harm(web, own_store, monkeypatch):
+    """`harm(fault, when)` makes the server fail those requests."""
+    monkeypatch.setattr(remote, "PAUSES_S", (0, 0, 0, 0))
+
+    def install(fault, when):
+        async def answer(request, handler):
+            is_sound = request.method == "HEAD" and fault in (short, cut_off, no_ranges)
+            exists = (own_store.path.parent / request.path[1:]).exists()
+            if exists and not is_sound and when(request):
+                return await fault(request, own_store.path.parent)
+            return await handler(request)
+
+        web.fault = answer
+
+    return install
+
+
+@pytest.mark.parametrize("cause", PASSING)
+def test_a_passing_fault_changes_nothing(web, harm, store, config, cause):
+    turns = {}
+
+    def every_other(request):
+        key = request.path, request.headers.get("Range")
+        return next(turns.setdefault(key, itertools.cycle([True, False])))
+
+    harm(PASSING[cause], every_other)
+    assert epoch(web.store_url, config) == epoch(store, config)
+    assert cli("verify", web.store_url, "--workers", 1).status == 0
+
+
+@pytest.mark.parametrize("moment", ["opening", "loading parts", "reading"])
+@pytest.mark.parametrize(("cause", "fault"), [*PASSING.items(), *LASTING.items()])
+def test_a_lasting_fault_is_named_and_is_no_damage(web, harm, store, config, cause, fault, moment):
+    place = web.store_url if moment == "opening" else ntukit.open_store(web.store_url)
+    if moment == "reading":
+        epoch(place, config)
+    harm(fault, lambda _: True)
+    with pytest.raises(ntukit.StoreError, match=cause) as caught:
+        epoch(place, config)
+    assert (web.store_url in str(caught.value), "damaged" in str(caught.value)) == (True, False)
+    report = cli("verify", web.store_url, "--workers", 1)
+    assert (report.status, "damaged" in report.out + report.err) == (1, False)
+    web.fault = None
+    assert epoch(place, config) == epoch(store, config)
+
+
+def test_a_refusal_is_not_tried_again(web, harm):
+    harm(status(401), lambda _: True)
+    with pytest.raises(ntukit.StoreError, match="Check the credentials"):
+        ntukit.open_store(web.store_url)
+    assert len(web.requests) == 1
+
+
+def test_a_server_may_refuse_to_say_what_it_lacks(web, store):
+    async def secretive(request, handler):
+        return aiohttp.Response(status=403) if "/." in request.path else await handler(request)
+
+    web.fault = secretive
+    assert ntukit.open_store(web.store_url).names == store.names
+
+
+def test_wrong_bytes_that_come_once_are_asked_for_again(web, harm, store, config):
+    async def zeros(request, folder):
+        return aiohttp.Response(status=206, body=bytes(len(body_for(request, folder))))
+
+    other, first = ntukit.open_store(web.store_url), iter([True])
+    harm(zeros, lambda request: request.http_range.start == 0 and next(first, False))
+    assert epoch(other, config) == epoch(store, config)
+    assert not list(first)
+
+
+@pytest.mark.parametrize("kind", ["flipped", "cut", "deleted", "replaced"])
+def test_real_damage_on_a_server_is_called_damage(web, own_store, config, kind):
+    key, other = own_store.names[0], ntukit.open_store(web.store_url)
+    path = stream_file(own_store, key)
+    other[key].depth(0)
+    {
+        "flipped": lambda: flip(path, 99),
+        "cut": lambda: path.write_bytes(path.read_bytes()[:999]),
+        "deleted": path.unlink,
+        "replaced": lambda: shutil.copy(stream_file(own_store, own_store.names[3]), path),
+    }[kind]()
+    for place in (other, web.store_url):
+        with pytest.raises(ntukit.StoreError, match="is damaged or missing"):
+            epoch(place, config)
+    assert f"damaged: {key}" in cli("verify", web.store_url, "--workers", 1).out
+
+
+def test_a_refused_key_of_s3_is_named(s3):
+    with pytest.raises(ntukit.StoreError, match="access was refused") as caught:
+        ntukit.open_store("s3://lab/ntu.zarr", {**s3, "secret": "another-secret"})
+    assert "another-secret" not in str(caught.value)
+    with pytest.raises(ntukit.StoreError, match="is no ntukit store"):
+        ntukit.open_store("s3://lab/absent.zarr", s3)
