@@ -45,6 +45,8 @@ class WorkerProcesses:
 
     def _start(self, pin: bool) -> tuple[DataLoader[Batch], _Relay]:
         self._maker.engine.compile()
+        if (plan := self._maker.plan).catalog.is_remote:  # Or each fork would ask for the parts.
+            plan.catalog.load(plan.videos)
         relay = _Relay()
         loader = DataLoader(
             _Requested(self._maker),
