@@ -62,7 +62,7 @@ def _add_config(add: Any) -> None:
 
 
 def _add_preprocess(add: Any) -> None:
-    add("sources", metavar="SOURCE", nargs="+", type=_path, help="zips, folders or files")
+    add("sources", metavar="SOURCE", nargs="+", type=_place, help="zips, folders, files or stores")
     add("--out", required=True, metavar="STORE", type=_place, help="a new store, or one to add to")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
     add(
@@ -80,6 +80,7 @@ def _add_preprocess(add: Any) -> None:
         help="the millimetres that a depth value of 1 stands for (default: 1)",
     )
     add("--key", metavar="NAME", help="the array to read from files that have several")
+    add("--videos", metavar="VIDEO", nargs="+", help="of a store as the source: names or lists")
     _add_workers(add)
     add(
         "--encoding",
@@ -135,7 +136,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--against",
         metavar="SOURCE",
         nargs="+",
-        type=_path,
+        type=_place,
         help="sources to compare with; exits with 0 only if they can be deleted",
     )
     _add_workers(add)

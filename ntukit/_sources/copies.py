@@ -14,23 +14,39 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from ntukit._core.errors import SourceError
+from ntukit._store.codec.records import Record
+from ntukit._store.io.damage import DamageError
+from ntukit._store.io.place import Place
+from ntukit._store.manifest import PartEntry
+from ntukit._store.part import Part
+from ntukit._store.spec import Spec
 
 _FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
 _MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
 _BROKEN_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError
-ONE_FILE = "file"
+ONE_FILE, STORED = "file", "stored"
 UNMASKED = "depth"
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*\.(?:png|npy|ply))", re.IGNORECASE | re.ASCII)
 
 
+class Slot(NamedTuple):
+    """Where a video lies in a store."""
+
+    folder: Place
+    entry: PartEntry
+    spec: Spec
+    number: int
+
+
 class Copy(NamedTuple):
     name: str
-    kind: str  # ONE_FILE, or the series of its frames' files: see `frame_file` and `numbered_file`
+    kind: str  # ONE_FILE, STORED, or the series of its frames: see `frame_file` and `numbered_file`
     archive: str | None
     path: str  # of its file or its folder; inside the archive, if there is one
     weight: int  # the bytes of its file, or the count of its frames
     key: str | None = None  # of the array to read
     row: str = ""  # where a table names it
+    slot: Slot | None = None
 
     def __str__(self) -> str:
         return self.place(self.path)
@@ -124,6 +140,16 @@ class SourceFiles:
 
     def __init__(self) -> None:
         self._zips: dict[str, tuple[zipfile.ZipFile, dict[str, list[File]]]] = {}
+        self._parts: dict[str, Part] = {}
+
+    def records(self, slot: Slot) -> list[Record]:
+        """Of a video in a store. Its damage is the source's, and not that of the store in hand."""
+        try:
+            if (key := str(slot.folder)) not in self._parts:
+                self._parts[key] = Part(*slot[:3])
+            return self._parts[key].records(slot.number)
+        except DamageError as error:
+            raise SourceError(str(error)) from None
 
     def _zip(self, path: str) -> tuple[zipfile.ZipFile, dict[str, list[File]]]:
         if path not in self._zips:
@@ -141,6 +167,9 @@ class SourceFiles:
                 return path == copy.path
             return copy.frame_number(path) is not None
 
+        if copy.slot:  # It stands for the files that it was made from.
+            entry, at = copy.slot.entry, copy.slot.number
+            return [File(copy.name, entry.source_bytes[at], (entry.checksums[at],))]
         with blaming(copy):
             if copy.archive:
                 folder = copy.path.rpartition("/")[0] if copy.kind == ONE_FILE else copy.path

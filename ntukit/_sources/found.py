@@ -28,6 +28,10 @@ class Found:
     notes: list[str] = dataclasses.field(default_factory=list)
     rows: dict[str, dict[str, Any]] | None = None  # of a table
     absent: dict[str, str] = dataclasses.field(default_factory=dict)  # its videos with no file
+    # Of the sources that are stores: their places, their classes in order, and what they lack.
+    stores: list[str] = dataclasses.field(default_factory=list)
+    classes: list[str] = dataclasses.field(default_factory=list)
+    missing: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def is_litter(name: str) -> bool:

@@ -24,6 +24,8 @@ from ntukit._sources.npy import read_numpy
 from ntukit._sources.ply import read_ply
 from ntukit._sources.png import decode_png
 from ntukit._sources.stacks import as_cloud, frames_of, is_cloud
+from ntukit._store.codec.decoded import decode
+from ntukit._store.codec.records import Record
 from ntukit._store.spec import Geometry, Spec
 
 READERS: dict[str, Callable[[IO[bytes], int, Choice], Contents]] = {
@@ -88,6 +90,9 @@ def read_video(
 
     Clouds are tried against its geometry first. It reads at most `most_files` files.
     """
+    if copy.slot:
+        with blaming(copy):
+            return _read_stored(sources.records(copy.slot)[:most_files], copy.slot.spec, spec)
     video, left_out = _Frames(spec), {}
     with blaming(copy):
         if copy.kind == ONE_FILE and len({(file.size, file.version) for file in files}) > 1:
@@ -104,6 +109,23 @@ def read_video(
     with blaming(copy):
         frames, geometry = _for_store(video, spec)
     return SourceVideo(list(frames), geometry, video.shape is not None, list(left_out))
+
+
+def _read_stored(records: list[Record], source: Spec, spec: Spec) -> SourceVideo:
+    decoded = [decode(record, source.settings, source.area) for record in records]
+    video = _Frames(spec)
+    video.frames = [frame for frame in decoded if frame is not None]
+    if len(video.frames) < len(records):
+        raise SourceError("a frame's record is invalid.")
+    if source.xyz:
+        frames, geometry = _for_store(video, spec)
+    elif spec.xyz:
+        frames, geometry = [source.file_cloud(f, source.grid) for f in video.frames], None  # type: ignore[arg-type]
+    elif spec.dataset is source.dataset:
+        frames, geometry = video.frames, source.grid
+    else:  # A table has made them recordings of its own.
+        frames, geometry = video.frames, spec.depth_map_geometry(source.grid.shape)
+    return SourceVideo(list(frames), geometry, False, [])
 
 
 def _read_file(sources: SourceFiles, copy: Copy, file: File, spec: Spec, is_png: bool) -> Contents:

@@ -8,6 +8,7 @@ import time
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ntukit._core import options
 from ntukit._core.errors import SourceError, StoreError, note
@@ -17,12 +18,16 @@ from ntukit._datasets.known import DATASETS
 from ntukit._sources.discover import discover, set_aside_other_datasets, unpacking_advice
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_listed
+from ntukit._sources.stores import add_stored, find_listed_in, set_apart_stores
+from ntukit._store.catalog import Catalog
 from ntukit._store.io.access import shown
 from ntukit._store.io.locate import local_path
+from ntukit._store.lists.select import typed_videos
 from ntukit._store.manifest import read_manifest
 from ntukit._store.spec import Settings, Spec
 from ntukit._store.store import Store
 from ntukit._tools.build.executors import start_workers
+from ntukit._tools.build.inherit import inherited, refuse_unfit_stores
 from ntukit._tools.build.routine import Outcome, build
 
 
@@ -75,6 +80,28 @@ def _with_camera(spec: Spec, intrinsics: Sequence[float] | None, unit_mm: float)
     return spec._replace(intrinsics=(*focal, *centre), depth_unit_mm=unit_mm)
 
 
+def _find(
+    stores: list[Catalog], files: list[Path], table: Path | None, key: str | None, videos: Any
+) -> Found:
+    names = None
+    if videos is not None:
+        items = [videos] if isinstance(videos, (str, os.PathLike)) else list(videos)
+        if files or table or len(stores) > 1 or not items:
+            rule = "some videos of one store, which is the only source, without --table"
+            options.refuse("--videos", items, rule)
+        names = typed_videos(items, stores[0])
+    if table and stores and files:
+        raise SourceError(
+            "With --table, give either stores or files. A later run can add the rest."
+        )
+    if table:
+        return find_listed_in(stores, table) if stores else find_listed(table, files, key)
+    found = discover(files, key)
+    for store in stores:
+        add_stored(found, store, names)
+    return found
+
+
 def _dataset_of(found: Found) -> str:
     if not found.datasets:
         raise SourceError("\n".join(failure.message for failure in found.failures))
@@ -111,7 +138,7 @@ def _summary(outcome: Outcome, seconds: float) -> str:
 
 @options.spelling_checked
 def preprocess(
-    sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    sources: str | os.PathLike[str] | Store | Iterable[str | os.PathLike[str] | Store],
     out: str | os.PathLike[str],
     *,
     table: str | os.PathLike[str] | None = None,
@@ -125,6 +152,7 @@ def preprocess(
     scheduler: str | None = None,
     no_space_check: bool = False,
     forget_missing: bool = False,
+    videos: Iterable[str] | str | os.PathLike[str] | None = None,
 ) -> Store:
     """Build a store, carry on with one, add to one or repair one, as `ntukit preprocess` does.
 
@@ -134,7 +162,7 @@ def preprocess(
         >>> store = preprocess(["downloads"], "ntu.zarr", workers=4)
 
     Args:
-        sources: Zips, folders or files, or one of them.
+        sources: Zips, folders, files or stores, or one of them.
         out: A new store, or one to add to.
         table: A CSV file that lists your own recordings, with the columns `path` and `label`.
         intrinsics: fx, fy, cx and cy of their camera, in pixels.
@@ -147,9 +175,10 @@ def preprocess(
         scheduler: The address of a Dask scheduler, to run on its workers.
         no_space_check: Start even if the disk looks too full.
         forget_missing: Drop the record of earlier builds' failures.
+        videos: Names or lists, to take only those videos of a store that is the source.
     """
     started, out = time.perf_counter(), _folder_to_build_in(out)
-    paths = [sources] if isinstance(sources, (str, os.PathLike)) else list(sources)
+    paths = [sources] if isinstance(sources, (str, os.PathLike, Store)) else list(sources)
     if not paths:
         options.refuse("sources", paths, "at least one zip, folder or file")
     if table is None and intrinsics is not None:
@@ -157,18 +186,23 @@ def preprocess(
         options.refuse("--intrinsics", intrinsics, rule)
     spec = Spec(_settings(encoding, depth_step_mm, max_points))
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
+    stores, files = set_apart_stores(paths)
+    specs = [inherited(spec, store.spec) for store in stores]
+    spec = specs[0] if not files and len(set(specs)) == 1 else spec
     with start_workers(workers, scheduler) as pool:
-        found = find_listed(Path(table).expanduser(), paths, key) if table else discover(paths, key)
+        found = _find(stores, files, Path(table).expanduser() if table else None, key, videos)
         if len(found.datasets) > 1:
             with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
                 set_aside_other_datasets(found, read_manifest(out).spec.dataset)
         for message in found.notes:
             note(message)
         _note_unread(found)
+        spec = spec._replace(dataset_key=_dataset_of(found))
+        refuse_unfit_stores(spec, stores)
         outcome = build(
             found,
             out,
-            spec._replace(dataset_key=_dataset_of(found)),
+            spec,
             pool,
             check_space=not options.flag("no_space_check", no_space_check),
             forget_missing=options.flag("forget_missing", forget_missing),

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ntukit._core.text import count_text, first_few
 from ntukit._sources.discover import discover, set_aside_other_datasets
 from ntukit._sources.found import Found
 from ntukit._sources.listed import find_stored
+from ntukit._sources.stores import add_stored, set_apart_stores
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.damage import damaged
 from ntukit._store.io.locate import local_path
@@ -31,15 +33,19 @@ class Verdict:
         return not self.damaged and not self.faults
 
 
-def find_copies(catalog: Catalog, sources: list[Path]) -> Found:
+def find_copies(catalog: Catalog, sources: Sequence[str | Path]) -> Found:
     """The videos in some sources, to be read as the store's builds read them."""
     rows, keys = catalog.manifest.rows, catalog.manifest.keys
+    stores, files = set_apart_stores(sources)
     if rows:
-        return find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, sources)
-    found = discover(sources, next(iter(keys.values()), None))
-    set_aside_other_datasets(found, catalog.dataset)
-    for name, copies in found.videos.items():
-        copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
+        found = find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, files)
+    else:
+        found = discover(files, next(iter(keys.values()), None))
+        set_aside_other_datasets(found, catalog.dataset)
+        for name, copies in found.videos.items():
+            copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
+    for store in stores:
+        add_stored(found, store)
     return found
 
 
@@ -67,12 +73,14 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
 
 
 def reason_to_keep(
-    catalog: Catalog, verdict: Verdict, found: Found, sources: list[Path]
+    catalog: Catalog, verdict: Verdict, found: Found, sources: Sequence[str | Path]
 ) -> str | None:
     """Why the sources must not be deleted, or None if the store can stand in for them."""
     manifest = catalog.manifest
     if not verdict.sound:
         return "the store does not hold all of it intact"
+    if found.stores:
+        return f"{first_few(found.stores)} is a store, and only its frames were compared"
     if manifest.spec.settings.loss:
         return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:
@@ -81,7 +89,10 @@ def reason_to_keep(
     parts = [root, *(root / PARTS / entry.name for entry in manifest.parts)] if root else []
     folders = [folder.resolve() for folder in parts]
     for source in sources:
-        if any(source.resolve() in (folder, *folder.parents) for folder in folders):
+        if any(
+            (local_path(source) or Path()).resolve() in (folder, *folder.parents)
+            for folder in folders
+        ):
             return f"the store lies inside {source}; move it out first"
     if found.unread:
         return f"it has files that may hold depth and were not read: {first_few(found.unread)}"

@@ -47,6 +47,15 @@ def select_videos(
     return [catalog.names[catalog.number(name)] for name in videos]
 
 
+def typed_videos(items: Iterable[str | os.PathLike[str]], catalog: Catalog) -> list[str]:
+    """The videos of `--videos`, which takes names and list files."""
+    names = []
+    for item in map(str, items):
+        is_list = item not in catalog and (os.path.isfile(item) or "." in item)
+        names += select_videos(item if is_list else [catalog.find_name(item)], catalog)
+    return names
+
+
 def read_text(path: Path, catalog: Catalog) -> str:
     try:
         data = path.read_bytes()

@@ -95,6 +95,12 @@ def _add_video(
 ) -> list[Failure]:
     """Add a video if all of its copies can be read and agree: a bad one may be the right one."""
     name, failures, stamps = copies[0].name, [], []
+    if len(copies) == 1 and (slot := copies[0].slot) and slot.spec == task.spec:
+        with contextlib.suppress(SourceError):  # It is met again below, and reported.
+            records, (file,) = sources.records(slot), sources.files(copies[0])
+            if task.checksums.get(name, file.version[0]) == file.version[0]:
+                writer.add(name, records, file.size, [stamp(copies[0], [file])])
+                return []
     chosen: tuple[Copy, list[Frame], int] | None = None
     for copy in copies:
         try:

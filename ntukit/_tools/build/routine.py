@@ -106,7 +106,7 @@ def _write_parts(
 def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> dict[str, str]:
     """What earlier runs left out, less the zips and folders that can now be read."""
     cause = "its build was interrupted, and then finished without its source"
-    missing = {**dict.fromkeys(locked.pending(), cause), **manifest.missing}
+    missing = {**dict.fromkeys(locked.pending(), cause), **found.missing, **manifest.missing}
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 

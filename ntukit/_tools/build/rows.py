@@ -17,7 +17,8 @@ class Correction:
 
     def __init__(self, stored: Catalog, found: Found) -> None:
         self._root, self._found = stored.path, found
-        self._old = stored.manifest.rows.only(stored.names) if stored.manifest.rows else TableRows()
+        rows = stored.manifest.rows
+        self._old = rows.only(stored.names) if rows else TableRows({}, found.classes)
         self._refused: set[str] = set()
 
     def rows_despite(self, failures: Iterable[Failure]) -> TableRows | None:

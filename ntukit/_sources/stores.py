@@ -1,0 +1,88 @@
+"""A store as a source: telling one from other sources, and finding its videos."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ntukit._core.errors import SourceError
+from ntukit._datasets.own import OWN
+from ntukit._sources.copies import STORED, Copy, Slot
+from ntukit._sources.found import Found
+from ntukit._sources.table import read_table
+from ntukit._store.catalog import Catalog
+from ntukit._store.io.locate import local_path
+from ntukit._store.layout import METADATA
+from ntukit._store.manifest import PARTS
+from ntukit._store.store import Store, catalog_of
+
+_SHARD = re.compile(rb"parts[/\\]\d+[/\\](stream|frames)[/\\]c[/\\]0")
+
+
+def _is_store(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            return (path / PARTS / METADATA).exists()
+        with path.open("rb") as file:  # Listing an official zip would take seconds.
+            file.seek(max(path.stat().st_size - 2**16, 0))
+            return path.suffix.lower() == ".zip" and bool(_SHARD.search(file.read()))
+    return False
+
+
+def set_apart_stores(sources: Iterable[Any]) -> tuple[list[Catalog], list[Path]]:
+    """The sources that are stores, opened, and the others. A URL must be a store."""
+    stores, others = [], []
+    for source in sources:
+        path = None if isinstance(source, Store) else local_path(source)
+        if path is None or _is_store(path):
+            stores.append(catalog_of(source))
+        else:
+            others.append(path)
+    return stores, others
+
+
+def _copy(store: Catalog, name: str) -> Copy:
+    number = store.number(name)
+    entry = store.manifest.parts[store.part_of[number]]
+    slot = Slot(store.path / PARTS / entry.name, entry, store.spec, int(store.slot_of[number]))
+    where, key = f"{name} of {store.path}", store.manifest.keys.get(name)
+    return Copy(name, STORED, None, where, int(store.frames[number]), key, slot=slot)
+
+
+def add_stored(found: Found, store: Catalog, names: Sequence[str] | None = None) -> None:
+    """Add some videos of a store, or else all of it, with its record of missing ones."""
+    for name in dict.fromkeys(store.names if names is None else names):
+        found.videos.setdefault(name, []).append(copy := _copy(store, name))
+        found.datasets.setdefault(store.dataset.key, copy)
+        if rows := store.manifest.rows:
+            found.rows = found.rows or {}
+            if found.rows.setdefault(name, rows.videos[name]) != rows.videos[name]:
+                raise SourceError(f"{copy} has another row than in an earlier source.")
+            found.classes += [each for each in rows.classes if each not in found.classes]
+    found.missing.update(store.manifest.missing if names is None else {})
+    found.videos = dict(sorted(found.videos.items()))
+    found.stores.append(str(store.path))
+
+
+def find_listed_in(stores: Sequence[Catalog], table: Path) -> Found:
+    """A row's path is a video's name, or the path that the store's own table gave."""
+    found = Found(datasets={OWN.key: None})
+    rows = read_table(table)
+    for store in stores:
+        stored = store.manifest.rows.videos if store.manifest.rows else {}
+        by_path = {row["path"]: name for name, row in stored.items()}
+        for row in rows:
+            path = row.values["path"]
+            is_same = stored.get(row.name, {}).get("path") == path
+            name = row.name if is_same else by_path.get(path) or store.find_name(path)
+            if name in store:
+                copy = _copy(store, name)._replace(name=row.name)
+                found.videos.setdefault(row.name, []).append(copy)
+    found.rows = {row.name: row.values for row in rows}
+    for row in (row for row in rows if row.name not in found.videos):
+        found.absent[row.name] = f"{table}, row {row.number}: no store has {row.values['path']}."
+    found.videos = dict(sorted(found.videos.items()))
+    return found
