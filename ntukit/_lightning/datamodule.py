@@ -360,9 +360,10 @@ class NTUDataModule(Restoring, LightningDataModule):
             config = self.config if train else self._experiment_options.eval_config or self.config
             names = getattr(self.split, side)
             plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"])
+            maker = BatchMaker(Engine(plan), self._transforms[train])
             for report in check_dropped(plan, f"{side} videos"):
                 self._report(report)
-            self._makers[side, train] = BatchMaker(Engine(plan), self._transforms[train])
+            self._makers[side, train] = maker
         return self._makers[side, train]
 
     def _warn_if_slow(self, plan: StorePlan) -> None:
