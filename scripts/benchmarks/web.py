@@ -45,7 +45,13 @@ def _serve_late(folder: Path, delay_s: float, count: Any, pipe: Any) -> None:
     async def late(request: Any, handler: Any) -> Any:
         count.value += 1
         await asyncio.sleep(delay_s)
-        return await handler(request)
+        path, wanted = folder / request.path[1:], request.http_range
+        if wanted.start is None or not path.exists():
+            return await handler(request)
+        # The server shares the loader's cores, and aiohttp's own handler would take more of them.
+        with path.open("rb", buffering=0) as file:
+            file.seek(wanted.start)
+            return web.Response(status=206, body=file.read(wanted.stop - wanted.start))
 
     with serving(folder, late) as url:
         pipe.send(url)

@@ -37,6 +37,7 @@ class Remote(Volume):
 
     def __init__(self, url: str, access: str | None) -> None:
         self._url, self._access = url.rstrip("/"), access and Access(access)
+        self._honours_range = not url.startswith(_WEB)  # as far as is known
         # A forked child must neither use its parent's connections, nor close them.
         self._by_process: dict[int, tuple[Any, str]] = {}
 
@@ -108,12 +109,19 @@ class Remote(Volume):
         return self._ask(key, lambda system, path: system.size(path))  # type: ignore[no-any-return]
 
     def _range(self, system: Any, path: str, start: int, stop: int) -> bytes:
-        if not self._url.startswith(_WEB):
-            return bytes(system.cat_file(path, start=start, end=stop))
-        # Unlike `cat_file`, this does not download all of a file from a server that ignores Range.
+        if self._honours_range:
+            try:
+                return bytes(system.cat_file(path, start=start, end=stop))
+            except Exception as error:
+                if getattr(error, "status", None) == 416 or "InvalidRange" in str(error.__cause__):
+                    return b""  # The file ends sooner.
+                raise
+        # This is slower, but does not download all of a file from a server that ignores Range.
         with system.open(path, size=stop, cache_type="none") as file:
             file.seek(start)
-            return bytes(file.read(stop - start))
+            data = bytes(file.read(stop - start))
+        self._honours_range = start > 0
+        return data
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         """It is short only at the file's end."""
