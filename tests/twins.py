@@ -87,7 +87,9 @@ def finish(key, clip, config, train):
         yaw = np.array([[np.cos(y), 0, np.sin(y)], [0, 1, 0], [-np.sin(y), 0, np.cos(y)]])
         pitch = np.array([[1, 0, 0], [0, np.cos(p), -np.sin(p)], [0, np.sin(p), np.cos(p)]])
         pivot = points.mean(axis=0) if config.normalize == "none" else 0
-        points = (points - pivot) @ (pitch @ yaw).T + pivot
+        r = uniform(stream, 8, -config.max_roll_rad, config.max_roll_rad)
+        roll = np.array([[np.cos(r), -np.sin(r), 0], [np.sin(r), np.cos(r), 0], [0, 0, 1]])
+        points = (points - pivot) @ (roll @ pitch @ yaw).T + pivot
         points += [uniform(stream, 5 + i, -config.max_shift, config.max_shift) for i in range(3)]
         if config.jitter_sd:
             jitter = noise(word(key, 1), points.size, config.jitter_sd, config.jitter_cap)

@@ -75,6 +75,7 @@ class ClipConfig:
         point_sampling: "random" or "farthest".
         max_yaw_rad: Largest turn of a training clip about the y axis.
         max_pitch_rad: Largest turn of a training clip about the x axis.
+        max_roll_rad: Largest turn of a training clip about the z axis.
         max_shift: Largest shift of a training clip along each axis.
         jitter_sd: Standard deviation of the noise on each coordinate of a training clip.
         jitter_cap: Largest size of that noise.
@@ -99,6 +100,7 @@ class ClipConfig:
     point_sampling: str = "random"
     max_yaw_rad: float = 0.0
     max_pitch_rad: float = 0.0
+    max_roll_rad: float = 0.0
     max_shift: float = 0.0
     jitter_sd: float = 0.0
     jitter_cap: float = 0.05
@@ -124,7 +126,7 @@ class ClipConfig:
         }
         for name in ("frames_per_clip", "frame_step", "clip_stride", "num_points"):
             plain[name] = options.integer(name, getattr(self, name), 1, _MAX_COUNT)
-        for name in ("max_yaw_rad", "max_pitch_rad", "max_shift", "jitter_sd"):
+        for name in ("max_yaw_rad", "max_pitch_rad", "max_roll_rad", "max_shift", "jitter_sd"):
             plain[name] = options.number(name, getattr(self, name), 0, _MAX_FACTOR)
         for name, allowed in _CHOICES.items():
             plain[name] = options.choice(name, getattr(self, name), allowed)

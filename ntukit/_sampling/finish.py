@@ -48,6 +48,7 @@ class Finish(NamedTuple):
     yaw: float = 0.0
     pitch: float = 0.0
     shift: float = 0.0
+    roll: float = 0.0
 
 
 class Jitter(NamedTuple):
@@ -66,6 +67,7 @@ def finish_of(config: ClipConfig, train: bool) -> Finish:
         yaw=config.max_yaw_rad,
         pitch=config.max_pitch_rad,
         shift=config.max_shift,
+        roll=config.max_roll_rad,
     )
 
 
@@ -143,10 +145,17 @@ def _random_map(key: Lanes, finish: Any, centre: list[Lanes], size: Lanes) -> tu
     yaw = uniform(stream, 0, -finish.yaw, finish.yaw)
     pitch = uniform(stream, 1, -finish.pitch, finish.pitch)
     cos_y, sin_y, cos_p, sin_p = cos(yaw), sin(yaw), cos(pitch), sin(pitch)
-    rotation = (  # Yaw about y, then pitch about x.
+    rotation: Any = (  # Yaw about y, then pitch about x.
         (cos_y, zero, sin_y),
         (sin_p * sin_y, cos_p, -sin_p * cos_y),
         (-cos_p * sin_y, sin_p, cos_p * cos_y),
+    )
+    roll = uniform(stream, 8, -finish.roll, finish.roll)
+    cos_r, sin_r, (xs, ys, zs) = cos(roll), sin(roll), rotation
+    rotation = (  # Then roll about z. Without one, not even the sign of a zero changes.
+        [where(roll == 0, x, cos_r * x - sin_r * y) for x, y in zip(xs, ys)],
+        [where(roll == 0, y, sin_r * x + cos_r * y) for x, y in zip(xs, ys)],
+        zs,
     )
     scales = [uniform(stream, 2 + axis, finish.min_scale, finish.max_scale) for axis in range(3)]
     matrix = [[(x * s / size).astype(np.float32) for x, s in zip(row, scales)] for row in rotation]
@@ -165,7 +174,7 @@ def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
 
     The (4, 4) `affine` gets the map that was applied.
     """
-    turns = (finish.yaw != 0) | (finish.pitch != 0)
+    turns = (finish.yaw != 0) | (finish.pitch != 0) | (finish.roll != 0)
     centre, size = _measure(draft, finish, turns)
     matrix, shifts = _random_map(key, finish, centre, size)
     for is_turned in (True, False):  # Without a turn, half of the arithmetic is not needed.

@@ -97,7 +97,13 @@ def test_noise_matches_the_twin_and_is_normal():
 @pytest.mark.parametrize("normalize", ["unit_ball", "height", "none"])
 @pytest.mark.parametrize(("spread", "points"), [(1, 101), (0, 101), (1, 5), (0, 5), (1, 2100)])
 @pytest.mark.parametrize(
-    "options", [{}, {"max_yaw_rad": 0.7, "max_pitch_rad": 0.2, "max_shift": 0.1, "jitter_sd": 0.03}]
+    "options",
+    [
+        {},
+        {"max_yaw_rad": 0.7, "max_pitch_rad": 0.2, "max_shift": 0.1, "jitter_sd": 0.03},
+        {"max_roll_rad": 0.4},
+        {"max_yaw_rad": 0.7, "max_pitch_rad": 0.2, "max_roll_rad": 0.4},
+    ],
 )
 def test_finishing_matches_the_twin(train, normalize, spread, points, options):
     config = ntukit.ClipConfig(normalize=normalize, **options)
