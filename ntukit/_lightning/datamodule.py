@@ -41,7 +41,7 @@ from ntukit._sampling.sampler import check_dropped, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import Needs
-from ntukit._store.io.access import Access, access_for, is_url, shown
+from ntukit._store.io.access import Access, access_for, shown, without_secrets
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
 
@@ -175,7 +175,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         super().save_hyperparameters(*args, frame=frame or sys._getframe(1), **options)
         for saved in (self.hparams, vars(self).get("_hparams_initial", {})) if self._access else ():
             saved.pop("storage_options", None)
-            saved.update({key: shown(value) for key, value in saved.items() if is_url(value)})
+            saved.update(without_secrets(dict(saved)))
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_loaders": None, "_table_split": None}

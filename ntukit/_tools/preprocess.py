@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,7 @@ class PartlyBuiltError(SourceError):
 
 def _folder_to_build_in(out: str | os.PathLike[str]) -> Path:
     folder = local_path(out)
-    if folder is None or (os.path.isfile(folder) and zipfile.is_zipfile(folder)):
+    if folder is None or (folder.suffix.lower() == ".zip" and not os.path.isdir(folder)):
         step = "zip" if folder else "upload"
         raise StoreError(
             f"--out {shown(out)}: a store in a zip or behind a URL is read-only. Build it in a "

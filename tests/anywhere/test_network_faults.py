@@ -1,5 +1,6 @@
 """A network's faults are retried or named. None is called damage, and none changes a sample."""
 
+import asyncio
 import itertools
 import shutil
 
@@ -155,3 +156,23 @@ def test_a_refused_key_of_s3_is_named(s3):
     assert "another-secret" not in str(caught.value)
     with pytest.raises(ntukit.StoreError, match="is no ntukit store"):
         ntukit.open_store("s3://lab/absent.zarr", s3)
+
+
+def test_a_page_to_sign_in_is_no_damage(web):
+    async def page(request, handler):
+        return aiohttp.Response(text="<html>Sign in</html>")
+
+    web.fault = page
+    with pytest.raises(ntukit.StoreError, match="sent a web page, perhaps to sign in"):
+        ntukit.open_store(web.store_url)
+
+
+def test_a_silent_server_is_given_up(web, harm, monkeypatch):
+    async def silent(request, folder):
+        await asyncio.sleep(0.3)
+        return aiohttp.Response()
+
+    monkeypatch.setattr(remote, "_SILENCE_S", 0.05)
+    harm(silent, lambda _: True)
+    with pytest.raises(ntukit.StoreError, match="Timeout"):
+        ntukit.open_store(web.store_url)

@@ -147,7 +147,7 @@ def test_a_window_under_torchs_own_loader_says_that_it_cannot_help(web, store, c
 def test_a_build_into_one_is_refused(store, source, web, tmp_path):
     archive = zip_folder(store.path, tmp_path / "ntu.zip")
     before = snapshot(tmp_path)
-    for out, step in ((archive, "zip"), (web.store_url, "upload")):
+    for out, step in ((archive, "zip"), (tmp_path / "new.zip", "zip"), (web.store_url, "upload")):
         assert (
             f"read-only. Build it in a local folder, and then {step}" in preprocess(out, source).err
         )
@@ -213,3 +213,14 @@ def test_close_lets_go_of_the_files_and_a_later_read_opens_them(
     assert not open_files()
     sampler.sample(len(sampler) - 1)
     np.testing.assert_array_equal(sampler.sample(0), first)
+
+
+def test_close_lets_go_of_the_connections(web, config):
+    def count():
+        sockets, port = psutil.Process().net_connections(), int(web.url.rpartition(":")[2])
+        return sum(each.raddr[1:] == (port,) for each in sockets)
+
+    with ntukit.open_store(web.store_url) as store:
+        epoch(store, config)
+        assert count()
+    assert not count()

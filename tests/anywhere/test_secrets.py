@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 import torch
@@ -89,13 +90,18 @@ def test_no_checkpoint_or_logger_holds_one(guarded, config, tmp_path):
     from recorder import fit
 
     class Data(ntukit.NTUDataModule):
-        def __init__(self, path, storage_options=None, **others):
+        def __init__(self, path, storage_options=None, nested=None, **others):
             super().__init__(path, config, shuffle="windowed", storage_options=storage_options)
             self.save_hyperparameters()
 
     path, options = guarded
     run, data = tmp_path / "run", ntukit.NTUDataModule(path, config, storage_options=options)
-    fit(Data(path, options), run, logger=pl.loggers.CSVLogger(run), max_steps=2)
+    fit(
+        Data(path, options, {"a": [path], "storage_options": options}),
+        run,
+        logger=pl.loggers.CSVLogger(run),
+        max_steps=2,
+    )
     files = [file for file in run.rglob("*") if file.is_file()]
     assert {"hparams.yaml", "2.ckpt"} <= {file.name for file in files}
     assert_silent(data, data.hparams, pickle.dumps(data), *(file.read_bytes() for file in files))
@@ -107,3 +113,11 @@ def test_wrong_options_are_refused_without_being_shown(web):
     with pytest.raises(ValueError, match="storage_options must be a dict") as caught:
         ntukit.open_store(web.store_url, SECRET)
     assert_silent(caught.value)
+
+
+def test_a_url_that_would_show_its_password_is_refused(web):
+    url = web.store_url.replace("://", f"://ann:{SECRET}@")
+    for spoilt in (url.replace("ann:", "ann:a/"), Path(url)):
+        with pytest.raises(ValueError, match="URL is malformed") as caught:
+            ntukit.open_store(spoilt)
+        assert_silent(caught.value)

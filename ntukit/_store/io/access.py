@@ -14,6 +14,7 @@ from ntukit._core.errors import OptionError, StoreError
 
 # A password, any user of a web server, and a query. Azure's `container@account` is no secret.
 _PRIVATE = re.compile(r"(?<=://)[^/@:]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/]*@|\?[^\s'\"]*")
+_MALFORMED = re.compile(r"\w\w+:(/(?!/)|//[^/@:\[]*:(?!\d*/)[^@]*/.*@)")
 
 
 def is_url(path: object) -> bool:
@@ -23,6 +24,15 @@ def is_url(path: object) -> bool:
 def shown(path: str | os.PathLike[str]) -> str:
     """A path as it is, or a URL without its secrets."""
     return _PRIVATE.sub("", str(path)) if is_url(path) else os.fspath(path)
+
+
+def without_secrets(settings: Any) -> Any:
+    """Hyperparameters, in which they may lie at any depth."""
+    if type(settings) in (dict, list, tuple):
+        if not isinstance(settings, dict):
+            return type(settings)(map(without_secrets, settings))
+        return {k: without_secrets(v) for k, v in settings.items() if k != "storage_options"}
+    return shown(settings) if is_url(settings) else settings
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -72,6 +82,12 @@ def access_for(path: str | os.PathLike[str], storage_options: Any) -> Access | N
     if storage_options is not None and not isinstance(storage_options, Mapping):
         kind = type(storage_options).__name__  # Its value must not be shown.
         raise OptionError(f"storage_options must be a dict of fsspec's options, not a {kind}.")
+    text = os.fspath(path)
+    if any(map(_MALFORMED.match, text.split("::"))) and not os.path.exists(text):
+        raise OptionError(  # It may hold a secret, so it is not shown.
+            "The store's URL is malformed. Give it as text and not as a Path, and percent-encode "
+            "its password: / is %2F."
+        )
     if not is_url(path) or (not storage_options and shown(path) == path):
         return None
     return _remember(uuid.uuid4().hex, Secrets(str(path), dict(storage_options or {})))

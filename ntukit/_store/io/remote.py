@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import errno
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -20,9 +21,13 @@ from ntukit._store.io.file import File
 from ntukit._store.io.place import Volume
 
 REQUESTS_AT_ONCE = 32
+_SILENCE_S = 60
 _Result = TypeVar("_Result")
 _WEB = ("http://", "https://")
-_NO_RANGES = "the server ignores Range requests", "Use one that honours them, such as nginx."
+_NO_RANGES = (
+    "the server ignores Range requests, or sent another page",
+    "Use one that honours them, such as nginx.",
+)
 _CREDENTIALS = "Check the credentials, in storage_options or in the environment."
 _NETWORK = "The store itself may be sound. Check the server and the network."
 
@@ -48,14 +53,15 @@ class Remote(Volume):
         return self._url
 
     def close(self) -> None:
-        self._by_process.pop(os.getpid(), None)
+        if self._by_process.pop(os.getpid(), None):
+            gc.collect()  # fsspec has no `close`. Its sessions end when it is collected.
 
     def _connect(self) -> tuple[Any, str]:
         import fsspec
 
         secrets = secrets_of(self._url, self._access)
-        url, options = _for_web(*secrets) if self._url.startswith(_WEB) else secrets
         try:
+            url, options = _for_web(*secrets) if self._url.startswith(_WEB) else secrets
             system, root = fsspec.core.url_to_fs(url, **{"skip_instance_cache": True, **options})
         except ImportError as error:
             module = getattr(error.__cause__ or error, "name", None) or "fsspec[full]"
@@ -143,6 +149,8 @@ class Remote(Volume):
             data = bytes(system.cat_file(path))
             if len(data) < size and len(data) < (now := system.size(path)):
                 raise _ShortReplyError(len(data), now)
+            if data.lstrip().startswith(b"<"):  # No file of a store begins so.
+                raise PermissionError("the server sent a web page, perhaps to sign in")
             return data
 
         return self._ask(key, request)
@@ -161,7 +169,11 @@ class Remote(Volume):
 
 def _for_web(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Move a URL's secrets into the options: fsspec logs URLs, and keys go before the query."""
+    from aiohttp import ClientTimeout
+
     parts, options = urlsplit(url), dict(options)
+    if "timeout" not in options.get("client_kwargs", ()):  # aiohttp's own limits a whole download.
+        options.setdefault("timeout", ClientTimeout(sock_connect=_SILENCE_S, sock_read=_SILENCE_S))
     if parts.username or parts.password:
         login = unquote(f"{parts.username}:{parts.password or ''}").encode()
         header = {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
