@@ -119,12 +119,13 @@ def _read_stored(records: list[Record], source: Spec, spec: Spec) -> SourceVideo
         raise SourceError("a frame's record is invalid.")
     if source.xyz:
         frames, geometry = _for_store(video, spec)
+    elif spec.dataset is not source.dataset:  # A table has made them recordings of its own.
+        video.shape = source.grid.shape
+        frames, geometry = _for_store(video, spec)
     elif spec.xyz:
         frames, geometry = [source.file_cloud(f, source.grid) for f in video.frames], None  # type: ignore[arg-type]
-    elif spec.dataset is source.dataset:
+    else:
         frames, geometry = video.frames, source.grid
-    else:  # A table has made them recordings of its own.
-        frames, geometry = video.frames, spec.depth_map_geometry(source.grid.shape)
     return SourceVideo(list(frames), geometry, False, [])
 
 

@@ -128,3 +128,5 @@ def test_a_table_chooses_and_labels_a_stores_videos(recordings, store, tmp_path)
     assert "needs a camera" in preprocess(tmp_path / "x", store.path, "--table", table).err
     own = build(tmp_path / "x", store.path, "--table", table, *CAMERA)
     np.testing.assert_array_equal(own[store.names[2]].depth(1), store[store.names[2]].depth(1))
+    clouds = build(tmp_path / "y", store.path, "--table", table, *CAMERA, "--encoding", "xyz")
+    np.testing.assert_allclose(*(each[own.names[0]].points(1) for each in (clouds, own)), atol=1e-6)
