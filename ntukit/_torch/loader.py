@@ -176,7 +176,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             return passes.save(self, clips)
         if (trainer := passes.saving_trainer()) is None:
             self._warn_of_new_pass()
-        return {"ended": passes.has_ended_epoch(trainer)}
+        return {"ended": passes.has_ended_epoch(trainer, self)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the saved one. A state that does not fit is refused."""

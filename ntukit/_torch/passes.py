@@ -15,6 +15,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from ntukit._core.errors import warn
 from ntukit._core.random import make_keys
@@ -72,26 +73,36 @@ def saving_trainer() -> Any:
     return next((each for each in callers if "fit_loop" in getattr(each, "__dict__", ())), None)
 
 
-def has_ended_epoch(trainer: Any) -> bool:
+def has_ended_epoch(trainer: Any, loader: Any) -> bool:
     """It never asks past the last batch, and `limit_train_batches` stops it sooner."""
-    trained = trainer and trainer.fit_loop.epoch_loop.batch_progress.current.processed
-    return trainer is not None and bool(trained >= trainer.num_training_batches)
+    combined = getattr(trainer and trainer.fit_loop, "_combined_loader", None)
+    if not any(each is loader for each in getattr(combined, "flattened", ())):
+        return False
+    trained = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+    return bool(trained >= trainer.num_training_batches)
 
 
 def save(loader: Any, clips: DatasetClips) -> dict[str, Any]:
     if loader._to_resume:
         return dict(loader._to_resume)
     progress = loader._progress or _BETWEEN_PASSES
-    if progress["ended"] or has_ended_epoch(saving_trainer()):
+    if progress["ended"] or has_ended_epoch(saving_trainer(), loader):
         progress = {**_BETWEEN_PASSES, "ended": True}
-    here = {"now": draws.states_of(loader), "epochs": _epochs(loader, clips), "rank": _rank(loader)}
+    here: Any = {
+        "now": draws.states_of(loader),
+        "epochs": _epochs(loader, clips),
+        "rank": _rank(loader),
+    }
+    with contextlib.suppress(TypeError):  # A sampler need not have a length.
+        here["is_last"] = progress["done"] == len(loader)
     return {**here, **progress, **_fit(loader, clips)}
 
 
 def restore(loader: Any, clips: DatasetClips, state: Mapping[str, Any]) -> None:
     """After a whole pass, nothing depends on the data, and a run may go on with other settings."""
     fit = _fit(loader, clips)
-    if state.get("ended") and fit != {key: state.get(key) for key in fit}:
+    is_whole = state.get("ended") or state.get("is_last")
+    if is_whole and fit != {key: state.get(key) for key in fit}:
         return
     check_state(state, _KEYS, **fit)
     of_sampler, of_dataset = state["epochs"]
@@ -100,6 +111,24 @@ def restore(loader: Any, clips: DatasetClips, state: Mapping[str, Any]) -> None:
     if of_dataset is not None and hasattr(clips.base, "_epoch"):
         clips.base._epoch.fill_(of_dataset)
     vars(loader)["_to_resume"] = dict(state)
+
+
+def _warning_of_draws(requests: Generator[Request]) -> Generator[Request]:
+    """A sampler that draws for each batch takes turns with the model, which no state can repeat."""
+    with contextlib.closing(requests):
+        before = torch.get_rng_state()
+        for request in requests:
+            if not torch.equal(before, torch.get_rng_state()):
+                warn(
+                    "The loader cannot resume exactly: its sampler draws from torch's generator "
+                    "for each batch, so the rest of this pass has other clips. Let it draw the "
+                    "whole order at once, or give it a `generator` attribute of its own."
+                )
+                yield request
+                yield from requests
+                return
+            yield request
+            before = torch.get_rng_state()
 
 
 class SamplerPass:
@@ -135,6 +164,7 @@ class SamplerPass:
                     f"goes on from batch {saved['done']:,} of that order, so some clips come twice "
                     "in this pass, and some never. Let the sampler draw from torch's generator."
                 )
+            requests = _warning_of_draws(requests)
         return self._checked(requests), None
 
     def _request(self, items: Any, first: int) -> Request:

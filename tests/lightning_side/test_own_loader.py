@@ -7,7 +7,7 @@ import torch
 
 import ntukit
 
-from recorder import fit
+from recorder import fit, make_recorder
 
 pytestmark = pytest.mark.needs("pytorch_lightning")
 
@@ -34,3 +34,12 @@ def test_a_loader_that_cannot_resume_says_so_only_when_it_is_resumed(store, conf
         fit(loader, tmp_path, max_epochs=1)
     with pytest.warns(ntukit.NtukitWarning, match="cannot resume exactly"):
         fit(loader, resume=tmp_path / "1.ckpt", max_epochs=1)
+
+
+def test_the_end_of_a_trainers_epoch_does_not_end_a_models_own_loader(store, config, tmp_path):
+    dataset, model = ntukit.ClipDataset(ntukit.ClipSampler(store, config)), make_recorder()
+    own, states = ntukit.DataLoader(dataset, 4, True), []
+    next(iter(own))
+    model.on_save_checkpoint = lambda _: states.append(own.state_dict())
+    fit(ntukit.DataLoader(dataset, 99), tmp_path, model=model, max_epochs=1)
+    assert {(state["done"], state["ended"]) for state in states} == {(1, False)}

@@ -164,3 +164,22 @@ def test_torchs_own_way_says_that_it_cannot_resume(store):
         state = loader.state_dict()
     with pytest.warns(ntukit.NtukitWarning, match="it begins a new pass"):
         loader.load_state_dict(state)
+
+
+def test_a_sampler_that_draws_for_each_batch_cannot_resume_and_says_so(store, config):
+    class Lazy:
+        def __iter__(self):
+            return (torch.randint(20, (4,)).tolist() for _ in range(12))
+
+    dataset = make(store, config).dataset
+    loader, other = (ntukit.DataLoader(dataset, batch_sampler=Lazy()) for _ in range(2))
+    next(iter(loader))
+    other.load_state_dict(loader.state_dict())
+    with pytest.warns(ntukit.NtukitWarning, match="draws from torch's generator for each batch"):
+        assert sum(1 for _ in other) == 11
+
+
+def test_a_state_from_the_last_batch_lets_a_run_go_on_with_other_settings(store, config):
+    loader, other = make(store, config), make(store, config, batch_size=5)
+    other.load_state_dict([loader.state_dict() for _ in loader][-1])
+    assert len(list(other)) == len(other)
