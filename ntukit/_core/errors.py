@@ -39,6 +39,10 @@ class UnknownVideoError(NtukitError, KeyError):
         return str(self.args[0])  # KeyError would put the sentence in quotes.
 
 
+class MissingVideoFileError(UnknownVideoError, FileNotFoundError):
+    """The same, for a video that is asked for as a file."""
+
+
 class NtukitWarning(UserWarning):
     """Something that changes what a run sees, such as videos that are missing or dropped."""
 

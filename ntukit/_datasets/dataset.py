@@ -49,6 +49,10 @@ class Dataset:
         """As a manifest calls them. "own" is the user's."""
         return list(self.cameras) or ["own"]
 
+    @property
+    def array_key(self) -> str:
+        return next(iter(self.array_keys), "data")
+
     def find_name(self, text: str) -> str | None:
         """The video name inside a file or folder name."""
         match = self.pattern.search(text)

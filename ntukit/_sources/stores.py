@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,30 +12,17 @@ from ntukit._sources.copies import STORED, Copy, Slot
 from ntukit._sources.found import Found
 from ntukit._sources.table import read_table
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.locate import local_path
-from ntukit._store.layout import METADATA
+from ntukit._store.io.locate import is_store, local_path
 from ntukit._store.manifest import PARTS
 from ntukit._store.store import Store, catalog_of
 
-_SHARD = re.compile(rb"parts[/\\]\d+[/\\](stream|frames)[/\\]c[/\\]0")
-
-
-def _is_store(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        if path.is_dir():
-            return (path / PARTS / METADATA).exists()
-        with path.open("rb") as file:  # Listing an official zip would take seconds.
-            file.seek(max(path.stat().st_size - 2**16, 0))
-            return path.suffix.lower() == ".zip" and bool(_SHARD.search(file.read()))
-    return False
-
 
 def set_apart_stores(sources: Iterable[Any]) -> tuple[list[Catalog], list[Path]]:
-    """The sources that are stores, opened, and the others. A URL must be a store."""
+    """The sources that are stores, opened, and the others."""
     stores, others = [], []
     for source in sources:
         path = None if isinstance(source, Store) else local_path(source)
-        if path is None or _is_store(path):
+        if path is None or is_store(path):
             stores.append(catalog_of(source))
         else:
             others.append(path)

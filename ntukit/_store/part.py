@@ -102,10 +102,10 @@ class Part:
     def frames(self, slot: int) -> Iterator[Frame]:
         return map(self._decode, self.records(slot))
 
-    def frame(self, slot: int, t: int) -> Frame:
+    def frame(self, slot: int, t: int, held: tuple[int, Array] | None = None) -> Frame:
         points, detail = self.frame_table(slot)[t].tolist()
         places = self._places(slot, self._bytes_of(slot)[0])[t].tolist()
-        head, tail = (self.stream.read(*place) for place in places)
+        head, tail = (self.stream.read(start, stop, held) for start, stop in places)
         return self._decode(Record(points, detail, head, tail))
 
     def _decode(self, record: Record) -> Frame:

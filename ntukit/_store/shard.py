@@ -5,6 +5,7 @@ zarr-python is not used, because a chunk costs it 4 ms and an absent one reads a
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 
 import google_crc32c
@@ -12,7 +13,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
-from ntukit._store.io.damage import damaged, retrying
+from ntukit._store.io.damage import DamageError, damaged, retrying
 from ntukit._store.io.file import KEPT, File, InMemory, keep
 from ntukit._store.io.place import Place, is_remote, open_file
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
@@ -101,16 +102,22 @@ class Shard:
         offset = int(rows[:, 0].min())
         return offset, int(rows.sum(axis=1).max()) - offset
 
-    def read(self, start: int, stop: int) -> Array:
-        """These bytes of the array, with one read of the file."""
+    def read(self, start: int, stop: int, held: tuple[int, Array] | None = None) -> Array:
+        """These bytes of the array, with one read of the file or from a piece of it in memory."""
         if start == stop:
             return np.empty(0, np.uint8)
+        if held:
+            with contextlib.suppress(DamageError):  # The file has the last word.
+                return self._inflate(start, stop, *held)
         return retrying(self.path, lambda: self._read(start, stop))
 
     def _read(self, start: int, stop: int) -> Array:
         base, size = self.span(start, stop)
         stored = np.empty(size, np.uint8)
         self._read_stored(base, stored)
+        return self._inflate(start, stop, base, stored)
+
+    def _inflate(self, start: int, stop: int, base: int, stored: Array) -> Array:
         chunks = range(start // CHUNK_BYTES, count_chunks(stop))
         out = np.empty((len(chunks), CHUNK_BYTES), np.uint8)
         for chunk, target in zip(chunks, out):

@@ -41,7 +41,7 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
-    spec, key = catalog.spec, next(iter(catalog.dataset.array_keys), "data")
+    spec, key = catalog.spec, catalog.dataset.array_key
     part, slot = catalog.locate(catalog.number(name))
     clouds = np.empty(part.entry.frames[slot], object)
     for t, frame in enumerate(part.frames(slot)):

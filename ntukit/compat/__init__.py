@@ -1,14 +1,23 @@
-"""Drop-in classes for existing code. Change the import, and let `root` name a store.
+"""Existing code on a store: keep your own dataset class, or take a drop-in class.
 
 ```python
-from ntukit.compat import CLRNTU60Subject
 from ntukit.compat.pstnet import MSRAction3D, NTU60Subject
 from ntukit.compat.p4transformer import MSRAction3D, NTU60Subject
-from ntukit.compat.mast_pre import MSRAction3D, NTU60Subject
+from ntukit.compat.mast_pre import CLRNTU60Subject, ContrastiveLearningDataset, NTU60Subject
 ```
 """
 
+from ntukit._store.clouds import Clouds  # noqa: F401  Pickles name it here.
 from ntukit.compat import mast_pre, p4transformer, pointnet2, pstnet
+from ntukit.compat._files import listdir, load
 from ntukit.compat.mast_pre import CLRNTU60Subject
 
-__all__ = ["CLRNTU60Subject", "mast_pre", "p4transformer", "pointnet2", "pstnet"]
+__all__ = [
+    "CLRNTU60Subject",
+    "listdir",
+    "load",
+    "mast_pre",
+    "p4transformer",
+    "pointnet2",
+    "pstnet",
+]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from pathlib import Path
 
 from ntukit._store.io.access import is_url
 from ntukit._store.io.place import Inside, Place
 from ntukit._store.io.remote import Remote
 from ntukit._store.io.zipped import Zip
+
+_SHARD = re.compile(rb"parts[/\\]\d+[/\\](stream|frames)[/\\]c[/\\]0")
 
 
 def local_path(path: str | os.PathLike[str]) -> Path | None:
@@ -29,3 +33,16 @@ def locate(path: str | os.PathLike[str], access: str | None = None) -> Place:
     place = Inside(Remote(str(path), access))
     is_zip = str(place).lower().endswith(".zip") and not str(place).startswith("zip:")
     return Inside(Zip(place)) if is_zip else place
+
+
+def is_store(source: str | os.PathLike[str]) -> bool:
+    """As opposed to a source of another kind. A URL can be nothing else."""
+    if (path := local_path(source)) is None:
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            return (path / "parts" / "zarr.json").exists()
+        with path.open("rb") as file:  # Listing an official zip would take seconds.
+            file.seek(max(path.stat().st_size - 2**16, 0))
+            return path.suffix.lower() == ".zip" and bool(_SHARD.search(file.read()))
+    return False

@@ -1,0 +1,56 @@
+"""A store as the folder of legacy files that it stands for: which video a path means."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+from urllib.parse import unquote
+
+from ntukit._core.errors import MissingVideoFileError
+from ntukit._store.catalog import Catalog
+from ntukit._store.io.access import is_url, shown
+from ntukit._store.io.locate import is_store
+from ntukit._store.layout import METADATA
+from ntukit._store.store import open_catalog
+
+
+@functools.lru_cache(maxsize=16)
+def _opened(root: str, _version: object) -> Catalog | None:
+    return open_catalog(root) if is_store(root) else None
+
+
+def store_at(path: Any) -> Catalog | None:
+    """Each process opens a store once, and again if a build has changed it."""
+    if not isinstance(path, (str, os.PathLike)):
+        return None
+    if is_url(path):
+        return _opened(str(path).rstrip("/"), None)
+    root = os.path.abspath(os.path.expanduser(path))
+    try:
+        status = os.stat(os.path.join(root, METADATA) if os.path.isdir(root) else root)
+    except OSError:
+        return None
+    return _opened(root, (status.st_mtime_ns, status.st_size, status.st_ino))
+
+
+def video_at(path: Any) -> tuple[Catalog, int] | None:
+    """None for a path that is in no store, or that is a real file."""
+    if not isinstance(path, (str, os.PathLike)) or os.path.exists(path):
+        return None
+    root, name = os.path.split(os.fspath(path))
+    while (catalog := store_at(root)) is None:  # A user's own names may have slashes.
+        root, folder = os.path.split(root)
+        if not folder:
+            return None
+        name = f"{folder}/{name}"
+    (stem, ending), suffix = os.path.splitext(name), catalog.dataset.file_suffix
+    bare = stem[: -len(suffix)] if suffix and stem.endswith(suffix) else stem
+    for each in (bare, unquote(bare)) if ending in (".npz", ".npy") else ():
+        if each in catalog:
+            return catalog, catalog.number(each)
+    cause = catalog.manifest.missing.get(bare)
+    raise MissingVideoFileError(
+        f"{shown(path)}: {catalog.path} has no video {bare!r} as a .npz or .npy file"
+        + (f"; it was left out of the build: {cause}" if cause else ".")
+    )
