@@ -14,6 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory as pin_anything
 from torch.utils.data.dataloader import default_collate
 
 from ntukit._core import options
+from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
 from ntukit._core.pickled import Restoring
@@ -22,10 +23,12 @@ from ntukit._loading.loader import default_threads, load, why_shuffling_is_slow
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._sampling.sampler import why_no_clips
+from ntukit._sampling.store_plan import StorePlan
 from ntukit._torch import passes
 from ntukit._torch.clips import DatasetClips, find_clips
 from ntukit._torch.memory import should_pin, tensors
 from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
+from ntukit._torch.own_class import OwnClips, ServedBatches, find_own_clips
 from ntukit._torch.ranks import group_ranks
 
 
@@ -54,6 +57,8 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
     _progress: dict[str, Any] | None = None  # of the newest pass
     _to_resume: dict[str, Any] | None = None
     _in_place_of: Mapping[str, str] = {}  # see `draws.states_of`
+    _serves = False  # whether it reads the videos for a code base's own class
+    _preloaded: Preloaded | None = None  # for such a class
 
     def __init__(
         self,
@@ -100,12 +105,16 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             window_videos = options.integer("window_videos", window_videos)
         # Lightning reads both when it builds the loader again.
         vars(self).update(window_videos=window_videos, preload=options.flag("preload", preload))
-        for option in ("window_videos", "preload"):
-            if clips is None and (value := getattr(self, option)):
-                rule = "left out, unless the dataset is ntukit's own or a Subset of one"
-                options.refuse(option, value, rule)
         if clips is not None:
             self._set_up(clips)
+        elif (own := find_own_clips(dataset)) is not None:
+            self._set_up_own_class(own)
+        elif option := next((key for key in ("window_videos", "preload") if vars(self)[key]), None):
+            rule = (
+                "left out, unless the dataset is ntukit's own, or has `videos` that lie in a store "
+                "and an `index_map` of (video, start) pairs, or is a Subset of either"
+            )
+            options.refuse(option, getattr(self, option), rule)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("window_videos", "preload"):
@@ -115,17 +124,33 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
     def _set_up(self, clips: DatasetClips) -> None:
         maker = clips.base._maker
         if self.window_videos:
-            self._set_up_window(clips, self.window_videos)
+            hidden = clips.subset is None and len(clips.base) != clips.base._count()
+            self._set_up_window(None if hidden else clips, self.window_videos)
         if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
             maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
-        if not (self.window_videos or maker.preloaded or is_sequential(self.batch_sampler)):
-            self._warn_if_slow(clips)
+        if not (self.window_videos or maker.preloaded or clips.base._warned_of_size):
+            clips.base._warned_of_size = self._warn_if_slow(maker.plan, clips.all_videos())
         if clips.plain and (option := self._option_for_processes()):
             warn(f"{option} needs torch's own loader, which is slower. Leave it out for threads.")
 
-    def _set_up_window(self, clips: DatasetClips, window: int) -> None:
+    def _set_up_own_class(self, clips: OwnClips) -> None:
+        if self.window_videos:
+            self._set_up_window(clips, self.window_videos)
+        if self.preload:
+            self._preloaded = Preloaded(clips.catalog, clips.plan.needs(clips.all_videos()))
+        self._serves = bool(self.window_videos or self.preload) and self.batch_sampler is not None
+        if not self._serves:
+            self._warn_if_slow(clips.plan, clips.all_videos())
+
+    @property
+    def _index_sampler(self) -> Any:
+        """torch's own loader takes its indices from this."""
+        batches = super()._index_sampler
+        return ServedBatches(batches, self.dataset, self._preloaded) if self._serves else batches
+
+    def _set_up_window(self, clips: DatasetClips | OwnClips | None, window: int) -> None:
         batches: Any = self.batch_sampler
-        if clips.subset is None and len(clips.base) != clips.base._count():
+        if clips is None:
             cause = "the dataset's own __len__ hides which video each item comes from"
         elif is_shuffle(batches):
             vars(self)["batch_sampler"] = WindowedBatches(
@@ -143,15 +168,15 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             "DistributedSampler with it, or use preload=True."
         )
 
-    def _warn_if_slow(self, clips: DatasetClips) -> None:
-        if clips.base._warned_of_size or group_ranks().rank:
-            return
-        if why := why_shuffling_is_slow(clips.base._maker.plan, clips.all_videos(), "The dataset"):
-            clips.base._warned_of_size = True
+    def _warn_if_slow(self, plan: StorePlan, videos: Array) -> bool:
+        if is_sequential(self.batch_sampler) or group_ranks().rank:
+            return False
+        if why := why_shuffling_is_slow(plan, videos, "The dataset"):
             warn(
                 f"{why} give the DataLoader window_videos={DEFAULT_WINDOW}. "
                 "Run `ntukit bench` to measure it."
             )
+        return bool(why)
 
     def _option_for_processes(self) -> str | None:
         """An option that only torch's own machinery can honour."""

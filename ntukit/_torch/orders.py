@@ -18,6 +18,7 @@ from ntukit._loading.batches import Request
 from ntukit._loading.loader import read_ahead_of_torch
 from ntukit._loading.order import Ranks, windowed_length, windowed_order
 from ntukit._torch.clips import find_clips
+from ntukit._torch.own_class import find_own_clips
 
 
 def is_plain(batch_sampler: Any) -> bool:
@@ -73,7 +74,8 @@ class WindowedBatches(BatchSampler):
     def _plan(self) -> tuple[Array, Array, int]:
         """The items, their videos, and how many a rank gets. Any may change between passes."""
         sampler: Any = self.sampler
-        clips, world_size = find_clips(self._dataset), self._ranks.world_size
+        clips = find_clips(self._dataset) or find_own_clips(self._dataset)
+        world_size = self._ranks.world_size
         assert clips is not None
         count = len(getattr(sampler, "dataset", sampler))
         items = np.asarray(getattr(sampler, "indices", np.arange(count)), np.int64)
@@ -111,12 +113,15 @@ class WindowedBatches(BatchSampler):
 
     def __iter__(self) -> Iterator[list[int]]:
         """For torch's own loader. The window reads ahead of it, into the system's file cache."""
-        if (clips := find_clips(self._dataset)) is None:
+        if self._dataset is None:
             yield from super().__iter__()
             return
-        order, base = self.order(), clips.base
-        whole = Request(base._clips(clips.in_base(order)), 0)
-        reads = read_ahead_of_torch(base._maker, whole, self.batch_size, windowed=True)
+        order, size = self.order(), self.batch_size
+        batches = (order[first : first + size].tolist() for first in range(0, len(order), size))
+        if (clips := find_clips(self._dataset)) is None:  # `ServedBatches` reads for it.
+            yield from batches
+            return
+        whole = Request(clips.base._clips(clips.in_base(order)), 0)
+        reads = read_ahead_of_torch(clips.base._maker, whole, size, windowed=True)
         with contextlib.closing(reads):
-            for first, _ in zip(range(0, len(order), self.batch_size), reads):
-                yield order[first : first + self.batch_size].tolist()
+            yield from (batch for batch, _ in zip(batches, reads))
