@@ -4,11 +4,12 @@
 from ntukit.compat.pstnet import MSRAction3D, NTU60Subject
 from ntukit.compat.p4transformer import MSRAction3D, NTU60Subject
 from ntukit.compat.mast_pre import CLRNTU60Subject, ContrastiveLearningDataset, NTU60Subject
+from ntukit.compat.pointcmp import CLRMSRSubject, MSRAction3D
 ```
 """
 
 from ntukit._store.clouds import Clouds  # noqa: F401  Pickles name it here.
-from ntukit.compat import mast_pre, p4transformer, pointnet2, pstnet
+from ntukit.compat import mast_pre, p4transformer, pointcmp, pointnet2, pstnet
 from ntukit.compat._files import listdir, load
 from ntukit.compat.mast_pre import CLRNTU60Subject
 
@@ -18,6 +19,7 @@ __all__ = [
     "load",
     "mast_pre",
     "p4transformer",
+    "pointcmp",
     "pointnet2",
     "pstnet",
 ]

@@ -5,27 +5,32 @@ from __future__ import annotations
 import abc
 import os
 from collections.abc import Sequence
-from typing import Any, ClassVar, Tuple, Union
+from typing import Any, ClassVar, Mapping, Tuple, Union
 
 from torch.utils.data.dataloader import default_collate
 
+from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import PROTOCOLS, protocol_for
 from ntukit._datasets.splits import split_table
 from ntukit._datasets.table import VideoTable
-from ntukit._loading.batches import Batch, BatchMaker
+from ntukit._loading.batches import Batch, BatchMaker, Transform, check_transform
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.presets import as_config
 from ntukit._sampling.sampler import check_dropped
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
-from ntukit._store.store import catalog_of
+from ntukit._store.store import Store, catalog_of
 from ntukit._torch.dataset import BatchedDataset
 from ntukit.compat._index_map import IndexMap, clip_numbers
 
 StrPath = Union[str, "os.PathLike[str]"]
+Root = Union[StrPath, Store]
+Changes = Union[Mapping[str, Any], ClipConfig, None]
+_FIELDS = ("frames_per_clip", "frame_step", "clip_stride", "num_points")  # that arguments set
 _EDITED_IN_PLACE = "videos was edited in place. Assign it: dataset.videos = [...]"
 
 
@@ -45,19 +50,53 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
     _steps: ClassVar[tuple[str, ...]]  # the names of its other settings
     _with_label = True
     _chosen: Array | None = None  # the clips of an `index_map` that was assigned
+    _changes: Mapping[str, Any] = {}  # from `config=`
+    _transform: Transform | None = None
     protocol: str | None = None
+    num_classes: int
 
     @abc.abstractmethod
     def _config(self) -> ClipConfig:
         """The clips that the attributes now ask for."""
 
+    def _bend(self, config: Changes, transform: Transform | None) -> None:
+        """Take both keywords, and refuse a bad setting before the store is opened."""
+        usual, self._transform = self._config(), check_transform(transform)
+        if isinstance(config, ClipConfig):  # Its defaults must not overrule an argument in silence.
+            for field in (key for key in _FIELDS if getattr(config, key) != getattr(usual, key)):
+                rule = f"{getattr(usual, field)}, as the class's arguments say, or given in a dict"
+                options.refuse(f"config.{field}", getattr(config, field), rule)
+            config = {key: value for key, value in vars(config).items() if key not in _FIELDS}
+        if config is not None and not isinstance(config, Mapping):
+            options.refuse("config", config, "a dict of ClipConfig's fields to change")
+        options.known_names("config", config or {}, list(vars(usual)))
+        self._changes, bent = dict(config or {}), as_config(config, usual)
+        for field in ("num_views", "extras", "tubes"):
+            if getattr(bent, field) != getattr(usual, field):
+                rule = "left out: a drop-in class's item has no place for it. Use a ClipDataset"
+                options.refuse(f"config.{field}", getattr(bent, field), rule)
+        vars(self).update(frames_per_clip=bent.frames_per_clip, num_points=bent.num_points)
+
     def _begin(self, catalog: Catalog, side: VideoTable) -> None:
         vars(self).update(videos=side.names, labels=side["label"].tolist())
         self._plan(catalog)
         self._maker.engine.compile()
+        if self._with_label and self.protocol != "ntu120-oneshot":
+            self._warn_of_absent_classes(set(side["label"][self._maker.plan.counts > 0].tolist()))
 
-    def _open(self, root: StrPath, dataset: Dataset, protocol: str | None) -> Catalog:
-        self._config()  # Refuses a bad setting before the store is opened.
+    def _warn_of_absent_classes(self, present: set[int]) -> None:
+        if not 0 < len(present) < self.num_classes:
+            return
+        cure = "dataset.num_classes = max(dataset.labels) + 1"
+        if present != set(range(max(self.labels) + 1)):
+            cure = "class_acc = [c / max(s, 1) for c, s in zip(class_correct, class_count)]"
+        warn(
+            f"num_classes is {self.num_classes}, but these clips have only {len(present)} classes. "
+            "The papers' scripts divide by each class's count after an epoch, and would end in "
+            f"ZeroDivisionError. This line cures it: {cure}"
+        )
+
+    def _open(self, root: Root, dataset: Dataset, protocol: str | None) -> Catalog:
         catalog = catalog_of(root)
         if catalog.dataset is not dataset:
             raise OptionError(
@@ -75,7 +114,8 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         return listed.only(sides.train if self.train else sides.test)
 
     def _plan(self, catalog: Catalog) -> None:
-        engine = Engine(StorePlan(catalog, self._config(), self.videos, bool(self.train), seed=0))
+        config = as_config(self._changes, self._config())
+        engine = Engine(StorePlan(catalog, config, self.videos, bool(self.train), seed=0))
         before = vars(self).get("_maker")
         if before is None or isinstance(self.index_map, IndexMap):
             vars(self).update(index_map=IndexMap(engine), _chosen=None)
@@ -85,7 +125,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         if before is None or before.plan.dropped != engine.plan.dropped:
             for report in check_dropped(engine.plan, advise=False):
                 warn(report)
-        self._maker = BatchMaker(engine, None, before.preloaded if before else ())
+        self._maker = BatchMaker(engine, self._transform, before.preloaded if before else ())
 
     def __setattr__(self, name: str, value: Any) -> None:
         planned = ("frames_per_clip", "num_points", "train", "videos", "index_map", *self._steps)
@@ -122,7 +162,11 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             if own_labels or self._chosen is not None:
                 warn("Assigning videos resets labels and index_map. Assign those after it.")
             vars(self).update(labels=labels, index_map=IndexMap(engine))
-        vars(self)[name] = value
+        config, vars(self)[name] = self._config(), value
+        if name in ("frames_per_clip", "num_points", *self._steps):  # It overrules `config=`.
+            now = self._config()
+            stale = {name, *(key for key in _FIELDS if getattr(now, key) != getattr(config, key))}
+            self._changes = {key: each for key, each in self._changes.items() if key not in stale}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError
 from ntukit._core.pickled import Restoring
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.sampler import check_indices
@@ -39,6 +40,8 @@ class IndexMap(Restoring, Sequence[Tuple[int, int]]):
 
 def clip_numbers(plan: StorePlan, pairs: Sequence[tuple[int, int]]) -> Array:
     """The engine's numbers for some pairs."""
+    if plan.config.clips_per_video or plan.config.frame_sampling != "step":
+        raise OptionError("index_map cannot be assigned with clips_per_video or with segments.")
     table, counts = np.asarray(pairs).reshape(-1, 2), plan.counts
     if table.size and table.dtype.kind not in "iu":
         options.refuse("index_map[0]", pairs[0], "a pair of integers")

@@ -1,38 +1,72 @@
-"""What the legacy classes for MSR-Action3D share. Each has its own name for the step."""
+"""What the legacy classes for MSR-Action3D share. Each has its own names for the steps."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ntukit._core import options
 from ntukit._datasets.msr import MSR
+from ntukit._loading.batches import Batch, Transform
 from ntukit._sampling.config import ClipConfig
-from ntukit.compat._dataset import LegacyDataset, StrPath
+from ntukit._store.lists.select import select_videos
+from ntukit.compat._dataset import Changes, LegacyDataset, Root, StrPath
 
 
 class MSRDataset(LegacyDataset):
+    """`sizes` are a clip's frames, the steps and the points. The last step is between frames."""
+
     _starts_follow_step = False
+    _takes_list = False
 
     def __init__(
         self,
-        root: StrPath,
-        frames_per_clip: int,
-        step: int,
-        num_points: int,
+        root: Root,
+        meta: StrPath | None,
+        sizes: Sequence[int],
         train: bool,
         protocol: str | None,
+        config: Changes,
+        transform: Transform | None,
     ) -> None:
-        setattr(self, self._steps[0], step)
-        self.frames_per_clip, self.num_points = frames_per_clip, num_points
+        for name, value in zip(("frames_per_clip", *self._steps, "num_points"), sizes):
+            setattr(self, name, value)
         self.train = bool(train)
+        self._bend(config, transform)
         catalog = self._open(root, MSR, protocol)
-        self._begin(catalog, self._side(catalog.table, protocol or "msr-xsub"))
-        self.num_classes = max(self.labels, default=-1) + 1
+        side = self._side(catalog.table_of(select_videos(meta, catalog)), protocol or "msr-xsub")
+        self.num_classes = int(side["label"].max(initial=-1)) + 1
+        self._begin(catalog, side)
 
     def _config(self) -> ClipConfig:
-        step = options.integer(self._steps[0], getattr(self, self._steps[0]))
+        steps = [options.integer(name, getattr(self, name)) for name in self._steps]
         return ClipConfig.preset(
             "msr",
             frames_per_clip=self.frames_per_clip,
-            frame_step=step,
-            clip_stride=step if self._starts_follow_step else 1,
+            frame_step=steps[-1],
+            clip_stride=steps[0] if self._starts_follow_step else 1,
             num_points=self.num_points,
         )
+
+
+class SubClips(MSRDataset):
+    """For pre-training: no label, and a clip as (sub_clips, T / sub_clips, N, 3)."""
+
+    sub_clips: int
+    _starts_follow_step, _with_label = True, False
+
+    def _check_sub_clips(self, frames: int) -> int:
+        if frames % (count := options.integer("sub_clips", self.sub_clips)):
+            options.refuse("sub_clips", count, f"a divisor of the {frames} frames of a clip")
+        return count
+
+    def _split(self, batch: Batch) -> Batch:
+        clips, frames, *rest = batch["points"].shape
+        count = self._check_sub_clips(frames)
+        return {**batch, "points": batch["points"].reshape(clips, count, frames // count, *rest)}
+
+    def _items(self, batch: Batch) -> list[tuple[Any, ...]]:
+        return super()._items(self._split(batch))
+
+    def _collated(self, batch: Batch) -> list[Any]:
+        return super()._collated(self._split(batch))

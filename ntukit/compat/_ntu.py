@@ -11,10 +11,11 @@ from ntukit._core.errors import warn
 from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.ntu import NTU, by_subjects_of_ntu60, by_subjects_of_ntu120
 from ntukit._datasets.table import VideoTable
+from ntukit._loading.batches import Transform
 from ntukit._sampling.config import ClipConfig
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.select import select_videos
-from ntukit.compat._dataset import LegacyDataset, StrPath
+from ntukit.compat._dataset import Changes, LegacyDataset, Root, StrPath
 
 
 class TwoStepDataset(LegacyDataset):
@@ -25,7 +26,7 @@ class TwoStepDataset(LegacyDataset):
 
     def __init__(
         self,
-        root: StrPath,
+        root: Root,
         meta: StrPath | None,
         frames_per_clip: int = 23,
         step_between_clips: int = 2,
@@ -34,10 +35,13 @@ class TwoStepDataset(LegacyDataset):
         train: bool = True,
         *,
         protocol: str | None = None,
+        config: Changes = None,
+        transform: Transform | None = None,
     ) -> None:
         self.frames_per_clip, self.num_points = frames_per_clip, num_points
         self.step_between_clips, self.step_between_frames = step_between_clips, step_between_frames
         self.train = bool(train)
+        self._bend(config, transform)
         catalog = self._open(root, NTU, protocol)
         listed = catalog.table_of(select_videos(meta, catalog))
         if protocol is None:
@@ -73,7 +77,7 @@ class OneStepDataset(TwoStepDataset):
 
     def __init__(
         self,
-        root: StrPath,
+        root: Root,
         meta: StrPath | None,
         frames_per_clip: int = 23,
         step_between_clips: int = 2,
@@ -81,13 +85,14 @@ class OneStepDataset(TwoStepDataset):
         train: bool = True,
         *,
         protocol: str | None = None,
+        config: Changes = None,
+        transform: Transform | None = None,
     ) -> None:
-        step = step_between_clips
-        super().__init__(
-            root, meta, frames_per_clip, step, num_points, step, train, protocol=protocol
-        )
+        sizes = frames_per_clip, step_between_clips, num_points, step_between_clips
+        others: Any = {"protocol": protocol, "config": config, "transform": transform}
+        super().__init__(root, meta, *sizes, train, **others)
 
     def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
         super()._assign(name, value, catalog)
         if name == "step_between_clips":
-            vars(self)["step_between_frames"] = value
+            super()._assign("step_between_frames", value, catalog)

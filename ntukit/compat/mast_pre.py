@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from ntukit.compat._dataset import StrPath
-from ntukit.compat._msr import MSRDataset
+from typing import Any
+
+import torch
+
+from ntukit._loading.batches import Batch, Transform
+from ntukit.compat._dataset import Changes, Root
+from ntukit.compat._msr import MSRDataset, SubClips
 from ntukit.compat._ntu import TwoStepDataset
 
-__all__ = ["CLRNTU60Subject", "MSRAction3D", "NTU60Subject"]
+__all__ = ["CLRNTU60Subject", "ContrastiveLearningDataset", "MSRAction3D", "NTU60Subject"]
 
 
 class NTU60Subject(TwoStepDataset):
@@ -27,12 +32,45 @@ class MSRAction3D(MSRDataset):
 
     def __init__(
         self,
-        root: StrPath,
+        root: Root,
         frames_per_clip: int = 16,
         step_between_clips: int = 1,
         num_points: int = 2048,
         train: bool = True,
         *,
         protocol: str | None = None,
+        config: Changes = None,
+        transform: Transform | None = None,
     ) -> None:
-        super().__init__(root, frames_per_clip, step_between_clips, num_points, train, protocol)
+        sizes = frames_per_clip, step_between_clips, num_points
+        super().__init__(root, None, sizes, train, protocol, config, transform)
+
+
+class ContrastiveLearningDataset(SubClips):
+    """Gives (clip, video index) of MSR-Action3D, for pre-training.
+
+    A clip is a tensor of (sub_clips, frames_per_clip / sub_clips, num_points, 3). The step is
+    between clips and between frames. With `train=False` it is the test side.
+    """
+
+    _steps = ("step_between_clips",)
+
+    def __init__(
+        self,
+        root: Root,
+        frames_per_clip: int = 16,
+        step_between_clips: int = 1,
+        num_points: int = 2048,
+        sub_clips: int = 5,
+        train: bool = True,
+        *,
+        protocol: str | None = None,
+        config: Changes = None,
+        transform: Transform | None = None,
+    ) -> None:
+        self.sub_clips, sizes = sub_clips, (frames_per_clip, step_between_clips, num_points)
+        super().__init__(root, None, sizes, train, protocol, config, transform)
+        self._check_sub_clips(self.frames_per_clip)
+
+    def _items(self, batch: Batch) -> list[tuple[Any, ...]]:
+        return [(torch.from_numpy(clip), index) for clip, index in super()._items(batch)]

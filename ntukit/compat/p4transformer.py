@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ntukit.compat._dataset import StrPath
+from ntukit._loading.batches import Transform
+from ntukit.compat._dataset import Changes, Root
 from ntukit.compat._msr import MSRDataset
 from ntukit.compat._ntu import OneStepDataset
 
@@ -20,12 +21,15 @@ class MSRAction3D(MSRDataset):
 
     def __init__(
         self,
-        root: StrPath,
+        root: Root,
         frames_per_clip: int = 16,
         frame_interval: int = 1,
         num_points: int = 2048,
         train: bool = True,
         *,
         protocol: str | None = None,
+        config: Changes = None,
+        transform: Transform | None = None,
     ) -> None:
-        super().__init__(root, frames_per_clip, frame_interval, num_points, train, protocol)
+        sizes = frames_per_clip, frame_interval, num_points
+        super().__init__(root, None, sizes, train, protocol, config, transform)

@@ -14,6 +14,7 @@ from helpers import cloud, name, store_of, video, write_npz
 
 LISTED = [name(2, 1), name(3, 2), name(2, 2), name(1, 3), name(2, 1)]
 TRAIN = [key for key in LISTED if key != name(3, 2)]
+KEYWORDS = [("protocol", None), ("config", None), ("transform", None)]
 CLASSES = [
     compat.pstnet.NTU60Subject,
     compat.p4transformer.NTU60Subject,
@@ -34,7 +35,7 @@ def test_the_legacy_arguments(cls):
     expected.update({"step_between_frames": 2} if cls in CLASSES[2:] else {})
     found = [(key, p.default) for key, p in inspect.signature(cls.__init__).parameters.items()][1:]
     assert [key for key, _ in found[:2]] == ["root", "meta"]
-    assert found[2:] == [*expected.items(), ("train", True), ("protocol", None)]
+    assert found[2:] == [*expected.items(), ("train", True), *KEYWORDS]
 
 
 @pytest.mark.parametrize("cls", CLASSES)
