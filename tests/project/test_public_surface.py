@@ -35,9 +35,10 @@ def members(label, cls):
 
 def python_surface():
     things = {key: getattr(ntukit, key) for key in ntukit.__all__}
-    things["compat.CLRNTU60Subject"] = compat.CLRNTU60Subject
+    for key in ("CLRNTU60Subject", "compare", "listdir", "load"):
+        things[f"compat.{key}"] = getattr(compat, key)
     things.update({f"ops.{key}": getattr(ops, key) for key in ops.__all__})
-    for module in ("pstnet", "p4transformer", "mast_pre", "pointnet2"):
+    for module in ("pstnet", "p4transformer", "mast_pre", "pointcmp", "pointnet2"):
         exported = getattr(compat, module)
         things.update(
             {f"compat.{module}.{key}": getattr(exported, key) for key in exported.__all__}
