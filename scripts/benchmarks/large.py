@@ -26,6 +26,7 @@ from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
 from ntukit.compat.p4transformer import NTU60Subject
 
+from benchmarks.legacy import LoaderOnStore
 from benchmarks.measure import count_reads, peak_memory, ratios, spread, table, take_turns
 from benchmarks.web import distant
 from benchmarks.workspace import Workspace, new_names, write_store
@@ -57,6 +58,14 @@ def repeated(work: Workspace) -> Iterator[tuple[Path, list[int]]]:
         shutil.rmtree(path)
 
 
+class _FirstFrames(LoaderOnStore):
+    """Only the reads count here, and whole clips would take ten minutes."""
+
+    def __getitem__(self, index: int) -> Any:
+        position, start = self.index_map[index]
+        return len(self.load(self.videos[position])["data"][start]), position
+
+
 def disk(work: Workspace) -> None:
     with repeated(work) as (path, originals):
         _disk(work, path, originals)
@@ -69,7 +78,7 @@ def _disk(work: Workspace, path: Path, originals: list[int]) -> None:
     legacy = work.legacy_loader(work.store.names, train=True)
     videos = [video for video, _ in legacy.index_map]
     counts = np.bincount(videos, minlength=len(work.store))[originals]
-    sizes = np.array([file.stat().st_size for file in legacy.files])[originals]
+    sizes = np.array([file.stat().st_size for file in legacy.videos])[originals]
     clips, stored = int(counts.sum()), tree_size(path)
     # The legacy loader is charged one seek a clip, as if each file were read in one piece.
     epochs = {"legacy loader": (clips, int(counts @ sizes), int(sizes.sum()), "")}
@@ -81,6 +90,11 @@ def _disk(work: Workspace, path: Path, originals: list[int]) -> None:
     }
     loaders["ntukit.DataLoader, window_videos=256"] = ntukit.DataLoader(
         dataset, 16, shuffle=True, window_videos=_WINDOW
+    )
+    store = ntukit.open_store(path)
+    own: Any = _FirstFrames(store, store.names, ntukit.ClipConfig(), True)
+    loaders["the same, with a class on compat.load"] = ntukit.DataLoader(
+        own, 16, shuffle=True, window_videos=_WINDOW
     )
     for label, loader in loaders.items():
         distinct: list[int] = []

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ntukit import ClipConfig
+from ntukit import ClipConfig, Store, compat
 
 
 def convert(folder: Path, out: Path) -> None:
@@ -51,10 +52,12 @@ def _resample(cloud: NDArray[np.float64], wanted: int) -> NDArray[np.float64]:
 class LegacyLoader:
     """A map-style dataset that inflates and scales a whole video for each clip."""
 
+    load: Any = staticmethod(np.load)
+
     def __init__(
         self, files: Sequence[Path], lengths: Sequence[int], config: ClipConfig, train: bool
     ) -> None:
-        self.files, self.config, self.train = files, config, train
+        self.videos, self.config, self.train = files, config, train
         self.index_map = clip_index(lengths, config)
 
     def __len__(self) -> int:
@@ -62,7 +65,7 @@ class LegacyLoader:
 
     def __getitem__(self, index: int) -> tuple[NDArray[np.float32], int, int]:
         config, (position, start) = self.config, self.index_map[index]
-        video = np.load(self.files[position], allow_pickle=True)["data"] * 100
+        video = self.load(self.videos[position], allow_pickle=True)["data"] * 100
         clouds = (video[start + i * config.frame_step] for i in range(config.frames_per_clip))
         clip = np.array([_resample(cloud, config.num_points) for cloud in clouds])
         if config.normalize == "unit_ball":
@@ -71,7 +74,17 @@ class LegacyLoader:
             clip = (clip - centre) / np.sqrt(((flat - centre) ** 2).sum(axis=1)).max()
         if self.train and config.scale_range:
             clip = clip * np.random.uniform(*config.scale_range, size=3)
-        return clip.astype(np.float32), int(self.files[position].stem[-3:]) - 1, position
+        return clip.astype(np.float32), int(self.videos[position].stem[-3:]) - 1, position
+
+
+class LoaderOnStore(LegacyLoader):
+    """The same class after the change of one call."""
+
+    load: Any = staticmethod(compat.load)
+
+    def __init__(self, store: Store, names: Sequence[str], config: ClipConfig, train: bool) -> None:
+        files = [Path(store.path, f"{name}.npz") for name in names]
+        super().__init__(files, [store[name].num_frames for name in names], config, train)
 
 
 class LegacyMsrLoader:

@@ -7,12 +7,14 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader
 
 import ntukit
 from ntukit._core.machine import usable_cores
 from ntukit.compat.p4transformer import NTU60Subject
 
+from benchmarks.legacy import LoaderOnStore
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.sampling import BATCH_SIZE
 from benchmarks.workspace import Workspace
@@ -76,16 +78,44 @@ def loading(work: Workspace) -> None:
 
 def scripts(work: Workspace) -> None:
     """An existing script's loader over a drop-in class, beside the DataModule's."""
-    dataset = NTU60Subject(work.store.path, None)
+    for config in ({}, {"remove_floor": True, "level": True, "max_roll_rad": 0.1}):
+        _drop_in(work, config)
+    _own_class(work)
+
+
+def _own_class(work: Workspace) -> None:
+    names = work.store.names
+    on_files = work.legacy_loader(names, train=True)
+    on_store = LoaderOnStore(work.store, names, on_files.config, train=True)
+    order, clips = np.random.default_rng(0).permutation(len(on_files))[:48].tolist(), {}
+
+    def rate(dataset: Any) -> float:
+        np.random.seed(0)
+        took = seconds(lambda: clips.update({dataset: [dataset[at][0] for at in order]}))
+        return len(order) / took
+
+    runs = {"np.load": on_files, "compat.load": on_store}
+    with on_cores(1):
+        rate(on_store)
+        rates = take_turns({k: functools.partial(rate, v) for k, v in runs.items()}, work.rounds)
+    is_same = np.array(clips[on_files]).tobytes() == np.array(clips[on_store]).tobytes()
+    rows = [[k, spread(v, 1), spread(ratios(v, rates["np.load"]), 1)] for k, v in rates.items()]
+    title = f"A legacy class on one core, with {'the same' if is_same else 'OTHER'} bits"
+    table(title, ["", "clips a second", "times np.load"], rows)
+
+
+def _drop_in(work: Workspace, config: dict[str, Any]) -> None:
+    dataset = NTU60Subject(work.store.path, None, config=config)
     ours, module, theirs = "ntukit.DataLoader", "train_dataloader()", "torch's, two workers"
     with on_cores(2):
         loaders: dict[str, Iterable[Any]] = {
             ours: ntukit.DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=10),
-            module: ntukit.NTUDataModule(work.store.path).train_dataloader(),
+            module: ntukit.NTUDataModule(work.store.path, config).train_dataloader(),
             theirs: DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=2),
         }
         runs = {k: functools.partial(_rate, v, len(dataset), _EPOCHS) for k, v in loaders.items()}
         take_turns(runs, 1)
         rates = take_turns(runs, work.rounds)
     rows = [[name, spread(v), spread(ratios(rates[ours], v), 2)] for name, v in rates.items()]
-    table("A drop-in class on two cores", ["", "clips a second", f"{ours} over it"], rows)
+    title = f"A drop-in class on two cores, with config={config}"
+    table(title, ["", "clips a second", f"{ours} over it"], rows)

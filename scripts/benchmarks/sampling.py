@@ -76,7 +76,7 @@ def _contenders(work: Workspace) -> dict[str, Contender]:
         optional["LitData"] = Contender(_one_by_one(litdata), [*work.folder.glob("litdata/*.bin")])
     maps = {"plain": presampled.PlainMap, "tuned": presampled.TunedMap}
     return {
-        LEGACY: Contender(_one_by_one(legacy), legacy.files),
+        LEGACY: Contender(_one_by_one(legacy), legacy.videos),
         **optional,
         "per-frame HDF5": Contender(
             _one_by_one(baselines.PerFrameHdf5(videos, hdf5_path)), [hdf5_path]
