@@ -41,6 +41,7 @@ nav:
   - Tutorial: tutorial.md
   - data.md
   - migrating.md
+  - code-bases.md
   - models.md
   - training.md
   - remote.md

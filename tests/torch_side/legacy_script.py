@@ -4,7 +4,7 @@ import json
 import sys
 
 import torch
-from torch.utils.data import DataLoader
+import torch.utils.data
 from datasets.ntu60 import NTU60Subject
 
 
@@ -17,8 +17,9 @@ def main(root, meta):
     settings = {"frames_per_clip": 3, "step_between_clips": 2, "num_points": 200}
     dataset = NTU60Subject(root=root, meta=meta, train=True, **settings)
     dataset_test = NTU60Subject(root=root, meta=meta, train=False, **settings)
-    loader = DataLoader(dataset, batch_size=4, shuffle=True, num_workers=3, pin_memory=True)
-    loader_test = DataLoader(dataset_test, batch_size=4, num_workers=3, pin_memory=True)
+    options = {"batch_size": 4, "num_workers": 3, "pin_memory": True}
+    loader = torch.utils.data.DataLoader(dataset, shuffle=True, **options)
+    loader_test = torch.utils.data.DataLoader(dataset_test, **options)
 
     model = torch.nn.Linear(6, loader.dataset.num_classes)
     scores = torch.zeros(len(dataset_test.videos), loader_test.dataset.num_classes)

@@ -21,9 +21,9 @@ class NTU60Subject(LegacyLoader):
 
     def __init__(self, root, meta, frames_per_clip, step_between_clips, num_points, train):
         rows = [line.split() for line in open(meta) if (int(line[9:12]) in (1, 2)) == train]
-        self.videos = [Path(root, key + ".npz") for key, _ in rows]
+        files = [Path(root, key + ".npz") for key, _ in rows]
         config = ClipConfig(frames_per_clip=frames_per_clip, num_points=num_points)
-        super().__init__(self.videos, [int(frames) for _, frames in rows], config, train)
+        super().__init__(files, [int(frames) for _, frames in rows], config, train)
 """
 
 
@@ -34,12 +34,15 @@ def test_a_legacy_script_trains_alike_before_and_after_the_diff(tmp_path):
         write_npz(tmp_path / "npz", key, [cloud(image) for image in video(seed, 11, 100, NTU)])
     build(tmp_path / "store", tmp_path / "npz")
     before = Path(__file__).with_name("legacy_script.py").read_text()
-    (diff,) = re.findall(
-        r"```diff\n(.*?)```", (ROOT / "docs/migrating.md").read_text("utf-8"), re.S
-    )
-    old, new = ("".join(re.findall(rf"^\{sign}(.*\n)", diff, re.M)) for sign in "-+")
-    assert old in before
-    files = {"before.py": before, "after.py": before.replace(old, new), "datasets/__init__.py": ""}
+    after, page = before, (ROOT / "docs/migrating.md").read_text("utf-8")
+    diff = re.findall(r"```diff\n(.*?)```", page, re.S)[0]
+    assert diff in (ROOT / "README.md").read_text("utf-8")
+    imports, loader = diff.split(" ...\n")
+    old, new = ("".join(re.findall(rf"^\{sign}(.*\n)", imports, re.M)) for sign in "-+")
+    for change in ((old, new), re.findall(r"= (\S+)\(", loader)):
+        assert change[0] in after
+        after = after.replace(*change)
+    files = {"before.py": before, "after.py": after, "datasets/__init__.py": ""}
     files["all.list"] = "".join(f"{key} 11\n" for key in names)
     write_tree(tmp_path, {path: text.encode() for path, text in files.items()})
     write_tree(tmp_path, {"datasets/ntu60.py": LEGACY_MODULE})
