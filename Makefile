@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINS := torch==2.13.0
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
-BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-checked
+BOUNDS := NUMBA_BOUNDSCHECK=1
 OLDEST := .venv-oldest
 MINIO := .venv/minio
 TRITON := $(CURDIR)/.venv/triton

@@ -7,66 +7,56 @@ import inspect
 import multiprocessing
 import sys
 import types
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import event, sigutils
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import overload
+from numba.core.typing.templates import infer_global, make_overload_template
 from tqdm import tqdm
+
+from ntukit._core.errors import NtukitError
+from ntukit._jit.cache import KernelCache, cache_for
 
 _Function = TypeVar("_Function", bound="Callable[..., Any]")
 
 # Floating point is strict, so that results are the same on every CPU.
 _OPTIONS = {"error_model": "numpy", "fastmath": False}
 signed: Callable[[Any], int] = numba.int64  # Numba's own `int` leaves an unsigned number unsigned.
-_MARKS_OF_COMPILED_CODE = ("kernel\ndef", "@traced", "llvmlite", "ntukit._jit.lanes")
-
-
-def _kernel_revision() -> str:
-    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    compiled = (text for text in sources if any(mark in text for mark in _MARKS_OF_COMPILED_CODE))
-    return f"{zlib.crc32(''.join(compiled).encode()):08x}"
-
-
-_REVISION = _kernel_revision()
 
 
 def _copy_for(use: str, function: Any) -> Any:
-    """Numba names its cache files after a function, and misses an edit to a callee.
-
-    So each use gets a copy with a name of its own, which changes with any kernel's source.
-    """
+    """Each use is compiled with other options, so it needs its own name in the cache."""
+    if numba.config.DISABLE_JIT:
+        raise NtukitError("NUMBA_DISABLE_JIT is set, and ntukit's kernels need Numba. Unset it.")
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
-    copy.__qualname__ = f"{function.__qualname__}_{use}_{_REVISION}"
+    copy.__qualname__ = f"{function.__qualname__}_{use}"
     return copy
 
 
-def _can_cache(function: Any) -> bool:
-    try:
-        numba.njit(cache=True)(function)
-    except RuntimeError:  # No folder for the cache is writable.
-        return False
-    return True
-
-
 def _compiled(function: _Function, allocates: bool) -> _Function:
+    def jit(copy: Any, **options: Any) -> Any:
+        compiled = numba.njit(_nrt=allocates, no_cfunc_wrapper=True, **_OPTIONS, **options)(copy)
+        compiled._cache = cache_for(copy)
+        return compiled
+
     @functools.lru_cache(maxsize=None)
     def for_python() -> Any:
-        return numba.njit(nogil=True, **options)(_copy_for("python", function))
+        return jit(_copy_for("python", function), nogil=True)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         return for_python()(*arguments)
 
     # Other kernels call a copy that has no wrapper for Python, which compiles in half the time.
-    options = {**_OPTIONS, "cache": _can_cache(function), "_nrt": allocates}
-    options["no_cfunc_wrapper"] = True
-    inner = _copy_for("inner", function)
-    overload(call, jit_options=options, strict=False)(lambda *_: inner)
+    # This is `numba.extending.overload`, but with our cache.
+    template = make_overload_template(
+        call, lambda *_: _copy_for("inner", function), {}, strict=False, inline="never"
+    )
+    template._get_jit_decorator = lambda _: lambda: functools.partial(jit, no_cpython_wrapper=True)
+    infer_global(call, numba.types.Function(template))
     return cast(_Function, call)
 
 
@@ -96,10 +86,12 @@ def as_c_function(compiled: Callable[..., int]) -> Any:
 
     A kernel is compiled again into each of its callers, but a C function is compiled once.
     """
-    function = in_python(compiled)
-    signature = numba.intp(*[numba.intp] * function.__code__.co_argcount)
-    options = {**_OPTIONS, "cache": _can_cache(function), "_nrt": False}
-    return numba.cfunc(signature, **options)(_copy_for("c", function))
+    copy = _copy_for("c", in_python(compiled))
+    signature = sigutils.normalize_signature(numba.intp(*[numba.intp] * copy.__code__.co_argcount))
+    function: Any = CFunc(copy, signature, locals={}, options={**_OPTIONS, "_nrt": False})
+    function._cache = cache_for(copy)
+    function.compile()
+    return function
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
@@ -108,14 +100,14 @@ class _Notice(event.Listener):  # type: ignore[misc]
     is_due = True
 
     def on_start(self, started: Any) -> None:
-        function = started.data["dispatcher"].py_func
-        if not self.is_due or not function.__qualname__.endswith(_REVISION):
+        compiled = started.data["dispatcher"]
+        if not self.is_due or not str(compiled.py_func.__module__).startswith("ntukit."):
             return
         self.is_due = False
         if multiprocessing.parent_process() is None and sys.stderr and sys.stderr.isatty():
             how_often = (
                 "That happens once for each kind of work, and takes a few seconds."
-                if _can_cache(function)
+                if isinstance(compiled._cache, KernelCache)
                 else "Set NUMBA_CACHE_DIR to a writable folder, and that will happen only once."
             )
             tqdm.write(f"ntukit is compiling its code for this CPU. {how_often}", sys.stderr)
