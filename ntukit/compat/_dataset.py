@@ -91,7 +91,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         if present != set(range(max(self.labels) + 1)):
             cure = "class_acc = [c / max(s, 1) for c, s in zip(class_correct, class_count)]"
         warn(
-            f"num_classes is {self.num_classes}, but these clips have only {len(present)} classes. "
+            f"num_classes is {self.num_classes}, but these clips have only {len(present)} of them. "
             "The papers' scripts divide by each class's count after an epoch, and would end in "
             f"ZeroDivisionError. This line cures it: {cure}"
         )

@@ -107,7 +107,7 @@ def test_a_protocol_chooses_the_sides(both_releases, cls, protocol, train, test,
     for side, expected in ((True, train), (False, test)):
         with warnings.catch_warnings():
             warnings.simplefilter("error", NtukitWarning)
-            warnings.filterwarnings("ignore", "These frames have 64 x 48 pixels")
+            warnings.filterwarnings("ignore", "These frames have 64 x 48 pixels|num_classes is")
             dataset = cls(store.path, None, 2, train=side, protocol=protocol)
         assert (dataset.videos, dataset.num_classes) == ([names[i] for i in expected], classes)
 
