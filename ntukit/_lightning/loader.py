@@ -47,7 +47,7 @@ class SideLoader(DataLoader):
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_passes": None, "_workers": None}
         if self._side is not None:  # Lightning may have kept the constructor's arguments too.
-            state = {key: value for key, value in state.items() if not key.startswith("__pl_")}
+            state = {key: value for key, value in state.items() if not key.startswith("__")}
             state.update(dataset=None, sampler=None, batch_sampler=None)
         return state
 

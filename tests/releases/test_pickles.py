@@ -65,7 +65,10 @@ def test_a_store_and_all_that_is_made_of_it(store, again, options):
 @pytest.mark.needs("pytorch_lightning")
 def test_a_datamodule_that_holds_its_own_loaders(store, again):
     data = ntukit.NTUDataModule(store.path, CONFIG, batch_size=5, eval_config={"num_points": 3})
-    data.kept = data.train_dataloader(), data.test_dataloader()
+    from lightning_fabric.utilities.data import _replace_dunder_methods
+
+    with _replace_dunder_methods(torch.utils.data.DataLoader, "dataset"):  # As a Trainer does.
+        data.kept = data.train_dataloader(), data.test_dataloader()
     next(iter(data.kept[0]))
     new, metric, _ = again((data, data.video_accuracy("test"), ntukit.DataWaitMonitor()))
     assert (new.split, new.config, type(metric)) == (data.split, CONFIG, ntukit.VideoAccuracy)
