@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ntukit._core.arrays import Array
 from ntukit._core.errors import warn
 from ntukit._core.machine import available_memory, cores_per_rank
-from ntukit._core.pools import prefetch
+from ntukit._core.pools import prefetch, with_timeout
 from ntukit._core.text import size_text
 from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
 from ntukit._loading.window import Window
@@ -75,8 +75,15 @@ def load(
     timeout_s: float | None = None,
 ) -> Generator[Batch]:
     """The batches in order, with `ahead` of them under way on each thread."""
-    with contextlib.closing(requests):
-        tasks = (maker.task(request, memory) for request in requests)
+
+    def planned() -> Generator[Any]:
+        with contextlib.closing(requests):
+            yield from (request and maker.task(request, memory) for request in requests)
+
+    # Planning reads too: a part's tables, and the videos of a window.
+    with contextlib.closing(
+        with_timeout(planned(), timeout_s) if timeout_s else planned()
+    ) as tasks:
         yield from prefetch(tasks, threads, ahead, timeout_s)
 
 

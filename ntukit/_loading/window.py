@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from concurrent.futures import Future
 
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, check_fits
-from ntukit._core.pools import ThreadPool
+from ntukit._core.pools import Task, ThreadPool
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
@@ -37,7 +36,7 @@ class Window:
         self._held: dict[int, HeldVideo] = {}
         self._caches: dict[int, Array] = {}
         self._free = min(_MOST_BYTES, _MOST_OF_RAM * available_memory()) if decodes else -1
-        self._reads: deque[tuple[int, Future[None]]] = deque()  # with the videos asked for before
+        self._reads: deque[tuple[int, Task]] = deque()  # with the videos asked for before
         self._asked = self._served = 0
         self._reader = ThreadPool(plan.catalog.readers, "ntukit-read")
         self._checked = CheckedFiles()
@@ -51,7 +50,7 @@ class Window:
         needed = int(self._first_uses.searchsorted(self._served))
         self._ask(min(needed + max(2 * count, self._plan.catalog.readers), len(self._first_uses)))
         while self._reads and self._reads[0][0] < needed:
-            self._reads.popleft()[1].result()
+            self._reader.result(self._reads.popleft()[1])
         held, caches = {v: self._held[v] for v in videos.tolist() if v in self._held}, {}
         for video, whole in zip(videos.tolist(), self._plan.needs(videos).whole.tolist()):
             if video in self._caches or self._make_cache(video, whole):

@@ -16,6 +16,7 @@ from ntukit._sampling.store_plan import PlannedBatch, StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.codec.inflate import inflate_plain
 from ntukit._store.held import Downloads
+from ntukit._store.io.native import safe_from_ctrl_c
 from ntukit._store.origins import Origins
 from ntukit._store.video import camera_for
 
@@ -53,8 +54,10 @@ class Engine(Unnamed):
         catalog, rows, first = self.plan.catalog, batch.rows, 0
         out, origins = out or self.pipeline.allocate(rows), origins or Origins(rows.video)
         while True:
-            some, tables = origins.open(catalog, first, self._downloads), catalog.tables
-            status, row = self.pipeline.run(rows, origins.table, some, tables, catalog.largest, out)
+            some = origins.open(catalog, first, self._downloads)
+            with safe_from_ctrl_c():
+                found = origins.table, some, catalog.tables, catalog.largest
+                status, row = self.pipeline.run(rows, *found, out)
             if status == ALL_FILTERED:
                 raise self.pipeline.all_filtered(self.plan.names[batch.positions[row]])
             if status == DAMAGED:

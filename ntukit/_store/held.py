@@ -14,7 +14,7 @@ from ntukit._core.pools import run_all
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
 from ntukit._store.io.file import File
-from ntukit._store.io.native import pread_address
+from ntukit._store.io.native import pread_address, safe_from_ctrl_c
 
 
 class HeldVideo(NamedTuple):
@@ -75,7 +75,10 @@ def read_videos(
         for file, piece in zip(files, held)
     ]
     table, first = np.array(spans, np.int64).reshape(-1, 4), 0
-    while (failed := read_spans(pread_address(), table[first:])) >= 0:
+    while first < len(table):
+        with safe_from_ctrl_c():
+            if (failed := read_spans(pread_address(), table[first:])) < 0:
+                return
         first += failed
         with catalog.reading(videos[first]):
             catalog.locate(videos[first])[0].stream.read_stored(*held[first])  # It tries again.

@@ -59,7 +59,8 @@ def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
     except (FileNotFoundError, ValueError) as error:
         verdict.faults.append(str(damaged(group, error)))
     with tempfile.TemporaryDirectory(prefix="ntukit-") as scratch:
-        for _, findings in audit_parts(catalog, copies, workers, Path(scratch), thorough=True):
+        audits = list(audit_parts(catalog, copies, workers, Path(scratch), thorough=True))
+        for _, findings in audits:
             verdict.damaged.update(findings.damaged)
             verdict.left_out += findings.left_out
             verdict.faults += findings.other_damage + [f.message for f in findings.failures]

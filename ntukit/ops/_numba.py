@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ntukit._core.arrays import Array, as_array
+from ntukit._core.pools import ThreadPool
 from ntukit._jit.jit import allocating_kernel
 from ntukit._search.axes import axes_of
 from ntukit._search.farthest import pick_anchors
@@ -24,10 +24,10 @@ from ntukit._search.neighbours import find_in_balls, find_nearest
 _DISTANCES_A_THREAD = 2**19  # Fewer take less time than waking a thread does.
 
 
-@functools.lru_cache(maxsize=1)
-def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+@functools.lru_cache(maxsize=None)
+def _pool(threads: int, _process: int) -> ThreadPool:
     """A forked child gets a new one, since it has none of its parent's threads."""
-    return ThreadPoolExecutor(threads - 1, "ntukit-ops")
+    return ThreadPool(threads - 1, "ntukit-ops")
 
 
 def _share_out(kernel: Callable[..., None], rows: int, row_distances: int, *arguments: Any) -> None:
@@ -35,17 +35,11 @@ def _share_out(kernel: Callable[..., None], rows: int, row_distances: int, *argu
     threads = torch.get_num_threads()
     shares = max(1, min(threads, rows, rows * row_distances // _DISTANCES_A_THREAD))
     mine, *others = ((rows * i // shares, rows * (i + 1) // shares) for i in range(shares))
-    started = []
-    for share in others:
-        try:
-            started.append(_pool(threads, os.getpid()).submit(kernel, *share, *arguments))
-        except RuntimeError as error:
-            if "shutdown" not in str(error):  # After any other error, the share is in the queue.
-                raise
-            kernel(*share, *arguments)
+    pool = _pool(threads, os.getpid())
+    started = [pool.submit(kernel, *share, *arguments) for share in others]
     kernel(*mine, *arguments)
-    for future in started:
-        future.result()
+    for task in started:
+        pool.result(task)
 
 
 def _floats(tensor: Tensor) -> Array:

@@ -105,9 +105,9 @@ def test_threads_share_the_work_and_change_no_result(three_threads, monkeypatch,
 def test_the_caller_does_all_the_work_once_python_has_shut_the_pool_down(
     three_threads, monkeypatch
 ):
-    points, pool = torch.rand(3, 6000, 3), _numba.ThreadPoolExecutor()
+    points, pool = torch.rand(3, 6000, 3), _numba.ThreadPool(2, "stopped")
     expected = results(points)
-    pool.shutdown()
+    pool.stop()
     monkeypatch.setattr(_numba, "_pool", lambda *_: pool)
     np.testing.assert_equal(results(points), expected)
 

@@ -7,6 +7,7 @@ the GIL for each call.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.ctrl_c import ctrl_c_held
 from ntukit._store.codec import zstd
 from ntukit._store.io.file import read_at
 
@@ -58,6 +60,11 @@ def pread_address() -> int:
 
 def is_native() -> bool:
     return _c_pread() is not None and zstd.c_api() is not None
+
+
+def safe_from_ctrl_c() -> contextlib.AbstractContextManager[None]:
+    """Goes around a kernel that may call a stand-in, where ctypes would swallow Ctrl-C."""
+    return contextlib.nullcontext() if is_native() else ctrl_c_held()
 
 
 class Decompressor:

@@ -15,14 +15,15 @@ from concurrent.futures import (
     CancelledError,
     Executor,
     ProcessPoolExecutor,
+    ThreadPoolExecutor,
 )
 from typing import Any, NamedTuple
 
 from ntukit._core import options
+from ntukit._core.ctrl_c import ctrl_c_held
 from ntukit._core.errors import NtukitError
 from ntukit._core.extras import require
 from ntukit._core.machine import usable_cores
-from ntukit._core.pools import Stoppable, ThreadPool
 
 _RUN_AGAIN = "Nothing finished is lost: run the same command again"
 
@@ -43,29 +44,6 @@ def _start_worker() -> None:
 
 
 @contextlib.contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """Put off Ctrl-C until the end, and keep it from the processes started meanwhile.
-
-    A new process inherits this thread's mask. But another thread can still take the signal, and
-    Python would then raise it here, so the handler is replaced as well.
-    """
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not (in_main_thread and hasattr(signal, "pthread_sigmask")):
-        yield
-        return
-    pressed = []
-    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        signal.signal(signal.SIGINT, handler)
-        if pressed:
-            signal.raise_signal(signal.SIGINT)
-
-
-@contextlib.contextmanager
 def _main_module_hidden() -> Iterator[None]:
     """A new process would run the user's script again, which no task needs."""
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
@@ -75,16 +53,16 @@ def _main_module_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-class _ProcessPool(Stoppable, ProcessPoolExecutor):
+class _ProcessPool(ProcessPoolExecutor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A worker that Ctrl-C meets while it starts or imports would end with a traceback."""
-        with _ctrl_c_held(), _main_module_hidden():
+        with ctrl_c_held(), _main_module_hidden():
             return super().submit(function, *args, **kwargs)
 
 
 @contextlib.contextmanager
 def _local(count: int) -> Iterator[Workers]:
-    executor: Stoppable = ThreadPool(1)
+    executor: Executor = ThreadPoolExecutor(1)
     if count > 1:
         count = min(count, 61) if os.name == "nt" else count  # The most that Windows can wait on.
         executor = _ProcessPool(count, multiprocessing.get_context("spawn"), _start_worker)
@@ -96,7 +74,7 @@ def _local(count: int) -> Iterator[Workers]:
             "with fewer --workers if it happens again."
         ) from error
     finally:
-        executor.stop()
+        executor.shutdown()  # `run_tasks` has ended what was left.
 
 
 @contextlib.contextmanager

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from pathlib import Path
 from typing import TypeVar
 
+from ntukit._core.ctrl_c import ctrl_c_held
 from ntukit._core.text import progress_bar
 
 _Task = TypeVar("_Task")
@@ -39,7 +40,7 @@ def run_tasks(
     sizes: Sequence[int],
     description: str,
     scratch: Path,
-) -> Iterator[tuple[_Task, _Result]]:
+) -> Generator[tuple[_Task, _Result]]:
     """Yield tasks with their results as they finish. `sizes` counts each task's videos."""
     if not tasks:
         return
@@ -49,10 +50,12 @@ def run_tasks(
     pending, finished = {}, 0
     try:
         for number, task in enumerate(tasks):
-            pending[executor.submit(function, task, tickers[number])] = number
+            with ctrl_c_held():  # It could leave a future's lock taken.
+                pending[executor.submit(function, task, tickers[number])] = number
         with progress_bar(description, sum(sizes)) as bar:
             while pending:
-                done = wait(pending, 0.5, FIRST_COMPLETED).done
+                with ctrl_c_held():
+                    done = wait(pending, 0.2, FIRST_COMPLETED).done
                 # Hand over what succeeded before raising what failed.
                 for future in sorted(done, key=lambda future: future.exception() is not None):
                     number = pending.pop(future)

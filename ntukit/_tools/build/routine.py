@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import shutil
 from collections.abc import Iterator
@@ -95,11 +96,13 @@ def _write_parts(
 ) -> tuple[list[PartEntry], list[Failure]]:
     executor, sizes = workers.executor, [task.size for task in tasks]
     written, failures = [], []
-    for _, result in run_tasks(executor, convert, tasks, sizes, "converting", locked.scratch):
-        failures += result.failures
-        if result.entry.videos:
-            locked.publish_part(result.folder, result.entry)
-            written.append(result.entry)
+    results = run_tasks(executor, convert, tasks, sizes, "converting", locked.scratch)
+    with contextlib.closing(results):
+        for _, result in results:
+            failures += result.failures
+            if result.entry.videos:
+                locked.publish_part(result.folder, result.entry)
+                written.append(result.entry)
     return written, failures
 
 
