@@ -58,9 +58,3 @@ def drawing(loader: Any, states: list[str]) -> Iterator[None]:
             reached = _get(torch.default_generator)
             _set(torch.default_generator, real)
             carry_on_from(loader, reached)
-
-
-def draw_seed(loader: Any, states: list[str]) -> int:
-    with drawing(loader, states):
-        seed = torch.empty((), dtype=torch.int64, device="cpu")
-        return int(seed.random_(generator=loader.generator))

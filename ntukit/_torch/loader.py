@@ -57,6 +57,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
     _progress: dict[str, Any] | None = None  # of the newest pass
     _to_resume: dict[str, Any] | None = None
     _in_place_of: Mapping[str, str] = {}  # see `draws.states_of`
+    _workers_left_out = 0  # for want of cores
     _serves = False  # whether it reads the videos for a code base's own class
     _preloaded: Preloaded | None = None  # for such a class
 
@@ -101,6 +102,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             generator=generator,
             **torch_options,
         )
+        self._workers_left_out = int(num_workers) - self.num_workers
         if window_videos is not None:
             window_videos = options.integer("window_videos", window_videos)
         # Lightning reads both when it builds the loader again.
@@ -219,6 +221,8 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
 
     def __iter__(self) -> Any:
         if (clips := self._on_threads()) is None:
+            if isinstance(self._iterator, int):  # See `SamplerPass._open`.
+                self._iterator = None
             return super().__iter__()
         # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
         clips = clips._replace(base=copy.copy(clips.base))

@@ -26,10 +26,18 @@ from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._torch import draws
 from ntukit._torch.clips import DatasetClips
 from ntukit._torch.orders import WindowedBatches, is_sequential
+from ntukit._torch.pace import Paced
 from ntukit._torch.ranks import group_ranks
 
-_BETWEEN_PASSES = {"seed": None, "start": None, "done": 0, "checksum": 0, "ended": False}
-_KEYS = {*_BETWEEN_PASSES, "now", "epochs", "rank", "identity", "pacing"}
+_BETWEEN_PASSES = {
+    "seed": None,
+    "opened": None,
+    "start": None,
+    "done": 0,
+    "checksum": 0,
+    "ended": False,
+}
+_KEYS = {*_BETWEEN_PASSES, "now", "kept_seed", "epochs", "rank", "identity", "pacing"}
 
 
 def _epochs(loader: Any, clips: DatasetClips) -> list[int | None]:
@@ -90,6 +98,7 @@ def save(loader: Any, clips: DatasetClips) -> dict[str, Any]:
         progress = {**_BETWEEN_PASSES, "ended": True}
     here: Any = {
         "now": draws.states_of(loader),
+        "kept_seed": loader._iterator,
         "epochs": _epochs(loader, clips),
         "rank": _rank(loader),
     }
@@ -110,10 +119,11 @@ def restore(loader: Any, clips: DatasetClips, state: Mapping[str, Any]) -> None:
         draws.sampler_of(loader).set_epoch(of_sampler)
     if of_dataset is not None and hasattr(clips.base, "_epoch"):
         clips.base._epoch.fill_(of_dataset)
-    vars(loader)["_to_resume"] = dict(state)
+    kept_seed = state["kept_seed"] if loader.persistent_workers else None
+    vars(loader).update(_to_resume=dict(state), _iterator=kept_seed)
 
 
-def _warning_of_draws(requests: Generator[Request]) -> Generator[Request]:
+def _warning_of_draws(requests: Generator[Any]) -> Generator[Any]:
     """A sampler that draws for each batch takes turns with the model, which no state can repeat."""
     with contextlib.closing(requests):
         before = torch.get_rng_state()
@@ -132,30 +142,67 @@ def _warning_of_draws(requests: Generator[Request]) -> Generator[Request]:
 
 
 class SamplerPass:
-    """One pass, as the loader's `Order`."""
+    """One pass, as the loader's `Order`. It draws what torch's own loader draws, and when."""
 
     def __init__(self, loader: Any, clips: DatasetClips) -> None:
-        self._loader, self._clips = loader, clips
+        self._loader, self._clips, self._epoch = loader, clips, _epochs(loader, clips)[0]
         self._progress: dict[str, Any] = dict(_BETWEEN_PASSES)
         self._checksums: deque[int] = deque()  # of the batches under way
+        self._batches: Iterator[Any] | None = None
+        self._drawn: list[int] | Paced | None = None
+        workers = loader.num_workers and loader.num_workers + loader._workers_left_out
+        self._lead = workers * (loader.prefetch_factor or 2)  # what torch takes at `iter()`
         vars(loader)["_progress"] = self._progress
         if not loader._to_resume:
-            # torch draws this too, at this point, so a seed gives the order that it gives there.
-            self._progress["seed"] = draws.draw_seed(loader, draws.states_of(loader))
+            self._open(draws.states_of(loader))
+            if self._lead:
+                self._draw(draws.states_of(loader))
+
+    def _open(self, states: list[str]) -> None:
+        """Persistent workers draw one seed for all passes. It lies where Lightning resets them."""
+        loader = self._loader
+        with draws.drawing(loader, states):
+            if isinstance(loader._iterator, int):
+                seed = int(make_keys(loader._iterator, np.array([-1]))[0] >> np.uint64(1))
+            else:
+                self._batches = iter(loader.batch_sampler)
+                empty = torch.empty((), dtype=torch.int64, device="cpu")
+                seed = int(empty.random_(generator=loader.generator))
+        vars(loader)["_iterator"] = seed if loader.persistent_workers else None
+        self._progress.update(seed=seed, opened=None if self._lead else states)
+
+    def _draw(self, states: list[str]) -> None:
+        loader, batches = self._loader, self._loader.batch_sampler
+        self._progress.update(start=states, epochs=_epochs(loader, self._clips))
+        with draws.drawing(loader, states):
+            if isinstance(batches, WindowedBatches):
+                self._drawn = batches.order().tolist()
+            elif is_sequential(batches):
+                self._drawn = [item for batch in batches for item in batch]
+            else:
+                is_anew = self._lead or self._batches is None  # With workers, torch begins twice.
+                self._drawn = Paced(loader, iter(batches) if is_anew else self._batches)  # type: ignore[arg-type]
+                self._drawn.take_until(self._progress["done"] + max(self._lead, 1))
 
     def begin_pass(self) -> tuple[Generator[Request], None]:
         loader, progress, epochs = self._loader, self._progress, _epochs(self._loader, self._clips)
-        saved, states = vars(loader).pop("_to_resume", None), draws.states_of(loader)
+        saved, states = vars(loader).pop("_to_resume", None), None
         if saved and saved["start"] and saved["epochs"] != epochs:
             saved = None  # The user has moved on to another epoch.
+        if saved or epochs[0] != self._epoch:  # Lightning does both after `iter()`.
+            self._batches = self._drawn = None
         if saved:
             states = saved["start"] or saved["now"]
-            progress.update(seed=saved["seed"], done=saved["done"])
+            progress.update({key: saved[key] for key in ("seed", "opened", "done")})
+            if saved["opened"]:
+                with draws.drawing(loader, saved["opened"]):
+                    self._batches = iter(loader.batch_sampler)
         if progress["seed"] is None:
-            progress["seed"], states = draws.draw_seed(loader, states), draws.states_of(loader)
-        progress.update(start=states, epochs=epochs)
-        with draws.drawing(loader, states):
-            requests = self._order()
+            self._open(states or draws.states_of(loader))
+            states = None
+        if self._drawn is None:
+            self._draw(states or draws.states_of(loader))
+        progress["epochs"], requests = epochs, self._requests()
         if saved and saved["start"]:
             draws.carry_on_from(loader, saved["now"][0])
             if saved["rank"] == _rank(loader) and saved["checksum"] != progress["checksum"]:
@@ -173,38 +220,34 @@ class SamplerPass:
         items = self._clips.in_base(items)
         return self._clips.base._request(items, lambda _: make_keys(seed, places))
 
-    def _order(self) -> Generator[Request]:
-        """Draw the order now, and pass over the batches that are done."""
-        batches, progress = self._loader.batch_sampler, self._progress
-        if isinstance(batches, WindowedBatches):
-            items, windowed = batches.order().tolist(), True
-        elif is_sequential(batches):
-            items = [item for batch in batches for item in batch]
-            window = self._loader.window_videos or DEFAULT_WINDOW
-            windowed = most_open(self._clips.videos(items)) <= window
-        else:
-            requests = self._one_by_one(batches)
+    def _requests(self) -> Generator[Any]:
+        """Those that are left. The ones that are done go into the checksum."""
+        items, progress, loader = self._drawn, self._progress, self._loader
+        if isinstance(items, Paced):
+            requests = self._one_by_one(items)
             for request in itertools.islice(requests, progress["done"]):
                 progress["checksum"] = _checksum(request.indices, progress["checksum"])
-            return (each for each in itertools.chain(list(itertools.islice(requests, 1)), requests))
-        whole, first = self._request(items, 0), progress["done"] * batches.batch_size
-        progress["checksum"], rest = (
-            _checksum(whole.indices[:first]),
-            whole.rows(slice(first, None)),
-        )
-        return split_into_batches(self._clips.base._maker, rest, batches.batch_size, windowed)
+            return requests
+        windowed, size = True, loader.batch_sampler.batch_size
+        if not isinstance(loader.batch_sampler, WindowedBatches):
+            needed = most_open(self._clips.videos(items))
+            windowed = needed <= (loader.window_videos or DEFAULT_WINDOW)
+        whole, first = self._request(items, 0), progress["done"] * size
+        progress["checksum"], rest = _checksum(whole.indices[:first]), slice(first, None)
+        return split_into_batches(self._clips.base._maker, whole.rows(rest), size, windowed)
 
-    def _one_by_one(self, batches: Any) -> Iterator[Request]:
+    def _one_by_one(self, paced: Paced) -> Generator[Any]:
         first = 0
-        for items in map(list, batches):
-            yield self._request(items, first)
-            first += len(items)
+        for items in paced.batches(lambda: self._progress["done"] + self._lead + 1):
+            yield None if items is None else self._request(items, first)
+            first += len(items or ())
 
-    def _checked(self, requests: Generator[Request]) -> Generator[Request]:
+    def _checked(self, requests: Generator[Any]) -> Generator[Request]:
         checksum = self._progress["checksum"]
         with contextlib.closing(requests):
             for request in requests:
-                self._checksums.append(checksum := _checksum(request.indices, checksum))
+                if request is not None:
+                    self._checksums.append(checksum := _checksum(request.indices, checksum))
                 yield request
 
     def count_batch(self) -> None:
