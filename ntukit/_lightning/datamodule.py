@@ -228,6 +228,27 @@ class NTUDataModule(Restoring, LightningDataModule):
         self.hparams["batch_size"] = options.integer("batch_size", value)
 
     @property
+    def eval_batch_size(self) -> int | None:
+        """The same for evaluation. None means `batch_size`."""
+        size: int | None = vars(self).get("eval_batch_size", self.hparams.get("eval_batch_size"))
+        return size
+
+    @eval_batch_size.setter
+    def eval_batch_size(self, value: int | None) -> None:
+        if self._subclass_owns_eval_batch_size():
+            vars(self)["eval_batch_size"] = value
+        elif value is None:
+            self.hparams.pop("eval_batch_size", None)
+        else:
+            self.hparams["eval_batch_size"] = options.integer("eval_batch_size", value)
+
+    def _subclass_owns_eval_batch_size(self) -> bool:
+        """One written for release 1.0 may have an argument of that name, with its own meaning."""
+        init, is_given = type(self).__init__, self._experiment_options.eval_batch_size is not None
+        is_own = init is not NTUDataModule.__init__ and not is_given
+        return is_own and "eval_batch_size" in inspect.signature(init).parameters
+
+    @property
     def num_classes(self) -> int:
         """The protocol's, also on a partial store. For a table or a Split, the store's."""
         return len(self._all_class_names())
@@ -392,8 +413,8 @@ class NTUDataModule(Restoring, LightningDataModule):
         batch_size = self.batch_size
         if train:
             self._refuse_if_empty(side, train)
-        else:
-            batch_size = self._experiment_options.eval_batch_size or batch_size
+        elif self.eval_batch_size is not None and not self._subclass_owns_eval_batch_size():
+            batch_size = options.integer("eval_batch_size", self.eval_batch_size)
         if settings["preload"]:
             self._preload([maker])
         elif train and settings["shuffle"] == "full" and self._catalog.is_remote:

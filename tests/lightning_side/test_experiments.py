@@ -75,6 +75,24 @@ def test_a_subclass_of_release_1_0_keeps_its_own_options_of_these_names(store, c
     assert digest(Own(store.path, [name(3, 1)], 2).test_dataloader()) == expected
 
 
+@pytest.mark.parametrize("given", [None, 3])
+def test_eval_batch_size_can_be_assigned_as_batch_size_can(store, config, given):
+    data = NTUDataModule(store.path, config, batch_size=4, eval_batch_size=given)
+
+    def sizes():
+        return [len(next(iter(f()))["video"]) for f in (data.train_dataloader, data.val_dataloader)]
+
+    assert (data.eval_batch_size, sizes()) == (given, [4, given or 4])
+    data.eval_batch_size = 2
+    assert (data.hparams["eval_batch_size"], sizes()) == (2, [4, 2])
+    data.hparams.eval_batch_size = 5
+    assert (data.eval_batch_size, sizes()) == (5, [4, 5])
+    data.eval_batch_size = None
+    assert sizes() == [4, 4]
+    with pytest.raises(ValueError, match="eval_batch_size=0"):
+        data.eval_batch_size = 0
+
+
 def test_a_split_that_was_assigned_survives_a_pickle(store, config):
     data = NTUDataModule(store.path, config)
     data.split = dataclasses.replace(data.split, train=data.split.train[:2])
