@@ -26,6 +26,14 @@ def _rows_from_release_1_0(state: dict[str, Any], prefix: str = "") -> Tensor:
     return torch.column_stack([videos, clips, bad * (videos == 0), sums])
 
 
+def _gather_from_cpu(rows: Tensor, group: Any = None) -> list[Any]:
+    """NCCL sends no CPU tensor. For an object, torch picks a device that the group can use."""
+    gathered = [None] * torch.distributed.get_world_size(group)
+    with torch.inference_mode(False):  # Gloo's threads write into the buffers.
+        torch.distributed.all_gather_object(gathered, rows, group)
+    return gathered
+
+
 class VideoAccuracy(Metric):
     """Sums the softmax of each video's clips, and scores the video by the sum.
 
@@ -125,9 +133,10 @@ class VideoAccuracy(Metric):
     def _merge(self) -> None:
         self._rows = [self._merged(self._rows).to(self.device)]
 
-    def sync(self, *args: Any, **kwargs: Any) -> None:
+    def sync(self, dist_sync_fn: Any = None, *args: Any, **kwargs: Any) -> None:
         self._merge()  # The least that ranks can send, and never an empty list.
-        super().sync(*args, **kwargs)
+        usual = _gather_from_cpu if self.device.type == "cpu" else None
+        super().sync(dist_sync_fn or usual, *args, **kwargs)
 
     def _checked(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The videos' labels and their sums."""

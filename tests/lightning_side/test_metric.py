@@ -74,6 +74,17 @@ def test_a_call_gives_the_batchs_own_result_and_keeps_only_its_videos():
     assert metric.compute()["top1"] == pytest.approx(2 / 3)
 
 
+def test_on_the_cpu_it_needs_no_cpu_back_end(monkeypatch):
+    def all_gather_object(gathered, rows, group):
+        gathered[:] = rows, rows + torch.eye(rows.shape[1], dtype=torch.int64)[0]
+
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 2)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", all_gather_object)
+    metric = VideoAccuracy([name(1, 1), name(1, 2)], 2, distributed_available_fn=lambda: True)
+    metric.update(torch.eye(2)[:1], torch.tensor([0]))
+    assert (metric.compute()["scored"], metric.confusion().tolist()) == (2, [[1, 0], [1, 0]])
+
+
 def test_validate_and_then_fit(store, config):
     data, model = NTUDataModule(store.path, config), make_recorder()
     model.metric, results = data.video_accuracy("val"), []
