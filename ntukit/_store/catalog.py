@@ -19,12 +19,13 @@ from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.io.access import Access
-from ntukit._store.io.damage import DamageError
+from ntukit._store.io.damage import DamageError, exists
 from ntukit._store.io.file import File
 from ntukit._store.io.locate import locate
 from ntukit._store.io.place import Inside, Place, is_remote
 from ntukit._store.io.remote import REQUESTS_AT_ONCE
-from ntukit._store.layout import count_chunks
+from ntukit._store.io.zipped import Zip
+from ntukit._store.layout import METADATA, count_chunks
 from ntukit._store.manifest import PARTS, Manifest, read_manifest
 from ntukit._store.part import Part
 
@@ -189,11 +190,16 @@ class Catalog(Unnamed):
 
     @contextlib.contextmanager
     def reading(self, video: int) -> Iterator[None]:
-        """A repair moves videos to new parts. To a store opened before, that looks like damage."""
+        """To a store that is open, a repair or a move of its folder looks like damage."""
         try:
             yield
         except DamageError as error:
             name, part, is_same = self.names[video], self.manifest.parts[self.part_of[video]], True
+            if self._is_gone():
+                raise StoreError(
+                    f"Cannot read {name}: {self.path} has been moved, renamed, deleted or "
+                    "unmounted since it was opened. Open the store where it is now."
+                ) from None
             with contextlib.suppress(StoreError):
                 now = [entry for entry in read_manifest(self.path).parts if name in entry.videos]
                 is_same = [(e.name, e.checksums) for e in now[-1:]] == [(part.name, part.checksums)]
@@ -203,3 +209,8 @@ class Catalog(Unnamed):
                 f"{self.path} has been repaired or built anew since it was opened, so {name} "
                 "has moved. Open the store again."
             ) from None
+
+    def _is_gone(self) -> bool:
+        if isinstance(self.path, Inside) and isinstance(self.path.volume, Zip):
+            return not exists(self.path.volume.place)
+        return not any(exists(group / METADATA) for group in (self.path, self.path / PARTS))

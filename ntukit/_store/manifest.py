@@ -119,9 +119,12 @@ def read_manifest(group: Place) -> Manifest:
                 f"{group} has format version {body['format_version']}, which is newer than the "
                 f"version {NEWEST_FORMAT} that this ntukit reads. Upgrade ntukit."
             )
-        return _parse(body)
+        manifest = _parse(body)
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path, "it is no ntukit manifest") from error
+    if unknown := manifest.spec.unknown_word():
+        raise StoreError(f"{group} has {unknown}, which this ntukit does not know. Upgrade ntukit.")
+    return manifest
 
 
 def _parse(body: dict[str, Any]) -> Manifest:

@@ -66,6 +66,18 @@ class Spec(NamedTuple):
     def dataset(self) -> Dataset:
         return DATASETS[self.dataset_key]
 
+    def unknown_word(self) -> str | None:
+        """One that only a later release can have written."""
+        if self.dataset_key not in DATASETS:
+            return f"the dataset {self.dataset_key!r}"
+        words = [("encoding", self.settings.encoding, ["depth", "xyz"])]
+        if self.geometry:
+            words += [("camera", self.geometry.camera, self.dataset.camera_names)]
+            words += [("unit", self.geometry.unit, list(self.dataset.units))]
+        return next(
+            (f"the {kind} {word!r}" for kind, word, known in words if word not in known), None
+        )
+
     @property
     def format_version(self) -> int:
         """The lowest that no release misreads."""

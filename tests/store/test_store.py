@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -145,3 +146,31 @@ for key in sys.argv[2:]:
 """
     printed = subprocess.check_output([sys.executable, "-c", code, store.path, *sums])
     assert list(map(int, printed.split())) == list(sums.values())
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_store_that_moved_while_open_is_not_called_damaged(own_store, tmp_path, zipped):
+    path = shutil.make_archive(tmp_path / "s", "zip", own_store.path) if zipped else own_store.path
+    store = ntukit.open_store(path)
+    store.close()
+    shutil.move(path, tmp_path / "moved")
+    with pytest.raises(ntukit.StoreError, match="has been moved") as caught:
+        store[store.names[0]].depth(0)
+    assert "repair" not in str(caught.value)
+
+
+LATER = {
+    "the dataset 'hoi'": lambda body: body.update(
+        format_version=2, dataset="hoi", intrinsics=None, depth_unit_mm=1, table=None
+    ),
+    "the encoding 'rgb'": lambda body: body["settings"].update(encoding="rgb"),
+    "the camera 'azure'": lambda body: body["geometry"].update(camera="azure"),
+    "the unit 'inch'": lambda body: body["geometry"].update(unit="inch"),
+}
+
+
+@pytest.mark.parametrize("word", LATER)
+def test_a_store_with_a_word_of_a_later_release_asks_for_an_upgrade(own_store, word):
+    edit_manifest(own_store.path, LATER[word])
+    with pytest.raises(ntukit.StoreError, match=f"has {word}, .* Upgrade ntukit"):
+        ntukit.open_store(own_store.path)
