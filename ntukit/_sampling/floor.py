@@ -14,9 +14,10 @@ from ntukit._jit.jit import allocating_kernel
 FLOOR_TOP_M = 0.04  # Three times the noise of NTU's floor.
 FRAMES_TO_FIT, POINTS_A_FRAME = 4, 2048  # With 512, a narrow patch of floor is over 1 degree off.
 
-# The directions that are tried first, as slopes of the floor against the camera's axes: pitches
-# of -7 to 43 degrees, and rolls of up to 11.
+# The directions that are tried first, as slopes of the floor against the camera's axes: rolls of up
+# to 11 degrees, and pitches of -7 to 43. Only if those have no floor, pitches from -18.
 _PITCHES, _ROLLS = np.arange(-3, 24) / 25, np.arange(-4, 5) / 20
+_PITCHES_UP = np.arange(-8, -1) / 25
 # Where a mask is cut off, its edge is a plane through the camera. That is no floor.
 _LOWEST_CAMERA_M, _HIGHEST_CAMERA_M = 0.35, 3.5
 _BIN_M, _BINS = 0.02, 200
@@ -46,11 +47,11 @@ def _height(floor: Array, cloud: Array, i: int) -> float:
 
 
 @allocating_kernel
-def _lowest_layer(cloud: Array) -> Array:
+def _lowest_layer(cloud: Array, pitches: Array) -> Array:
     """Of all directions, the layer of 6 cm that has the most points and few beneath it."""
     best, best_score = no_floor(), 0
     counts, bins = np.empty(_BINS + 2, np.int32), np.empty(cloud.shape[1], np.uint32)
-    for pitch in _PITCHES:
+    for pitch in pitches:
         for roll in _ROLLS:
             floor = _plane(roll, pitch, 0.0)
             for i in range(len(bins)):
@@ -69,7 +70,7 @@ def _lowest_layer(cloud: Array) -> Array:
 
 
 @allocating_kernel
-def _refit(floor: Array, cloud: Array, band: float) -> Array:
+def _refit(floor: Array, cloud: Array, band: float, pitches: Array) -> Array:
     """By least squares, over the points within `band`. They must spread in two directions."""
     n = x = y = z = xx = xz = zz = xy = zy = 0.0
     for i in range(cloud.shape[1]):
@@ -88,7 +89,7 @@ def _refit(floor: Array, cloud: Array, band: float) -> Array:
         return no_floor()
     determinant = xx * zz - xz * xz
     roll, pitch = (zy * xz - xy * zz) / determinant, (xy * xz - zy * xx) / determinant
-    if abs(roll) > _ROLLS[-1] + 0.05 or not _PITCHES[0] - 0.05 < pitch < _PITCHES[-1] + 0.05:
+    if abs(roll) > _ROLLS[-1] + 0.05 or not pitches[0] - 0.05 < pitch < pitches[-1] + 0.05:
         return no_floor()
     return _plane(roll, pitch, y + roll * x + pitch * z)
 
@@ -112,10 +113,13 @@ def _is_floor(floor: Array, cloud: Array) -> bool:
 @allocating_kernel
 def fit_floor(cloud: Array) -> Array:
     """The floor of (3, P) points in metres. Without one, up is (0, 0, 0)."""
-    floor = _lowest_layer(cloud[:, ::4].copy())
-    for band in _BANDS_M:
-        floor = _refit(floor, cloud, band)
-    return floor if _is_floor(floor, cloud) else no_floor()
+    for pitches in (_PITCHES, _PITCHES_UP):
+        floor = _lowest_layer(cloud[:, ::4].copy(), pitches)
+        for band in _BANDS_M:
+            floor = _refit(floor, cloud, band, pitches)
+        if _is_floor(floor, cloud):
+            return floor
+    return no_floor()
 
 
 @allocating_kernel
