@@ -115,7 +115,8 @@ def _run(
     table, zero = video.table, np.zeros(1, np.int64)
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
     pipeline.check_size(len(keys))
-    needed = sorted({nearest_with_points(table[:, 0], each) for each in np.unique(numbers)})
+    gaps = np.zeros_like(table)
+    needed = sorted({nearest_with_points(table, gaps, each) for each in np.unique(numbers)})
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
     rows = ClipRows(np.zeros(len(keys), np.int64), numbers, np.ascontiguousarray(keys))

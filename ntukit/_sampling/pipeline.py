@@ -52,7 +52,9 @@ def by_view(outputs: Mapping[str, Any]) -> dict[str, Any]:
 class Workspace:
     """One thread's buffers."""
 
-    def __init__(self, sizes: Sizes, config: ClipConfig, xyz: bool, cache_bytes: int) -> None:
+    def __init__(
+        self, sizes: Sizes, config: ClipConfig, xyz: bool, cache_bytes: int, gaps: Array
+    ) -> None:
         self.sizes, self._decompressor = sizes, Decompressor()
         self.fetcher = make_fetcher(sizes, self._decompressor)
         frames, points, length = sizes.video_frames, sizes.frame_points, config.frames_per_clip
@@ -60,7 +62,6 @@ class Workspace:
         self.scratch = Scratch(
             video=np.full(1, -1, np.int64),
             places=np.empty((frames, 2, 2), np.int64),
-            counts=np.empty(frames, np.uint32),
             # It is emptied when half full.
             cache=make_cache(frames, min(cache_bytes // 4, 2 * (frames + 1) * one_frame)),
             spare=aligned(one_frame, np.uint32),
@@ -71,6 +72,7 @@ class Workspace:
             deck=make_deck(points),
             kept=np.empty(points + GROUP, np.uint32),
             turn=np.empty(9, np.float32),
+            gaps=gaps,
         )
 
 
@@ -129,11 +131,9 @@ class Pipeline:
         self.filter = _filter_of(config, form)
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
-        self._cache_bytes, self._local, self._clips_that_fit = (
-            cache_mb * 10**6,
-            threading.local(),
-            0,
-        )
+        self._cache_bytes, self._clips_that_fit = cache_mb * 10**6, 0
+        self._local = threading.local()
+        self._gaps: Array | None = None
 
     def _point_outputs(self, clips: int, views: int) -> dict[str, Output]:
         frames = views, clips, self._config.frames_per_clip
@@ -195,7 +195,10 @@ class Pipeline:
         """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
         work = getattr(self._local, "work", None)
         if work is None or work.sizes != sizes:
-            work = Workspace(sizes, self._config, self._depth is None, self._cache_bytes)
+            if self._gaps is None:  # It takes memory only where frames are empty.
+                self._gaps = np.zeros((len(tables.frames), 2), np.uint32)
+            xyz = self._depth is None
+            work = Workspace(sizes, self._config, xyz, self._cache_bytes, self._gaps)
             self._local.work = work
         points, known = out["points"], self._point_outputs(*rows.keys.shape)
         frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))

@@ -13,6 +13,8 @@ from ntukit._store.codec.records import HEAD, TAIL, Record
 from ntukit._store.fetch import FAILED, START, STOP, Fetcher, Span, inflate_piece, read_chunks
 from ntukit._store.io.file import NO_FILE
 
+NO_FRAME = -1
+
 
 class Depth(NamedTuple):
     """How the records of a depth store become points."""
@@ -26,7 +28,7 @@ class OpenVideo(NamedTuple):
     """Where one clip's frames come from, and where they go."""
 
     table: Array  # its video's rows of the frame table
-    counts: Array  # the points of each of those frames; 0 if the filter has emptied it
+    gaps: Array  # and of the gaps: see nearest_with_points
     places: Array  # where each lies in the store: see record_places
     chunks: Array
     file: tuple[int, int]  # its descriptor, and where it starts for that
@@ -37,14 +39,32 @@ class OpenVideo(NamedTuple):
 
 
 @kernel
-def nearest_with_points(counts: Array, frame: int) -> int:
-    """The nearest frame that is not empty, the earlier one of two. The video must have one."""
-    for distance in range(len(counts)):
-        if frame >= distance and counts[frame - distance] > 0:
-            return frame - distance
-        if frame + distance < len(counts) and counts[frame + distance] > 0:
-            return frame + distance
-    return frame
+def _next_with_points(table: Array, gaps: Array, frame: int, side: int) -> int:
+    end, step = frame, 2 * side - 1
+    while 0 <= end < len(table) and (gaps[end, side] or table[end, 0] == 0):
+        end += step * max(signed(gaps[end, side]), 1)
+    while step * (end - frame) > 0:  # The next search from any of these takes one step.
+        passed = max(signed(gaps[frame, side]), 1)
+        gaps[frame, side] = step * (end - frame)
+        frame += step * passed
+    return end
+
+
+@kernel
+def nearest_with_points(table: Array, gaps: Array, frame: int) -> int:
+    """The nearest frame that is not empty, the earlier one of two, or NO_FRAME.
+
+    `gaps[frame]` says how many frames are known to be empty from that one on, backwards and
+    forwards. Threads share it without a lock, since whatever any of them writes is true.
+    """
+    if table[frame, 0] and not gaps[frame, 0]:
+        return frame
+    before = after = frame
+    for side in range(2):
+        before, after = after, _next_with_points(table, gaps, frame, side)
+    if after >= len(table) or (before >= 0 and frame - before <= after - frame):
+        return max(before, NO_FRAME)
+    return after
 
 
 @kernel

@@ -35,7 +35,13 @@ from ntukit._sampling.pick import (
     write_pixels,
 )
 from ntukit._sampling.plan import ClipRows
-from ntukit._sampling.read import OpenVideo, decode_frame, nearest_with_points, read_frames
+from ntukit._sampling.read import (
+    NO_FRAME,
+    OpenVideo,
+    decode_frame,
+    nearest_with_points,
+    read_frames,
+)
 from ntukit._store.catalog import Tables
 from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places
@@ -48,9 +54,8 @@ DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
 class Scratch(NamedTuple):
     """One thread's working arrays."""
 
-    video: Array  # one number: the video that the next three are for, or -1
+    video: Array  # one number: the video that the next two are for, or -1
     places: Array
-    counts: Array
     cache: Array
     spare: Array
     waiting: Array  # the places in a clip that have no points yet
@@ -60,6 +65,7 @@ class Scratch(NamedTuple):
     deck: Array  # see draw_distinct
     kept: Array  # the points of a frame that pass a filter
     turn: Array  # see find_turn
+    gaps: Array  # of all frames, shared with the other threads
 
 
 class Outputs(NamedTuple):
@@ -82,16 +88,14 @@ def _open_video(
 ) -> OpenVideo:
     video, stretches, cache = rows.video[row], fetcher.stretches, scratch.cache
     table = tables.frames[tables.first_frame[video] :][: tables.length[video]]
-    # Past this video's end, both arrays hold what a longer video left there.
-    places, counts = scratch.places[: len(table)], scratch.counts[: len(table)]
+    gaps = scratch.gaps[tables.first_frame[video] :][: len(table)]
+    places = scratch.places[: len(table)]  # The rest is what a longer video left there.
     is_same = video == scratch.video[0]
     if not is_same:
         scratch.video[0] = video
         stretches[HEAD, STOP] = stretches[TAIL, STOP] = 0
         start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
         record_places(table, xyz, start, places)
-        for frame in range(len(table)):
-            counts[frame] = table[frame, 0]
     if not is_same or is_half_full(cache):
         clear(cache, len(table))
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
@@ -101,21 +105,23 @@ def _open_video(
         cache, keep = array_at(origin.cache, origin.words, np.uint32), True
     span = Span(origin.offset, origin.size, origin.address)
     file = origin.descriptor, origin.start
-    return OpenVideo(table, counts, places, tables.chunks, file, span, cache, keep, scratch.spare)
+    return OpenVideo(table, gaps, places, tables.chunks, file, span, cache, keep, scratch.spare)
 
 
 @kernel
-def _choose_frames(
-    asked: Array, counts: Array, places: Array, waiting: Array, frames: Array
-) -> None:
+def _choose_frames(asked: Array, opened: OpenVideo, waiting: Array, frames: Array) -> bool:
     """Give each waiting place a frame with points, and sort both as the frames lie in the store."""
+    places = opened.places
     for i in range(len(waiting)):
         t, at = waiting[i], i
-        frame = nearest_with_points(counts, asked[t])
+        frame = nearest_with_points(opened.table, opened.gaps, asked[t])
+        if frame == NO_FRAME:
+            return False
         while at and places[frames[at - 1], HEAD, START] > places[frame, HEAD, START]:
             waiting[at], frames[at] = waiting[at - 1], frames[at - 1]
             at -= 1
         waiting[at], frames[at] = t, frame
+    return True
 
 
 @kernel
@@ -150,12 +156,11 @@ def sample_clips(
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
         # waits for another round. Without a filter there is one round.
-        left, counts = len(waiting), opened.counts
+        left = len(waiting)
         for t in range(left):
             waiting[t] = t
         while left:
-            _choose_frames(rows.frames[row], counts, opened.places, waiting[:left], frames)
-            if counts[frames[0]] == 0:
+            if not _choose_frames(rows.frames[row], opened, waiting[:left], frames):
                 return ALL_FILTERED, row
             span, todo, left = read_frames(frames[:left], opened, fetcher), left, 0
             for i in range(todo):
@@ -167,7 +172,9 @@ def sample_clips(
                 if rule is not None:
                     total = keep_points(rule, floor, frame, scratch.kept)
                     if total == 0:
-                        counts[frames[i]], waiting[left], left = 0, t, left + 1
+                        for side in range(2):
+                            opened.gaps[frames[i], side] = max(opened.gaps[frames[i], side], 1)
+                        waiting[left], left = t, left + 1
                         continue
                 for view in range(views):
                     key = word(rows.keys[row, view], FIRST_FRAME + t)

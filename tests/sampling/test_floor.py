@@ -10,6 +10,7 @@ import ntukit
 from ntukit import ClipConfig, ClipSampler, sample_video
 from ntukit._datasets.cameras import CAMERAS
 from ntukit._sampling.floor import fit_floor, levelling_turn
+from ntukit._sampling.read import nearest_with_points
 
 import twins
 from helpers import assert_same_array, cli, name, store_of, video
@@ -17,6 +18,7 @@ from scenes import lying, render, standing
 
 RAW = {"frames_per_clip": 1, "normalize": "none", "camera": "kinect", "extras": ("pixels",)}
 POSES = [(0.5, 0), (0.5, 12), (1.2, 0), (1.0, 25), (1.8, 17), (1.6, 35), (2.7, 20), (2.7, 35)]
+POSES += [(0.5, -8), (0.8, -10), (0.5, -15), (0.8, -15)]  # These look up.
 
 
 def distance(camera_m, pitch_deg):
@@ -191,3 +193,16 @@ def test_a_users_camera_is_not_taken_for_a_datasets_by_its_numbers(numbers):
 
     assert kept(focal)[..., 1].max() < 0.97
     np.testing.assert_allclose(kept(focal), kept(focal + 1e-4), atol=1e-4)
+
+
+def test_the_search_for_a_stand_in_matches_a_plain_one_and_shortens_its_paths():
+    rng = np.random.default_rng(0)
+    for length in (1, 2, 9, 60):
+        table = (rng.random((length, 2)) < 0.8).astype(np.uint32)
+        gaps, full = np.zeros_like(table), set(np.flatnonzero(table[:, 0]))
+        for emptied in rng.permutation(length):
+            gaps[emptied], full = np.maximum(gaps[emptied], 1), full - {emptied}
+            for frame in rng.integers(length, size=5):
+                expected = min(full, key=lambda t: (abs(t - frame), t), default=-1)
+                assert nearest_with_points(table, gaps, frame) == expected
+        assert gaps[frame].tolist() == [frame + 1, length - frame]
