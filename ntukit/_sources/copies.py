@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
+import io
+import itertools
 import lzma
 import os
 import re
+import threading
 import zipfile
 import zlib
 from collections import defaultdict
@@ -135,11 +139,38 @@ def stamp(copy: Copy, files: list[File]) -> str:
     return hashlib.blake2b((ascii(facts) + (copy.key or "")).encode(), digest_size=8).hexdigest()
 
 
-class SourceFiles:
-    """Opens the files of copies, and keeps the last few zips open."""
+class _OpenZip:
+    """Its file can be closed and opened again, without reading its directory again."""
 
-    def __init__(self) -> None:
-        self._zips: dict[str, tuple[zipfile.ZipFile, dict[str, list[File]]]] = {}
+    def __init__(self, path: str) -> None:
+        self.file = io.FileIO(path)
+        try:
+            self.archive = zipfile.ZipFile(self.file)
+        except BaseException:
+            self.file.close()
+            raise
+        self.folders = zip_folders(self.archive)
+
+    @functools.cached_property
+    def by_path(self) -> dict[str, list[File]]:
+        files = defaultdict(list)
+        for file in itertools.chain(*self.folders.values()):
+            files[file.path].append(file)
+        return dict(files)
+
+
+class SourceFiles:
+    """Opens the files of copies, and keeps the last few zips open.
+
+    A worker's thread keeps their directories from task to task. Or else a build from one zip would
+    take time in the square of its videos.
+    """
+
+    _of_thread = threading.local()
+
+    def __init__(self, in_worker: bool = True) -> None:
+        self._zips: dict[object, _OpenZip] = vars(self._of_thread) if in_worker else {}  # type: ignore[assignment]
+        self._versions: dict[str, object] = {}
         self._parts: dict[str, Part] = {}
 
     def records(self, slot: Slot) -> list[Record]:
@@ -151,29 +182,32 @@ class SourceFiles:
         except DamageError as error:
             raise SourceError(str(error)) from None
 
-    def _zip(self, path: str) -> tuple[zipfile.ZipFile, dict[str, list[File]]]:
-        if path not in self._zips:
+    def _zip(self, path: str) -> _OpenZip:
+        if path not in self._versions:
+            self._versions[path] = _on_disk(path)
+        if (key := self._versions[path]) not in self._zips:
             if len(self._zips) == _MAX_OPEN_ZIPS:
-                self._zips.pop(next(iter(self._zips)))[0].close()
-            archive = zipfile.ZipFile(path)
-            self._zips[path] = archive, zip_folders(archive)
-        return self._zips[path]
+                self._zips.pop(next(iter(self._zips))).file.close()
+            self._zips[key] = _OpenZip(path)
+        elif (file := self._zips[key].file).closed:
+            io.FileIO.__init__(file, path)
+        return self._zips[key]
 
     def files(self, copy: Copy) -> list[File]:
         """A copy's one file, or its frames' files in no particular order."""
 
         def wanted(path: str) -> bool:
-            if copy.kind == ONE_FILE:
-                return path == copy.path
             return copy.frame_number(path) is not None
 
         if copy.slot:  # It stands for the files that it was made from.
             entry, at = copy.slot.entry, copy.slot.number
             return [File(copy.name, entry.source_bytes[at], (entry.checksums[at],))]
         with blaming(copy):
-            if copy.archive:
-                folder = copy.path.rpartition("/")[0] if copy.kind == ONE_FILE else copy.path
-                files = [f for f in self._zip(copy.archive)[1].get(folder, []) if wanted(f.path)]
+            if copy.archive and copy.kind == ONE_FILE:
+                files = self._zip(copy.archive).by_path.get(copy.path, [])
+            elif copy.archive:
+                in_folder = self._zip(copy.archive).folders.get(copy.path, [])
+                files = [file for file in in_folder if wanted(file.path)]
             elif copy.kind == ONE_FILE:
                 files = [_on_disk(copy.path)]
             else:
@@ -185,9 +219,9 @@ class SourceFiles:
 
     def open(self, copy: Copy, file: File) -> IO[bytes]:
         if copy.archive and file.member:
-            return self._zip(copy.archive)[0].open(file.member)
+            return self._zip(copy.archive).archive.open(file.member)
         return open(file.path, "rb")
 
     def close(self) -> None:
-        while self._zips:
-            self._zips.popitem()[1][0].close()
+        for each in self._zips.values():
+            each.file.close()

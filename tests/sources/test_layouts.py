@@ -1,6 +1,10 @@
 """Ordinary input gives the same store as clean input."""
 
+import contextlib
+
 import pytest
+
+from ntukit._sources import copies
 
 from helpers import (
     assert_holds,
@@ -95,3 +99,19 @@ def test_unmasked_depth_works_with_a_note(tmp_path):
     assert result.status == 0
     assert "papers use masked depth" in result.err
     assert_holds(tmp_path / "store", FIRST)
+
+
+def test_a_worker_reads_a_zips_directory_once_but_again_if_it_changed(tmp_path, monkeypatch):
+    path, read = write_zip(tmp_path / "a.zip", {"a.npy": b"old"}), []
+    monkeypatch.setattr(
+        copies, "zip_folders", lambda z, f=copies.zip_folders: read.append(z) or f(z)
+    )
+    copy = copies.Copy("a", copies.ONE_FILE, str(path), "a.npy", 3)
+
+    def task():
+        with contextlib.closing(copies.SourceFiles()) as sources:
+            return sources.open(copy, *sources.files(copy)).read()
+
+    assert (task(), task(), len(read), read[0].fp.closed) == (b"old", b"old", 1, True)
+    write_zip(path, {"a.npy": b"newer"})
+    assert task() == b"newer"

@@ -36,7 +36,7 @@ def survey(videos: Sequence[list[Copy]], spec: Spec) -> Survey:
     samples = defaultdict(list)  # bytes stored per unit of weight, for each kind of copy
     errors, read = [], 0
     may_have_grid = not spec.xyz and (spec.dataset is not OWN or spec.intrinsics)
-    with contextlib.closing(SourceFiles()) as sources:
+    with contextlib.closing(SourceFiles(in_worker=False)) as sources:
         for copy in (copy for i in spread for copy in videos[i]):
             try:
                 files = sources.files(copy)
