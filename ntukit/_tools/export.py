@@ -20,15 +20,20 @@ from ntukit._core.errors import NtukitError
 from ntukit._core.frames import DepthFrame
 from ntukit._core.text import progress_bar
 from ntukit._store.catalog import Catalog
+from ntukit._store.lists.lines import write_lines
 from ntukit._store.video import Video
 
 LIST_NAME = "videos.list"
 _SPECIAL = re.compile(r'[\0-\x1f/\\:*?"<>|%]|^\.|[. ]$')
+_DEVICE = re.compile(
+    r"(con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conout\$) *(\.|$)", re.IGNORECASE
+)
 
 
 def file_name(name: str) -> str:
     """A user's name as one file's name: what a file system would act on is percent-encoded."""
-    return _SPECIAL.sub(lambda match: f"%{ord(match.group()):02X}", name)
+    name = _SPECIAL.sub(lambda match: f"%{ord(match.group()):02X}", name)
+    return f"%{ord(name[0]):02X}{name[1:]}" if _DEVICE.match(name) else name  # as on Windows
 
 
 class _PortablePickler(pickle.Pickler):
@@ -77,6 +82,7 @@ def export(
     for target in [*targets.values(), *([out / LIST_NAME] if kind == "npz" else [])]:
         if target.exists():
             raise NtukitError(f"{target} exists, and is left alone. Give another --out.")
+    listing = write_lines(names, suffix, catalog) if kind == "npz" else ""
     scratch = out / f".export-{uuid.uuid4().hex}"
     scratch.mkdir(parents=True)
     try:
@@ -93,5 +99,4 @@ def export(
     finally:
         shutil.rmtree(scratch)
     if kind == "npz":
-        lines = (f"{name}{suffix} {catalog.frames[catalog.number(name)]}\n" for name in names)
-        (out / LIST_NAME).write_bytes("".join(lines).encode())
+        (out / LIST_NAME).write_bytes(listing.encode())

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 import ntukit
 
-from helpers import name
+from helpers import cli, name, video
+from recordings import INTRINSICS
 
 A, B = name(2, 1), name(1, 2)
 
@@ -94,3 +96,50 @@ def test_a_column_of_labels_is_taken_with_a_word(store, config, tmp_path):
 def test_a_label_and_a_frame_count_never_pass_for_each_other(store, config, tmp_path, text, fault):
     with pytest.raises(ValueError, match=fault):
         select(store, config, tmp_path / "a.list", text)
+
+
+OWN = ["a", "a 6", "b", "b 2", "c", "d #1", "v1", "e,", "7 b", "aux", "f.left", "f", "f.right/g"]
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    folder, maps = tmp_path_factory.mktemp("own"), video(0, 6)
+    lines = ["path,label,name", *(f'{i}.npy,0,"{each}"' for i, each in enumerate(OWN))]
+    for i in range(len(OWN)):
+        np.save(folder / f"{i}.npy", maps)
+    (folder / "t.csv").write_text("\n".join(lines))
+    return ntukit.preprocess(
+        folder, folder / "s", table=folder / "t.csv", intrinsics=INTRINSICS, workers=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("c\na 6\n", ["c", "a 6"]),
+        ("c 6\na 6\n", ["c", "a"]),
+        ("c 6\na 6 6\n", ["c", "a 6"]),
+        ('"a 6"\n"a" 6\n', ["a 6", "a"]),
+        ("b 2\n7 b\n", ["b 2", "7 b"]),
+        ("# all\nd #1 # good\nc #fine\nv1.npy\ne,\n", ["d #1", "c", "v1", "e,"]),
+        ("a 6\n", 'may mean "a 6" or "a"'),
+        ("c\nb 1\n", "no video b 1"),
+        ("c #2\n", "no video c #2"),
+        ("c#d\n", "no video c#d"),
+        ("v1.2\n", "no video v1.2"),
+        ("c.left\n", "no video c.left"),
+    ],
+)
+def test_a_line_never_selects_another_video(own, config, tmp_path, data, expected):
+    if isinstance(expected, list):
+        assert select(own, config, tmp_path / "l", data) == expected
+    else:
+        with pytest.raises(ValueError, match=expected):
+            select(own, config, tmp_path / "l", data)
+
+
+@pytest.mark.parametrize("names", [OWN, *([each] for each in OWN)], ids=str)
+def test_an_exported_list_names_the_exported_videos(own, config, tmp_path, names):
+    assert cli("export", own.path, "--out", tmp_path, "--format=npz", "--videos", *names)[0] == 0
+    assert ntukit.ClipSampler(own, config, tmp_path / "videos.list").videos == names
+    assert (tmp_path / "%61ux.npz").exists() == ("aux" in names)

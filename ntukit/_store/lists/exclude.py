@@ -10,7 +10,8 @@ from pathlib import Path
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text, some_lines
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists.select import entries, read_text, select_videos
+from ntukit._store.lists.lines import read_lines
+from ntukit._store.lists.select import read_text, select_videos
 
 
 def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
@@ -28,15 +29,17 @@ def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
         text, item = _without_preamble(text, catalog), "line"
     else:
         option, text, item = "exclude", "\n".join(videos), "item"
-    found = list(entries(text, catalog))
-    if faults := [f"{item} {number}: {line[:60]!r}" for number, line, name, _ in found if not name]:
+    found = read_lines(text, catalog)
+    if faults := [
+        f"{item} {number}: {line[:60]!r}" for number, line, name, *_ in found if not name
+    ]:
         raise OptionError(
             f"{option} has {count_text(len(faults), item)} that cannot be a video of "
             f"{catalog.dataset.title}, such as {catalog.dataset.example}:{some_lines(faults)}"
         )
     if not found:
         raise OptionError(f"{option} lists no video")
-    return [name for _, _, name, _ in found if name and name in catalog]
+    return [name for _, _, name, *_ in found if name and name in catalog]
 
 
 def _without_preamble(text: str, catalog: Catalog) -> str:

@@ -5,25 +5,14 @@ from __future__ import annotations
 import collections
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ntukit._core import options
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._store.catalog import Catalog
-
-_NUMBER_AT_END = re.compile(r"[\s,;]+(\d{1,18})(?:\.0*)?$", re.ASCII)
-_NUMBER_AT_START = re.compile(r"(\d{1,18})[\s,;]+(?=\S)", re.ASCII)
-_HEADER = re.compile(r"(\W*(video|file|path|name|id|num|total|frame|label|class|action)s?_?)+\W*")
-
-
-class _Line(NamedTuple):
-    number: int
-    name: str
-    values: list[int]
+from ntukit._store.lists.lines import Line, read_lines
 
 
 def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
@@ -66,40 +55,7 @@ def read_text(path: Path, catalog: Catalog) -> str:
     return decode_text(data, "replace")[0]  # A spoilt name is reported as not in the store.
 
 
-def _parse(line: str, catalog: Catalog) -> tuple[str | None, list[int]]:
-    """A line's name, and up to two numbers after it. A user's own name may end in a number."""
-    text = line.strip('",; ')
-    values: list[int] = []
-    while text not in catalog and len(values) < 2 and (match := _NUMBER_AT_END.search(text)):
-        text, values = text[: match.start()].strip('" '), [int(match[1]), *values]
-    if text not in catalog and len(values) < 2 and (match := _NUMBER_AT_START.match(text)):
-        text, values = text[match.end() :].strip('" '), [int(match[1]), *values]
-    if text in catalog:
-        return text, values
-    path = text.replace("\\", "/").rstrip("/")
-    if catalog.manifest.rows:
-        stem = os.path.splitext(path)[0]
-        return stem if stem in catalog else path, values
-    return _name_in(path, catalog), values
-
-
-def _name_in(path: str, catalog: Catalog) -> str | None:
-    """A dataset's name, with any folders before it, and a suffix or its class's name after it."""
-    dataset = catalog.dataset
-    matches = list(dataset.pattern.finditer(path))
-    names = {dataset.spell(match.group()) for match in matches}
-    if len(names) != 1 or path[: matches[-1].start()][-1:] not in ("", "/"):
-        return None
-    name, rest = names.pop(), path[matches[-1].end() :]
-    suffix = re.match(r"([_./-][\w./+-]*)?", rest)
-    words = rest[suffix.end() if suffix else 0 :].strip('\t ,;"').lower().replace("_", " ")
-    if not words:
-        return name
-    label = int(dataset.tabulate([name])["label"][0])
-    return name if words == dict(enumerate(catalog.class_names)).get(label, "").lower() else None
-
-
-def _check_columns(lines: list[_Line], catalog: Catalog) -> tuple[tuple[str, ...], dict[int, str]]:
+def _check_columns(lines: list[Line], catalog: Catalog) -> tuple[tuple[str, ...], dict[int, str]]:
     """What the columns of numbers are, judged by all lines, and the lines that disagree."""
     readings = []
     for kinds in itertools.permutations(("frames", "label"), len(lines[0].values)):
@@ -108,8 +64,8 @@ def _check_columns(lines: list[_Line], catalog: Catalog) -> tuple[tuple[str, ...
     return min(readings, key=lambda reading: reading[0])[1:]
 
 
-def _check_column(lines: list[_Line], column: int, kind: str, catalog: Catalog) -> dict[int, str]:
-    videos = [catalog.number(line.name) for line in lines]
+def _check_column(lines: list[Line], column: int, kind: str, catalog: Catalog) -> dict[int, str]:
+    videos = [catalog.number(str(line.name)) for line in lines]
     labels = catalog.table["label"][videos]
     readings = [catalog.frames[videos]] if kind == "frames" else [labels, labels + 1]
     found = [line.values[column] for line in lines]
@@ -122,27 +78,18 @@ def _check_column(lines: list[_Line], column: int, kind: str, catalog: Catalog) 
     }
 
 
-def entries(text: str, catalog: Catalog) -> Iterator[tuple[int, str, str | None, list[int]]]:
-    """The number, text, name and numbers of each line, but for blanks, comments and a header."""
-    for number, line in enumerate(text.splitlines(), 1):
-        name, values = _parse(line.strip(), catalog)
-        if name not in catalog:
-            line = " ".join(line.replace('"', "").partition("#")[0].split())
-            if not line.strip(",; ") or (number == 1 and _HEADER.fullmatch(line.lower())):
-                continue
-            name, values = _parse(line, catalog)
-        yield number, line, name, values
-
-
 def _read_list(path: Path, catalog: Catalog) -> list[str]:
     lines, faults, labels_alone = [], {}, False
-    for number, text, name, values in entries(read_text(path, catalog), catalog):
+    for line in read_lines(read_text(path, catalog), catalog):
+        number, text, name, _, rival = line
         if name is None:
             faults[number] = f"{text[:60]!r} is not `name`, `name frames` or `name frames label`"
         elif name not in catalog:
             faults[number] = f"the store has no video {name}"
+        elif rival:
+            faults[number] = f'it may mean "{name}" or "{rival}". Put the name in double quotes.'
         else:
-            lines.append(_Line(number, name, values))
+            lines.append(line)
     for width in (1, 2):
         if alike := [line for line in lines if len(line.values) == width]:
             kinds, wrong = _check_columns(alike, catalog)
@@ -158,4 +105,4 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
         raise OptionError(f"{path} lists no video")
     if labels_alone:
         warn(f"{path}: its numbers are the videos' labels, so it cannot check their frame counts.")
-    return [line.name for line in lines]
+    return [str(line.name) for line in lines]
