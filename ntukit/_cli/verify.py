@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ntukit._core.text import count_text
+from ntukit._sources.found import expand_patterns
 from ntukit._store.store import open_catalog
 from ntukit._tools.build.executors import start_workers
 from ntukit._tools.verify import find_copies, reason_to_keep, verify
@@ -14,7 +15,8 @@ _SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && 
 
 def run(args: argparse.Namespace) -> int:
     catalog = open_catalog(args.store)
-    found = find_copies(catalog, args.against) if args.against else None
+    sources = expand_patterns(args.against or ())
+    found = find_copies(catalog, sources) if sources else None
     with start_workers(args.workers) as workers:
         verdict = verify(catalog, found, workers)
     for name, cause in sorted(verdict.damaged.items()):
@@ -35,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"Compared {count_text(frames, 'frame')} with the source: all as the build makes them."
         )
-    if reason := reason_to_keep(catalog, verdict, found, args.against):
+    if reason := reason_to_keep(catalog, verdict, found, sources):
         print(f"Keep the source: {reason}.")
         return _SOUND_BUT_KEEP if verdict.sound else 1
     print(f"The depth of the source's {count_text(len(found.videos), 'video')}: safe to delete.")

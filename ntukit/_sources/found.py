@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,6 +39,17 @@ def is_litter(name: str) -> bool:
     """Whether a system, and not a person, left a file or a folder of this name."""
     lower = name.lower()
     return lower in _LITTER or lower in _SYSTEM_FOLDERS or lower.startswith(("._", ".trash-"))
+
+
+def expand_patterns(sources: Iterable[Any]) -> list[Any]:
+    """Windows' shells leave `*.zip` as it is. A path that exists is no pattern."""
+    expanded = []
+    for source in sources:
+        path = os.path.expanduser(source) if isinstance(source, (str, os.PathLike)) else ""
+        is_pattern = ("*" in path or "?" in path) and not os.path.lexists(path)
+        pattern = path.replace("[", "[[]")  # Brackets are common in folders' names.
+        expanded += (sorted(glob.glob(pattern)) if is_pattern else []) or [source]
+    return expanded
 
 
 def existing(sources: Iterable[str | os.PathLike[str]]) -> list[str]:

@@ -15,7 +15,7 @@ from ntukit._core.frames import stored_unit_mm
 from ntukit._core.text import count_text, first_few, size_text, some_lines
 from ntukit._datasets.known import DATASETS
 from ntukit._sources.discover import discover, set_aside_other_datasets, unpacking_advice
-from ntukit._sources.found import Found
+from ntukit._sources.found import Found, expand_patterns
 from ntukit._sources.listed import find_listed
 from ntukit._sources.stores import add_stored, find_listed_in, set_apart_stores
 from ntukit._store.catalog import Catalog
@@ -185,7 +185,7 @@ def preprocess(
         options.refuse("--intrinsics", intrinsics, rule)
     spec = Spec(_settings(encoding, depth_step_mm, max_points))
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
-    stores, files = set_apart_stores(paths)
+    stores, files = set_apart_stores(expand_patterns(paths))
     specs = [inherited(spec, store.spec) for store in stores]
     spec = specs[0] if not files and len(set(specs)) == 1 else spec
     with start_workers(workers, scheduler) as pool:

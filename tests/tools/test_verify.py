@@ -3,6 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
+import ntukit
+
 from helpers import (
     NTU,
     assert_holds,
@@ -21,6 +23,7 @@ from helpers import (
     write_tree,
     write_zip,
 )
+from recordings import CAMERA_FLAGS, write_takes
 
 
 def verify(path, *sources):
@@ -164,3 +167,27 @@ def test_pngs_verify_and_repair_a_store_of_another_camera_but_add_nothing(tmp_pa
     flip(stream_file(store, name()), 99)
     assert_holds(build(store.path, pngs), {name(): maps})
     assert preprocess(store.path, write_zip(pngs, members({name(2): maps}))).status == 1
+
+
+@pytest.mark.needs("h5py")
+@pytest.mark.parametrize("node", ["/", "camera", "camera/depth"])
+def test_an_attribute_of_an_hdf5_file_keeps_the_source(tmp_path, node):
+    import h5py
+
+    table = write_takes(tmp_path / "in", "h5")
+    with h5py.File(tmp_path / "in/cy/kick.h5", "a") as file:
+        file[node].attrs.update(times=[0.1, 0.2], MATLAB_class="uint16")
+    cli("preprocess", tmp_path / "in", "--table", table, "--out", tmp_path / "s", *CAMERA_FLAGS)
+    status, said = cli("verify", tmp_path / "s", "--against", tmp_path / "in")[:2]
+    assert (status, f"attribute 'times' of '{node}'" in said, "MATLAB" in said) == (3, True, False)
+
+
+def test_patterns_that_the_shell_left_are_expanded(tmp_path, videos):
+    (folder := tmp_path / "[new]").mkdir()
+    for i, (key, maps) in enumerate(list(videos.items())[:2]):
+        write_zip(folder / f"{i}.zip", members({key: maps}))
+    assert len(ntukit.preprocess(folder / "*.zip", tmp_path / "s", workers=1)) == 2
+    assert cli("verify", tmp_path / "s", "--against", folder / "?.zip")[0] == 0
+    assert "inside" in cli("verify", tmp_path / "s", "--against", f"{tmp_path}*")[1]
+    with pytest.raises(ntukit.NtukitError, match="no such file"):
+        ntukit.preprocess(folder / "*.npz", tmp_path / "t")
