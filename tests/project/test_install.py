@@ -52,6 +52,10 @@ def pip(programs, *requirements):
     run(*command, *requirements, env={**os.environ, "CC": "false"})
 
 
+def kept(programs):
+    return run(programs / "python", ROOT / "scripts/keep.py").split()
+
+
 def versions(programs):
     listed = json.loads(run(programs / "python", "-m", "pip", "list", "--format=json"))
     return {each["name"].lower().replace("_", "-"): each["version"] for each in listed}
@@ -109,8 +113,9 @@ def test_the_demo_runs_from_a_read_only_install(place, wheel, origin):
         ("3.13", "2.1.3", "2.6.0"),
     ],
 )
+@pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_an_environment_keeps_its_torch_and_numpy_and_builds_the_same_store(
-    place, source, store, python, numpy, torch
+    place, source, store, python, numpy, torch, installer
 ):
     """pip sees only torch's metadata, so a record of it saves gigabytes."""
     programs = environment(place, python, f"numpy=={numpy}")
@@ -118,7 +123,11 @@ def test_an_environment_keeps_its_torch_and_numpy_and_builds_the_same_store(
     write_tree(
         record, {"METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {torch}".encode()}
     )
-    pip(programs, ROOT)
+    if installer == "pip":
+        pip(programs, ROOT, *kept(programs))
+    else:
+        pip(programs, "uv")
+        run(programs / "uv", "pip", "install", "-p", programs / "python", ROOT, *kept(programs))
     found = versions(programs)
     assert (found["numpy"], found["torch"]) == (numpy, torch)
     assert {"zarr", "pytorch-lightning"}.issubset(found) == (python in ("3.11", "3.12", "3.13"))
@@ -134,14 +143,14 @@ def test_an_environment_keeps_its_torch_and_numpy_and_builds_the_same_store(
 def test_the_tests_on_python_3_10_with_lightning(place):
     programs = conda(place, "python=3.10", "pytorch=2.1.*=cpu*", "numpy=1.26")
     before = versions(programs)
-    pip(programs, f"{ROOT}[test,train]")
+    pip(programs, f"{ROOT}[test,train]", *kept(programs))
     assert all(versions(programs)[key] == before[key] for key in ("numpy", "torch"))
     assert "needs pytorch_lightning" not in run_the_tests(programs)
 
 
 def test_all_tests_on_the_newest_python(place):
     programs = conda(place, "python=3.14", "pytorch=*=cpu*")
-    pip(programs, f"{ROOT}[dev]")
+    pip(programs, f"{ROOT}[dev]", *kept(programs))
     assert not re.search(r"SKIPPED.*needs (?!real)", run_the_tests(programs))
 
 
