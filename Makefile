@@ -7,7 +7,7 @@ OLDEST := .venv-oldest
 MINIO := .venv/minio
 TRITON := $(CURDIR)/.venv/triton
 
-.PHONY: demo test test-oldest test-bounds test-triton test-gpu test-full fuzz lint docs
+.PHONY: demo test test-oldest test-bounds test-triton test-gpu test-windows test-arm test-full fuzz lint docs
 
 demo: .venv/plot-installed
 	$(BIN)/ntukit demo
@@ -43,6 +43,9 @@ test-gpu: .venv/dev-installed
 	$(BIN)/python -m pytest -m gpu tests/ops tests/gpu
 	$(BIN)/python scripts/benchmark.py --only gpu
 
+test-windows test-arm: | $(BIN)/pip
+	tests/emulated/run.sh $(@:test-%=%)
+
 fuzz: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet atheris
 	for parser in png numpy records shard chunk lists bin table ply; do \
@@ -66,7 +69,7 @@ $(BIN)/pip:
 
 .venv/%-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet $(PINS)
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PINS)
 	touch $@
 
 $(OLDEST)/bin/pip:

@@ -20,7 +20,7 @@ from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.io.access import Access
 from ntukit._store.io.damage import DamageError, exists
-from ntukit._store.io.file import File
+from ntukit._store.io.file import File, let_go_below
 from ntukit._store.io.locate import locate
 from ntukit._store.io.place import Inside, Place, is_remote
 from ntukit._store.io.remote import REQUESTS_AT_ONCE
@@ -158,8 +158,7 @@ class Catalog(Unnamed):
         return REQUESTS_AT_ONCE if self.is_remote else 1
 
     def close(self) -> None:
-        for part in list(self._parts.values()):
-            part.stream.close()
+        let_go_below(self.path / PARTS)
         if isinstance(self.path, Inside):
             self.path.volume.close()
 

@@ -30,7 +30,7 @@ class Shard:
 
     def __init__(self, group: Place, layout: Layout, num_bytes: int, whole: bool = False) -> None:
         self.path: Place = layout.shard_path(group)
-        self._key, self._is_remote = object(), is_remote(group)
+        self._key, self._is_remote = (str(self.path), object()), is_remote(group)
         weakref.finalize(self, KEPT.pop, self._key, None).atexit = False
         self._content = None
         if whole and self._is_remote:

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.windows import open_to_read
 
 NO_FILE = -1  # In place of a descriptor
 _MOST_KEPT = 512
@@ -22,7 +23,7 @@ _LOOK_EVERY_S = 30
 _SEEK_LOCK = threading.Lock()
 
 # No lock guards this, since a fork or a finaliser could meet it held. Each step on it is atomic.
-KEPT: OrderedDict[object, File] = OrderedDict()
+KEPT: OrderedDict[tuple[str, object], File] = OrderedDict()
 
 
 class File(abc.ABC):
@@ -42,8 +43,7 @@ class File(abc.ABC):
 
 class LocalFile(File):
     def __init__(self, path: Path | int) -> None:
-        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-        self.descriptor = path if isinstance(path, int) else os.open(path, flags)
+        self.descriptor = path if isinstance(path, int) else open_to_read(path)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self._version, self._looked_at = self._look(), time.monotonic()
         self.size = self._version[0]
@@ -136,8 +136,15 @@ def most_kept() -> int:
     return max(8, min(limit // 4, _MOST_KEPT)) if limit > 0 else _MOST_KEPT
 
 
-def keep(key: object, file: File) -> None:
+def keep(key: tuple[str, object], file: File) -> None:
     KEPT[key], most = file, most_kept()
     with contextlib.suppress(KeyError):
         while len(KEPT) > most:
             KEPT.popitem(last=False)
+
+
+def let_go_below(folder: object) -> None:
+    """Of all readers in this process. Windows renames no folder that has an open file."""
+    for key in list(KEPT):
+        if key[0].startswith(str(folder)):
+            KEPT.pop(key, None)

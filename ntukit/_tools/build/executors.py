@@ -24,6 +24,7 @@ from ntukit._core.ctrl_c import ctrl_c_held
 from ntukit._core.errors import NtukitError
 from ntukit._core.extras import require
 from ntukit._core.machine import usable_cores
+from ntukit._core.windows import children_ignoring_ctrl_c
 
 _RUN_AGAIN = "Nothing finished is lost: run the same command again"
 
@@ -56,7 +57,7 @@ def _main_module_hidden() -> Iterator[None]:
 class _ProcessPool(ProcessPoolExecutor):
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A worker that Ctrl-C meets while it starts or imports would end with a traceback."""
-        with ctrl_c_held(), _main_module_hidden():
+        with ctrl_c_held(), children_ignoring_ctrl_c(), _main_module_hidden():
             return super().submit(function, *args, **kwargs)
 
 

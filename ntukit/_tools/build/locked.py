@@ -14,6 +14,7 @@ import filelock
 from ntukit._core.errors import StoreError
 from ntukit._sources.found import is_litter
 from ntukit._store.io.damage import DamageError
+from ntukit._store.io.file import let_go_below
 from ntukit._store.io.publish import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
@@ -138,9 +139,12 @@ class LockedStore:
             publish_bytes(group_metadata(), self.root / PARTS / METADATA, self.scratch)
             write_manifest(manifest, self.root, self.scratch)
             sync_folder(self.root.parent)
-        for folder in replaced:
-            if folder.exists():
+        for folder in filter(Path.exists, replaced):
+            let_go_below(folder)
+            try:
                 folder.rename(self.scratch / folder.name)
+            except PermissionError:  # Another process reads it.
+                shutil.rmtree(folder, ignore_errors=True)
         (self.root / BUILD_FOLDER / PENDING).unlink(missing_ok=True)
 
 
