@@ -38,4 +38,5 @@ fi
 
 cp tests/emulated/sitecustomize.py "$site"
 [ $# = 0 ] || tests=("$@")
-NUMBA_CACHE_DIR=$place/kernels "${python[@]}" -m pytest -p no:cacheprovider "${tests[@]}"
+# Wine gives Python no handle for a file that the output is sent to, but it does for a pipe.
+NUMBA_CACHE_DIR=$place/kernels "${python[@]}" -m pytest -p no:cacheprovider "${tests[@]}" 2>&1 | cat
