@@ -109,6 +109,11 @@ class Buffer:
         return Buffer(self._pointer, dtype, [size])
 
 
+def buffer_at(address: Lanes, dtype: Any, shape: Sequence[Any]) -> Buffer:
+    pointer = builder().inttoptr(address.value, cgutils.voidptr_t)
+    return Buffer(pointer, dtype, [index(side) for side in shape])
+
+
 def local_buffer(count: int, dtype: Any) -> Buffer:
     """A small one, on the stack."""
     with builder().goto_entry_block():

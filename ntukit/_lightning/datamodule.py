@@ -397,7 +397,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         """The videos that are not in RAM yet get one new block together."""
         for maker in makers:
             maker.preloaded = self._preloaded
-        absent = [m.plan for m in makers if not m.has_preloaded(m.plan.videos_with_clips)]
+        absent = [m.plan for m in makers if not m.block_with(m.plan.videos_with_clips)]
         if wanted := [plan.needs(plan.videos_with_clips) for plan in absent]:
             self._preloaded.append(
                 Preloaded(self._catalog, Needs(*map(np.concatenate, zip(*wanted))))

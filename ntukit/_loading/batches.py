@@ -16,6 +16,7 @@ from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.pipeline import Output, by_view
+from ntukit._sampling.store_plan import PlannedBatch
 from ntukit._store.held import HeldVideo
 from ntukit._store.origins import Origins
 
@@ -31,12 +32,15 @@ class Request(NamedTuple):
     indices: Array
     epoch: int | Array  # one for all, or one for each
     valid: Array | None = None  # false for padding; None if there is none
-    held: Mapping[int, HeldVideo] | None = None  # their videos, if a window holds them
-    caches: Mapping[int, Array] | None = None  # and their decoded frames
+    draw: int | None = None  # the epoch of shared points, if `epoch` has only stand-ins
+    held: Mapping[int, HeldVideo] | None = None  # their videos, for another process
+    origins: Origins | None = None  # where a window holds them
+    planned: PlannedBatch | None = None
 
     def rows(self, rows: slice) -> Request:
         epoch = self.epoch if isinstance(self.epoch, int) else self.epoch[rows]
-        return Request(self.indices[rows], epoch, None if self.valid is None else self.valid[rows])
+        valid = None if self.valid is None else self.valid[rows]
+        return Request(self.indices[rows], epoch, valid, self.draw)
 
 
 class Memory:
@@ -67,21 +71,26 @@ class BatchMaker(Unnamed):
         self.engine, self.plan, self.transform = engine, engine.plan, transform
         self.preloaded: list[Preloaded] = list(preloaded)
 
-    def has_preloaded(self, videos: Array) -> bool:
-        return any(block.covers(self.plan.needs(videos)) for block in self.preloaded)
-
-    def _from_ram(self, videos: Array) -> Mapping[int, HeldVideo] | None:
+    def block_with(self, videos: Array) -> Preloaded | None:
         blocks = (block for block in self.preloaded if block.covers(self.plan.needs(videos)))
-        return next((block.held(videos) for block in blocks), None)
+        return next(blocks, None)
+
+    def planned(self, request: Request) -> PlannedBatch:
+        planned = self.plan.batch(request.indices, request.epoch, draw=request.draw)
+        if request.valid is not None:
+            planned.columns["valid"][:] = request.valid
+        return planned
 
     def task(self, request: Request, memory: Memory) -> Callable[[], Batch]:
         """Do a batch's Python work now, and return the rest for any thread to run."""
-        planned = self.engine.prepare(request.indices, request.epoch)
-        rows, pipeline, columns = planned.rows, self.engine.pipeline, self.plan.columns(planned)
-        origins = Origins(rows.video, request.held or self._from_ram(rows.video), request.caches)
-        if request.valid is not None:
-            columns["valid"][:] = request.valid
-        rest = {key: memory.adopt(column) for key, column in columns.items()}
+        pipeline, origins = self.engine.pipeline, request.origins
+        pipeline.check_size(len(request.indices))
+        planned = request.planned or self.planned(request)
+        self.plan.catalog.load((rows := planned.rows).video)
+        if origins is None:
+            block = None if request.held else self.block_with(rows.video)
+            origins = Origins(rows.video, block.held(rows.video) if block else request.held)
+        rest = {key: memory.adopt(column) for key, column in planned.columns.items()}
 
         def run_transformed(transform: Transform) -> Batch:
             outputs = self.engine.run(planned, pipeline.allocate(rows, tubes=False), origins)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from ntukit._loading.window import Window
 from ntukit._sampling.store_plan import StorePlan
 
 _MAX_DEFAULT_THREADS = 4
+_CLIPS_PLANNED_AT_ONCE = 1024
 
 
 def default_threads(local_ranks: int | None = None) -> int:
@@ -39,17 +41,31 @@ def split_into_batches(
     If they are not made `here`, other processes find each video in the system's file cache.
     That holds no remote file, so those videos go with the requests.
     """
-    starts = range(0, len(whole.indices), batch_size)
-    requests = (whole.rows(slice(at, at + batch_size)) for at in starts)
+    requests = _batches_of(whole, batch_size, maker if here else None)
     if not windowed:
         yield from requests
         return
-    videos = maker.plan.videos_of(whole.indices)
-    reads, hands_over = not maker.has_preloaded(videos), here or maker.plan.catalog.is_remote
-    with contextlib.closing(Window(maker.plan, videos, reads, decodes=here)) as window:
+    block = maker.block_with(videos := maker.plan.videos_of(whole.indices))
+    window = Window(maker.plan, videos, not block, here, block if here else None)
+    with contextlib.closing(window):
         for request in requests:
-            held, caches = window.take(len(request.indices))
-            yield request._replace(held=held, caches=caches) if hands_over else request
+            origins = window.take(len(request.indices))
+            if here:
+                yield request._replace(origins=origins)
+            else:
+                yield (
+                    request._replace(held=origins.held) if maker.plan.catalog.is_remote else request
+                )
+
+
+def _batches_of(whole: Request, size: int, planner: BatchMaker | None) -> Generator[Request]:
+    """NumPy takes little longer to plan a thousand clips than one batch."""
+    step = size * max(_CLIPS_PLANNED_AT_ONCE // size, 1)
+    for first in range(0, len(whole.indices), step):
+        some = whole.rows(slice(first, first + step))
+        plans = planner.planned(some).split(size) if planner else itertools.repeat(None)
+        for at, planned in zip(range(0, len(some.indices), size), plans):
+            yield some.rows(slice(at, at + size))._replace(planned=planned)
 
 
 def read_ahead_of_torch(

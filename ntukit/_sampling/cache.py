@@ -1,8 +1,8 @@
-"""A cache of one video's decoded frames, which several threads may fill at once.
+"""A cache of one video's frames, which several threads may fill at once.
 
-It is one array of 32-bit words: the count of words in use, a slot for each frame, and the frames.
-A slot is 0 until its frame is complete, and then says where that begins. Two threads that want the
-same frame at once both decode it, and neither waits.
+It is one array of 32-bit words: the count of words in use, a slot for each decoded frame, a slot
+for each drawn frame (see `share.py`), and the frames. A slot is 0 until its frame is complete, and
+then says where that begins. Two threads that want one frame at once both make it. Neither waits.
 """
 
 from __future__ import annotations
@@ -24,19 +24,19 @@ _LINE = 16  # words in a line of the CPU's cache
 
 @kernel
 def _header_words(frames: int) -> int:
-    return (frames // _LINE + 1) * _LINE
+    return (2 * frames // _LINE + 1) * _LINE
 
 
 def make_cache(frames: int, words: int) -> Array:
     """An empty one for a video of so many frames, with room for so many words of them."""
     cache = aligned(in_python(_header_words)(frames) + min(words, _MOST_WORDS), np.uint32)
-    cache[_SLOTS : _SLOTS + frames], cache[_USED] = ABSENT, in_python(_header_words)(frames)
+    cache[_SLOTS : _SLOTS + 2 * frames], cache[_USED] = ABSENT, in_python(_header_words)(frames)
     return cache
 
 
-def filled_cache(length: int, frames: Mapping[int, Array]) -> Array:
-    """One that holds these decoded frames of a video."""
-    cache = make_cache(length, sum(map(len, frames.values())))
+def filled_cache(length: int, frames: Mapping[int, Array], room: int) -> Array:
+    """One that holds these decoded frames of a video, and has `room` for more words."""
+    cache = make_cache(length, sum(map(len, frames.values())) + room)
     for frame, words in frames.items():
         at = cache[_SLOTS + frame] = int(cache[_USED])
         cache[at : at + len(words)], cache[_USED] = words, at + len(words)
@@ -45,8 +45,8 @@ def filled_cache(length: int, frames: Mapping[int, Array]) -> Array:
 
 @kernel
 def clear(cache: Array, frames: int) -> None:
-    for frame in range(frames):
-        cache[_SLOTS + frame] = ABSENT
+    for slot in range(2 * frames):
+        cache[_SLOTS + slot] = ABSENT
     cache[_USED] = _header_words(frames)
 
 

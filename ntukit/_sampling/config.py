@@ -79,6 +79,7 @@ class ClipConfig:
         max_shift: Largest shift of a training clip along each axis.
         jitter_sd: Standard deviation of the noise on each coordinate of a training clip.
         jitter_cap: Largest size of that noise.
+        share_points: Draw each frame's points once an epoch, for all of its clips. That is faster.
         num_views: 2 adds a second, independent draw of each clip.
         remove_floor: Leave out the points up to 4 cm above the floor, before the draw.
         level: Turn the clip so that the floor is horizontal, before normalising.
@@ -110,6 +111,7 @@ class ClipConfig:
     depth_range_mm: tuple[float, float] | None = None
     extras: tuple[str, ...] = ()
     tubes: Tubes | None = None
+    share_points: bool = False
 
     def __post_init__(self) -> None:
         # Values become builtins, since one NumPy scalar keeps a checkpoint from loading.
@@ -118,8 +120,6 @@ class ClipConfig:
             "scale_range": _check_scale_range(self.scale_range),
             "jitter_cap": options.positive("jitter_cap", self.jitter_cap),
             "num_views": options.integer("num_views", self.num_views, 1, 2),
-            "remove_floor": options.flag("remove_floor", self.remove_floor),
-            "level": options.flag("level", self.level),
             "depth_range_mm": _check_depth_range(self.depth_range_mm),
             "extras": _check_extras(self.extras),
             "tubes": _check_tubes(self.tubes),
@@ -128,6 +128,8 @@ class ClipConfig:
             plain[name] = options.integer(name, getattr(self, name), 1, _MAX_COUNT)
         for name in ("max_yaw_rad", "max_pitch_rad", "max_roll_rad", "max_shift", "jitter_sd"):
             plain[name] = options.number(name, getattr(self, name), 0, _MAX_FACTOR)
+        for name in ("remove_floor", "level", "share_points"):
+            plain[name] = options.flag(name, getattr(self, name))
         for name, allowed in _CHOICES.items():
             plain[name] = options.choice(name, getattr(self, name), allowed)
         if (clips := self.clips_per_video) is not None:

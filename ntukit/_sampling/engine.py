@@ -15,7 +15,7 @@ from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._sampling.store_plan import PlannedBatch, StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.codec.inflate import inflate_plain
-from ntukit._store.held import Downloads
+from ntukit._store.held import Downloads, Wholes
 from ntukit._store.io.native import safe_from_ctrl_c
 from ntukit._store.origins import Origins
 from ntukit._store.video import camera_for
@@ -38,6 +38,7 @@ class Engine(Unnamed):
         self.plan, self.cache_mb, form = plan, cache_mb, _form_of(plan.catalog, plan.config)
         self.pipeline = Pipeline(plan.config, plan.train, form, cache_mb)
         self._downloads = Downloads(plan.catalog, plan.needs)
+        self._wholes = Wholes(plan.catalog)
 
     def __setstate__(self, old: dict[str, Any]) -> None:
         plan = StorePlan(*(old[key] for key in ("catalog", "config", "names", "train", "seed")))
@@ -53,15 +54,18 @@ class Engine(Unnamed):
         """Fill the pipeline's outputs, or new arrays for them. Any thread may call this."""
         catalog, rows, first = self.plan.catalog, batch.rows, 0
         out, origins = out or self.pipeline.allocate(rows), origins or Origins(rows.video)
+        catalog.load(rows.video)
         while True:
-            some = origins.open(catalog, first, self._downloads)
+            some = origins.open(catalog, first, self._downloads, self._wholes)
             with safe_from_ctrl_c():
                 found = origins.table, some, catalog.tables, catalog.largest
                 status, row = self.pipeline.run(rows, *found, out)
             if status == ALL_FILTERED:
-                raise self.pipeline.all_filtered(self.plan.names[batch.positions[row]])
+                raise self.pipeline.all_filtered(catalog.names[rows.video[row]])
             if status == DAMAGED:
-                origins.explain(catalog, first := row)
+                first = row
+                if not origins.widen(row, self._wholes):
+                    origins.explain(catalog, row)
             elif (first := some.stop) == len(rows.video):
                 return dict(out)
 

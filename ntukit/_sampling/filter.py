@@ -52,7 +52,7 @@ def frames_to_fit(counts: Array) -> Array:
 
 @allocating_kernel
 def find_floor(
-    opened: OpenVideo, depth: Depth, rule: Filter, fetcher: Fetcher, floor: Array
+    opened: OpenVideo, depth: Depth, rule: Filter, keep: bool, fetcher: Fetcher, floor: Array
 ) -> bool:
     """Fit `floor` to evenly spaced points of a few frames of a video. False if one is damaged."""
     frames, picks = frames_to_fit(opened.table[:, 0]), np.empty(POINTS_A_FRAME, np.uint32)
@@ -60,7 +60,7 @@ def find_floor(
     span, axes = read_frames(frames, opened, fetcher), np.empty((3, POINTS_A_FRAME), np.float32)
     found = np.empty(2 * POINTS_A_FRAME, np.uint32)
     for n in range(len(frames)):
-        is_sound, words = decode_frame(frames[n], opened, span, depth, None, fetcher)
+        is_sound, words = decode_frame(frames[n], opened, span, depth, None, keep, fetcher)
         if not is_sound:
             return False
         points = np.int64(opened.table[frames[n], 0])

@@ -6,7 +6,7 @@ Centring, scaling, turning and shifting fold into one affine map.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,22 @@ def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
     return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
+class Draft:
+    """What the stage needs to know of a clip's points. These lie in one (T, N, 3) array."""
+
+    def __init__(self, points: Buffer) -> None:
+        self._points = points
+
+    def blocks(self) -> Iterator[tuple[Lanes, list[Lanes]]]:
+        return each_block(self._points)
+
+    def mean(self) -> list[Lanes]:
+        return _mean(self._points)
+
+    def bounds(self) -> list[list[Lanes]]:
+        return _bounds(self._points)
+
+
 def _mean(draft: Buffer) -> list[Lanes]:
     """Summed about the first point, which keeps it exact where all points are one."""
     frames, points, _ = draft.shape
@@ -94,9 +110,9 @@ def _mean(draft: Buffer) -> list[Lanes]:
     return [p.astype(np.float64) + reduce(t.value) / count for p, t in zip(pivots, totals)]
 
 
-def _radius(draft: Buffer, centre: Sequence[Lanes]) -> Lanes:
+def _radius(draft: Draft, centre: Sequence[Lanes]) -> Lanes:
     largest = Variable(as_lanes(0, np.float32, BLOCK))
-    for _, axes in each_block(draft):
+    for _, axes in draft.blocks():
         dx, dy, dz = (values - middle for values, middle in zip(axes, centre))
         largest.value = maximum(largest.value, dx * dx + dy * dy + dz * dz)
     return sqrt(reduce(largest.value, maximum).astype(np.float64))
@@ -117,17 +133,17 @@ def _bounds(draft: Buffer) -> list[list[Lanes]]:
     ]
 
 
-def _measure(draft: Buffer, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lanes]:
+def _measure(draft: Draft, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lanes]:
     """The point about which the clip is turned, and the size to divide it by."""
     centre = [Variable(constant(0, np.float32)) for _ in range(3)]
     size = Variable(constant(1, np.float64))
     with only_if(finish.height):
-        lows, highs = _bounds(draft)
+        lows, highs = draft.bounds()
         for middle, low, high in zip(centre, lows, highs):
             middle.value = ((low + high) / 2).astype(np.float32)
         size.value = highs[1] - lows[1]
     with only_if(~finish.height & (finish.unit_ball | turns)):
-        for middle, mean in zip(centre, _mean(draft)):
+        for middle, mean in zip(centre, draft.mean()):
             middle.value = mean.astype(np.float32)
     with only_if(finish.unit_ball):
         size.value = _radius(draft, [middle.value for middle in centre])
@@ -168,26 +184,28 @@ def _random_map(key: Lanes, finish: Any, centre: list[Lanes], size: Lanes) -> tu
     return matrix, shifts
 
 
-@traced(apart=True)
-def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
-    """Normalise, scale, turn and shift a draft, leaving (T, N, 3) points in its place.
-
-    The (4, 4) `affine` gets the map that was applied.
-    """
+def finish_into(key: Lanes, finish: Any, draft: Draft, out: Buffer, affine: Buffer) -> None:
+    """Normalise, scale, turn and shift a draft. The (4, 4) `affine` gets the map."""
     turns = (finish.yaw != 0) | (finish.pitch != 0) | (finish.roll != 0)
     centre, size = _measure(draft, finish, turns)
     matrix, shifts = _random_map(key, finish, centre, size)
     for is_turned in (True, False):  # Without a turn, half of the arithmetic is not needed.
         with only_if(turns == is_turned):
-            for point, axes in each_block(draft):
+            for point, axes in draft.blocks():
                 axes = [values - middle for values, middle in zip(axes, centre)]
                 rows = enumerate(matrix)
                 moved = [dot(row, axes) if is_turned else row[i] * axes[i] for i, row in rows]
-                draft.store(3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
+                out.store(3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
     for i, (row, shift) in enumerate(zip(matrix, shifts)):
         for j, value in enumerate([*row, shift - dot(row, centre)]):
             affine.store(4 * i + j, value)
     affine.store(12, constant([0, 0, 0, 1], np.float32))
+
+
+@traced(apart=True)
+def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
+    """Leave (T, N, 3) points in a draft's place."""
+    finish_into(key, finish, Draft(draft), draft, affine)
 
 
 @allocating_kernel

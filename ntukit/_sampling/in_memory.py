@@ -14,12 +14,22 @@ from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
-from ntukit._sampling.plan import ClipPlan, ClipRows, clip_frames, clip_span, count_starts
+from ntukit._sampling.plan import (
+    ClipPlan,
+    ClipRows,
+    clip_frames,
+    clip_span,
+    count_starts,
+    shared_keys,
+)
 from ntukit._sampling.presets import as_config
 from ntukit._sampling.read import nearest_with_points
+from ntukit._sampling.share import drawn_words
 from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.origins import Origins
+
+_MOST_DRAWN_WORDS = 2**27
 
 
 @options.spelling_checked
@@ -56,7 +66,10 @@ def sample_clip(
     keys = make_keys(options.counter("seed", seed), train, starts)
     numbers = clip_frames(starts, lengths, keys if train else None, config)
     video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
-    clip: Array = _run(video, config, train, numbers, keys[:, None])["points"][0, 0]
+    rows = ClipRows(
+        np.zeros(1, np.int64), numbers, keys[:, None], make_keys(int(seed), np.full((1, 1), train))
+    )
+    clip: Array = _run(video, config, train, rows)["points"][0, 0]
     return clip
 
 
@@ -88,10 +101,11 @@ def sample_video(
     config = as_config(config)
     plan = ClipPlan([name], _check_length(frames, config), config)
     clips = plan.clips(np.arange(len(plan)), options.counter("seed", seed), None)
-    keys = make_keys(clips.keys[:, None], np.arange(config.num_views))
+    views, names = np.arange(config.num_views), plan.name_keys[clips.positions]
+    keys = make_keys(clips.keys[:, None], views), shared_keys(int(seed), None, names, views)
     video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
     return {
-        **by_view(_run(video, config, False, clips.frames, keys)),
+        **by_view(_run(video, config, False, ClipRows(clips.positions, clips.frames, *keys))),
         "video": clips.positions,
         "start": clips.frames[:, 0].copy(),
         "valid": np.ones(len(plan), bool),
@@ -108,20 +122,19 @@ def _check_length(frames: Sequence[ArrayLike] | Array, config: ClipConfig) -> Ar
     return lengths
 
 
-def _run(
-    video: NewVideo, config: ClipConfig, train: bool, numbers: Array, keys: Array
-) -> dict[str, Array]:
+def _run(video: NewVideo, config: ClipConfig, train: bool, rows: ClipRows) -> dict[str, Array]:
     pipeline, length = Pipeline(config, train, video.form, cache_mb=0), len(video.counts)
     table, zero = video.table, np.zeros(1, np.int64)
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)
-    pipeline.check_size(len(keys))
+    pipeline.check_size(len(rows.keys))
     gaps = np.zeros_like(table)
-    needed = sorted({nearest_with_points(table, gaps, each) for each in np.unique(numbers)})
+    needed = sorted({nearest_with_points(table, gaps, each) for each in np.unique(rows.frames)})
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
-    rows = ClipRows(np.zeros(len(keys), np.int64), numbers, np.ascontiguousarray(keys))
-    origins, out = Origins(rows.video, caches={0: video.decoded(needed)}), pipeline.allocate(rows)
-    sizes = Sizes(length, int(video.counts.max()))
-    if pipeline.run(rows, origins.table, range(len(keys)), tables, sizes, out)[0] == ALL_FILTERED:
+    room = min(drawn_words(config) * len(needed), _MOST_DRAWN_WORDS) * (len(rows.keys) > 1)
+    origins = Origins(rows.video, caches={0: video.decoded(needed, room)})
+    out, sizes = pipeline.allocate(rows), Sizes(length, int(video.counts.max()))
+    status, _ = pipeline.run(rows, origins.table, range(len(rows.keys)), tables, sizes, out)
+    if status == ALL_FILTERED:
         raise pipeline.all_filtered("this video")
     return out

@@ -51,7 +51,7 @@ class NewVideo:
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
 
-    def decoded(self, numbers: Iterable[int]) -> Array:
+    def decoded(self, numbers: Iterable[int], room: int) -> Array:
         """A cache with these frames, so that the kernel reads nothing."""
         frames = {}
         for number in numbers:
@@ -59,7 +59,7 @@ class NewVideo:
                 frames[number] = self._as_words(number)
             except ValueError as error:
                 raise OptionError(f"frames[{number}] {error}") from None
-        return filled_cache(len(self._frames), frames)
+        return filled_cache(len(self._frames), frames, room)
 
     def _as_words(self, number: int) -> Array:
         frame = self._frames[number]

@@ -22,10 +22,11 @@ from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import Filter
-from ntukit._sampling.finish import finish_of, jitter_of
+from ntukit._sampling.finish import Finish, finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
 from ntukit._sampling.plan import ClipRows
 from ntukit._sampling.read import Depth
+from ntukit._sampling.share import drawn_words, make_sharing
 from ntukit._sampling.stages import DAMAGED, Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.codec.decoded import GROUP, words_for
@@ -53,20 +54,30 @@ class Workspace:
     """One thread's buffers."""
 
     def __init__(
-        self, sizes: Sizes, config: ClipConfig, xyz: bool, cache_bytes: int, gaps: Array
+        self,
+        sizes: Sizes,
+        config: ClipConfig,
+        finish: Finish,
+        xyz: bool,
+        cache_bytes: int,
+        gaps: Array,
     ) -> None:
         self.sizes, self._decompressor = sizes, Decompressor()
         self.fetcher = make_fetcher(sizes, self._decompressor)
         frames, points, length = sizes.video_frames, sizes.frame_points, config.frames_per_clip
         one_frame = in_python(words_for)(points, sizes.record_bytes // 3, xyz)
+        kept_words = 2 * (frames + 1) * (drawn_words(config) or one_frame)
+        self.shared = make_sharing(config, finish) if config.share_points else None
+        self.finish = None if self.shared else finish
         self.scratch = Scratch(
-            video=np.full(1, -1, np.int64),
+            video=np.full(2, -1, np.int64),
             places=np.empty((frames, 2, 2), np.int64),
             # It is emptied when half full.
-            cache=make_cache(frames, min(cache_bytes // 4, 2 * (frames + 1) * one_frame)),
+            cache=make_cache(frames, min(cache_bytes // 4, kept_words)),
             spare=aligned(one_frame, np.uint32),
             waiting=np.empty(length, np.int64),
             frames=np.empty(length, np.int64),
+            chosen=np.empty(length, np.int64),
             picks=aligned(config.num_points, np.uint32),
             found=aligned(2 * config.num_points, np.uint32),
             deck=make_deck(points),
@@ -198,7 +209,7 @@ class Pipeline:
             if self._gaps is None:  # It takes memory only where frames are empty.
                 self._gaps = np.zeros((len(tables.frames), 2), np.uint32)
             xyz = self._depth is None
-            work = Workspace(sizes, self._config, xyz, self._cache_bytes, self._gaps)
+            work = Workspace(sizes, self._config, self._finish, xyz, self._cache_bytes, self._gaps)
             self._local.work = work
         points, known = out["points"], self._point_outputs(*rows.keys.shape)
         frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))
@@ -212,7 +223,8 @@ class Pipeline:
             self._xyz_scale,
             self.filter,
             self._farthest,
-            self._finish,
+            work.finish,
+            work.shared,
             self._jitter,
             work.fetcher,
             work.scratch,

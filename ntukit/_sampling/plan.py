@@ -11,7 +11,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig
 
-_FRAME_CHOICE = text_key("frames")
+_FRAME_CHOICE, _SHARED = text_key("frames"), text_key("shared")
 
 
 class Clips(NamedTuple):
@@ -28,6 +28,13 @@ class ClipRows(NamedTuple):
     video: Array  # its number in the store
     frames: Array  # (clips, T)
     keys: Array  # (clips, views)
+    frame_keys: Array  # likewise, of the points that clips share
+
+
+def shared_keys(seed: int, epoch: int | Array | None, names: Array, views: Array) -> Array:
+    """For videos with these keys. A video that is listed twice has the same points both times."""
+    keys = make_keys(_SHARED, seed, epoch is not None, 0 if epoch is None else epoch, names)
+    return make_keys(keys[:, None], views)
 
 
 def clip_span(config: ClipConfig) -> int:
@@ -90,8 +97,8 @@ class ClipPlan:
         for name in names:
             occurrences.append(seen.get(name, 0))
             seen[name] = occurrences[-1] + 1
-        name_keys = np.array([text_key(name) for name in names], np.uint64)
-        self._video_keys = make_keys(name_keys, np.array(occurrences, np.uint64))
+        self.name_keys = np.array([text_key(name) for name in names], np.uint64)
+        self._video_keys = make_keys(self.name_keys, np.array(occurrences, np.uint64))
 
     def __len__(self) -> int:
         return int(self._firsts[-1])

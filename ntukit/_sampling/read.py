@@ -34,7 +34,7 @@ class OpenVideo(NamedTuple):
     file: tuple[int, int]  # its descriptor, and where it starts for that
     span: Span  # what is read in place of the file, if there is NO_FILE
     cache: Array
-    keep: bool  # whether newly decoded frames go into the cache
+    keep: bool  # whether new frames go into the cache
     spare: Array  # room for one frame that does not
 
 
@@ -91,6 +91,7 @@ def decode_frame(
     span: Span,
     depth: Depth | None,
     xyz_scale: float | None,
+    keep: bool,
     fetcher: Fetcher,
 ) -> tuple[bool, Array]:
     """Whether a frame that was read last is sound, and its decoded words."""
@@ -106,7 +107,7 @@ def decode_frame(
             return False, opened.spare
     head = fetcher.inflated[HEAD][starts[HEAD] :][: place[HEAD, STOP] - place[HEAD, START]]
     tail = fetcher.inflated[TAIL][starts[TAIL] :][: place[TAIL, STOP] - place[TAIL, START]]
-    if opened.keep:
+    if keep:
         at = reserve(opened.cache, size)
     words = opened.spare[:size] if at == ABSENT else opened.cache[at : at + size]
     if depth is not None:  # noqa: SIM102

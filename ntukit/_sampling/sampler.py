@@ -165,7 +165,7 @@ class ClipSampler(Restoring):
         """These clips as new arrays, under the keys that the loaders' batches have."""
         clips, epoch = check_indices(indices, len(self)), options.counter("epoch", epoch)
         planned = self._engine.prepare(clips, epoch)
-        return {**by_view(self._engine.run(planned)), **self._engine.plan.columns(planned)}
+        return {**by_view(self._engine.run(planned)), **planned.columns}
 
 
 def engine_of(sampler: ClipSampler) -> Engine:

@@ -4,6 +4,9 @@ A stage that a config does not use gets None for its argument. Numba then drops 
 the stage costs nothing, in running and in compiling.
 """
 
+# ruff: noqa: SIM102
+# Numba drops a branch only if its test is `is not None` alone.
+
 from __future__ import annotations
 
 from typing import Any, NamedTuple
@@ -14,7 +17,8 @@ from ntukit._core.arrays import Array
 from ntukit._core.random import word
 from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel, signed
-from ntukit._sampling.cache import clear, is_half_full
+from ntukit._jit.traced import copy_items
+from ntukit._sampling.cache import ABSENT, clear, is_half_full, publish, reserve
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.filter import (
     Filter,
@@ -42,6 +46,7 @@ from ntukit._sampling.read import (
     nearest_with_points,
     read_frames,
 )
+from ntukit._sampling.share import HEADER, complete_record, copy_extra, finish_shared, take_drawn
 from ntukit._store.catalog import Tables
 from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places
@@ -54,12 +59,13 @@ DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
 class Scratch(NamedTuple):
     """One thread's working arrays."""
 
-    video: Array  # one number: the video that the next two are for, or -1
+    video: Array  # the video that the next two are for, or -1, and the draw that the cache holds
     places: Array
     cache: Array
     spare: Array
     waiting: Array  # the places in a clip that have no points yet
     frames: Array  # the frame for each of those
+    chosen: Array  # and for each place
     picks: Array  # (N,) the points chosen last
     found: Array  # see look_up
     deck: Array  # see draw_distinct
@@ -80,6 +86,7 @@ class Outputs(NamedTuple):
 def _open_video(
     rows: ClipRows,
     row: int,
+    draw: int,
     origin: Any,
     tables: Tables,
     xyz: bool,
@@ -96,8 +103,9 @@ def _open_video(
         stretches[HEAD, STOP] = stretches[TAIL, STOP] = 0
         start = tables.first_chunk[video] * CHUNK_BYTES + tables.first_byte[video]
         record_places(table, xyz, start, places)
-    if not is_same or is_half_full(cache):
+    if not is_same or draw != scratch.video[1] or is_half_full(cache):
         clear(cache, len(table))
+        scratch.video[1] = draw
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
     # kilobytes, which stay in the CPU's cache.
     keep = is_same or (row + 1 < len(rows.video) and rows.video[row + 1] == video)
@@ -109,19 +117,27 @@ def _open_video(
 
 
 @kernel
-def _choose_frames(asked: Array, opened: OpenVideo, waiting: Array, frames: Array) -> bool:
-    """Give each waiting place a frame with points, and sort both as the frames lie in the store."""
-    places = opened.places
-    for i in range(len(waiting)):
-        t, at = waiting[i], i
-        frame = nearest_with_points(opened.table, opened.gaps, asked[t])
+def _choose_frames(
+    asked: Array, opened: OpenVideo, shared: Any, left: int, scratch: Scratch
+) -> int:
+    """Give the first `left` waiting places a frame with points each, or return NO_FRAME.
+
+    Those whose frames are not drawn yet stay, in the order of the store. Return their count.
+    """
+    waiting, frames, places, count = scratch.waiting, scratch.frames, opened.places, 0
+    for i in range(left):
+        t, at = waiting[i], count
+        frame = scratch.chosen[t] = nearest_with_points(opened.table, opened.gaps, asked[t])
         if frame == NO_FRAME:
-            return False
+            return NO_FRAME
+        if shared is not None:
+            if take_drawn(opened.cache, len(opened.table), frame, shared.sources, t):
+                continue
         while at and places[frames[at - 1], HEAD, START] > places[frame, HEAD, START]:
             waiting[at], frames[at] = waiting[at - 1], frames[at - 1]
             at -= 1
-        waiting[at], frames[at] = t, frame
-    return True
+        waiting[at], frames[at], count = t, frame, count + 1
+    return count
 
 
 @kernel
@@ -135,7 +151,8 @@ def sample_clips(
     xyz_scale: float | None,
     rule: Filter | None,
     farthest: bool | None,
-    finish: Finish,
+    finish: Finish | None,
+    shared: Any,  # a Sharing in place of `finish`, or None
     jitter: Jitter | None,
     fetcher: Fetcher,
     scratch: Scratch,
@@ -147,12 +164,16 @@ def sample_clips(
     waiting, frames, picks = scratch.waiting, scratch.frames, scratch.picks
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
-        opened = _open_video(rows, row, origins[row], tables, depth is None, fetcher, scratch)
+        draw = 0 if shared is None else signed(rows.frame_keys[row, 0]) + views
+        opened = _open_video(rows, row, draw, origins[row], tables, depth is None, fetcher, scratch)
+        cache, length, is_turned = opened.cache, len(opened.table), False
+        keep = opened.keep and shared is None  # Decoded frames, that is.
         if rule is not None:
             floor = rule.floors[rows.video[row]]
             is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
-            if is_unknown and not find_floor(opened, depth, rule, fetcher, floor):
+            if is_unknown and not find_floor(opened, depth, rule, keep, fetcher, floor):
                 return DAMAGED, row
+            is_turned = find_turn(rule, depth.lens, floor, scratch.turn)
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
         # waits for another round. Without a filter there is one round.
@@ -160,12 +181,18 @@ def sample_clips(
         for t in range(left):
             waiting[t] = t
         while left:
-            if not _choose_frames(rows.frames[row], opened, waiting[:left], frames):
+            todo, left = _choose_frames(rows.frames[row], opened, shared, left, scratch), 0
+            if todo == NO_FRAME:
                 return ALL_FILTERED, row
-            span, todo, left = read_frames(frames[:left], opened, fetcher), left, 0
+            span = read_frames(frames[:todo], opened, fetcher)
             for i in range(todo):
-                t, total = waiting[i], signed(opened.table[frames[i], 0])
-                is_sound, words = decode_frame(frames[i], opened, span, depth, xyz_scale, fetcher)
+                t, number, total = waiting[i], frames[i], signed(opened.table[frames[i], 0])
+                if shared is not None:
+                    if take_drawn(cache, length, number, shared.sources, t):  # for another place
+                        continue
+                is_sound, words = decode_frame(
+                    number, opened, span, depth, xyz_scale, keep, fetcher
+                )
                 if not is_sound:
                     return DAMAGED, row
                 frame = Decoded(words, total, step_mm)
@@ -173,15 +200,25 @@ def sample_clips(
                     total = keep_points(rule, floor, frame, scratch.kept)
                     if total == 0:
                         for side in range(2):
-                            opened.gaps[frames[i], side] = max(opened.gaps[frames[i], side], 1)
+                            opened.gaps[number, side] = max(opened.gaps[number, side], 1)
                         waiting[left], left = t, left + 1
                         continue
+                if shared is not None:
+                    size = views * shared.size // 4
+                    at = reserve(cache, size) if opened.keep else ABSENT
+                    room = shared.room[t * size :] if at == ABSENT else cache[at:]
+                    shared.sources[t] = room.ctypes.data
                 for view in range(views):
                     key = word(rows.keys[row, view], FIRST_FRAME + t)
-                    draft = out.points[view, row, t]
+                    target = signed(out.points[view, row, t].ctypes.data)
+                    if shared is not None:
+                        key = word(rows.frame_keys[row, view], number)
+                        record = shared.sources[t] + view * shared.size
+                        target = record + HEADER
+                    draft = array_at(target, 3 * len(picks), np.float32)
                     if farthest is None or total <= len(picks):
                         pick_random(key, total, picks, scratch.deck, (words, draft))
-                    elif farthest is not None:  # Numba drops a branch only for such a test.
+                    elif farthest is not None:
                         if depth is not None:
                             kept = None if rule is None else scratch.kept
                             farthest_of_depth(key, depth.lens, frame, kept, total, picks)
@@ -189,22 +226,37 @@ def sample_clips(
                             farthest_of_cloud(key, frame, picks)
                     if rule is not None:
                         renumber_picks(scratch.kept, picks)
-                    out.frames[view, row, t] = frames[i]
                     if depth is not None:
                         write_from_depth(depth.lens, frame, picks, scratch.found, draft)
                     if xyz_scale is not None:
                         write_from_cloud(frame, picks, draft)
                     if pixels is not None:
-                        write_pixels(depth.lens, frame, picks, scratch.found, pixels[view, row, t])
+                        target = signed(pixels[view, row, t].ctypes.data)
+                        if shared is not None:
+                            target = record + shared.pixels
+                        places = array_at(target, 2 * len(picks), np.int64)
+                        write_pixels(depth.lens, frame, picks, scratch.found, places)
+                    if shared is not None:
+                        complete_record(record, len(picks), shared.finish, is_turned, scratch.turn)
+                if shared is not None:
+                    if at != ABSENT:
+                        publish(cache, length + number, at)
 
         for view in range(views):
             key, clip, affine = rows.keys[row, view], out.points[view, row], out.affine[view, row]
+            copy_items(out.frames[view, row], scratch.chosen, len(waiting))
+            if finish is not None:
+                if rule is not None:
+                    if is_turned:
+                        turn_draft(scratch.turn, clip)
+                finish_clip(key, finish, clip, affine)
+            if shared is not None:
+                finish_shared(key, shared, view, clip, affine)
+                if pixels is not None:
+                    copy_extra(
+                        shared.sources, view * shared.size + shared.pixels, pixels[view, row]
+                    )
             if rule is not None:
-                is_turned = find_turn(rule, depth.lens, floor, scratch.turn)
-                if is_turned:
-                    turn_draft(scratch.turn, clip)
-            finish_clip(key, finish, clip, affine)
-            if rule is not None:  # noqa: SIM102
                 if is_turned:
                     put_turn_first(scratch.turn, affine)
             if jitter is not None:

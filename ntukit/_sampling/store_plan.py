@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,20 @@ from ntukit._core.arrays import Array
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_keys
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.plan import ClipPlan, ClipRows, Clips, asks_for_odd_frames
+from ntukit._sampling.plan import ClipPlan, ClipRows, Clips, asks_for_odd_frames, shared_keys
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import Needs
 
 
 class PlannedBatch(NamedTuple):
-    positions: Array  # of each clip's video in the plan's list
     rows: ClipRows
+    columns: dict[str, Array]  # what a batch says of each clip, beside its outputs
+
+    def split(self, size: int) -> Iterator[PlannedBatch]:
+        for first in range(0, len(self.rows.video), size):
+            some = slice(first, first + size)
+            columns = {key: column[some] for key, column in self.columns.items()}
+            yield PlannedBatch(ClipRows(*[each[some] for each in self.rows]), columns)
 
 
 class StorePlan(ClipPlan):
@@ -56,9 +62,8 @@ class StorePlan(ClipPlan):
 
     @functools.cached_property
     def _asks_for_odd_frames(self) -> Array:
-        """For each video of the store. A filter may empty any frame, and so need its neighbour."""
-        filters = self.config.remove_floor or self.config.depth_range_mm is not None
-        return asks_for_odd_frames(self.catalog.frames, self.config) | filters
+        """For each video of the store. If a filter empties a frame, `Wholes` has its stand-in."""
+        return asks_for_odd_frames(self.catalog.frames, self.config)
 
     def needs(self, videos: Array) -> Needs:
         """How much of these videos their clips can ask for."""
@@ -72,18 +77,21 @@ class StorePlan(ClipPlan):
         videos = np.unique(videos)
         return self.catalog.estimate_stored_bytes(videos, self._asks_for_odd_frames[videos])
 
-    def batch(self, indices: Array, epoch: int | Array, view: int | None = None) -> PlannedBatch:
+    def batch(
+        self, indices: Array, epoch: int | Array, view: int | None = None, draw: int | None = None
+    ) -> PlannedBatch:
+        """`draw` is the epoch of the shared points, where each clip has an epoch of its own."""
         clips = self.clips_at(indices, epoch)
         views = np.arange(self.config.num_views) if view is None else np.array([view])
-        keys, videos = make_keys(clips.keys[:, None], views), self.videos[clips.positions]
-        self.catalog.load(videos)
-        return PlannedBatch(clips.positions, ClipRows(videos, clips.frames, keys))
-
-    def columns(self, batch: PlannedBatch) -> dict[str, Array]:
-        """What a batch says of each clip, beside its outputs."""
-        return {
-            "label": self.labels[batch.positions],
-            "video": batch.positions,
-            "start": batch.rows.frames[:, 0].copy(),
-            "valid": np.ones(len(batch.positions), bool),
+        keys = frame_keys = make_keys(clips.keys[:, None], views)
+        if self.config.share_points:
+            drawn_in = (epoch if draw is None else draw) if self.train else None
+            frame_keys = shared_keys(self.seed, drawn_in, self.name_keys[clips.positions], views)
+        rows = ClipRows(self.videos[clips.positions], clips.frames, keys, frame_keys)
+        columns = {
+            "label": self.labels[clips.positions],
+            "video": clips.positions,
+            "start": clips.frames[:, 0].copy(),
+            "valid": np.ones(len(indices), bool),
         }
+        return PlannedBatch(rows, columns)

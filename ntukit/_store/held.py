@@ -16,6 +16,8 @@ from ntukit._store.fetch import read_spans
 from ntukit._store.io.file import File
 from ntukit._store.io.native import pread_address, safe_from_ctrl_c
 
+_MOST_WHOLE_BYTES = 256 * 10**6
+
 
 class HeldVideo(NamedTuple):
     """A piece of a part's file that holds a video, or its even frames."""
@@ -100,3 +102,22 @@ class Downloads:
         read_videos(self._catalog, absent, room)
         held = self._last = {**held, **dict(zip(absent, room))}
         return held
+
+
+class Wholes:
+    """Whole videos, for when their even frames were not enough. It keeps the last few."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.held: dict[int, HeldVideo] = {}  # It is replaced and not changed, as threads read it.
+
+    def fetch(self, video: int, tried: HeldVideo) -> HeldVideo | None:
+        """None if what was `tried` is the whole video."""
+        (room,) = Needs(np.array([video]), np.array([True])).room(self._catalog)
+        if len(room.data) <= len(tried.data):
+            return None
+        read_videos(self._catalog, [video], [room])
+        newest = [(video, room), *self.held.items()]
+        fit = np.cumsum([len(piece.data) for _, piece in newest]) <= _MOST_WHOLE_BYTES
+        self.held = dict(newest[: fit.sum()])
+        return room

@@ -11,7 +11,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import Span
-from ntukit._store.held import Downloads, HeldVideo
+from ntukit._store.held import Downloads, HeldVideo, Wholes
 from ntukit._store.io.damage import DamageError
 from ntukit._store.io.file import NO_FILE, File, InMemory, most_kept
 
@@ -19,9 +19,14 @@ from ntukit._store.io.file import NO_FILE, File, InMemory, most_kept
 # from a `Span`. It may have a cache that threads share, given by address and length.
 _FIELDS = ("descriptor", "start", *Span._fields, "cache", "words")
 ORIGIN = np.dtype([(key, np.int64) for key in _FIELDS])
-_NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0, 0)], ORIGIN)
+NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0, 0)], ORIGIN)
 _ABSENT = InMemory(b"")
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
+
+
+def origin_of(held: HeldVideo | None, cache: Array | None) -> tuple[int, ...]:
+    span = Span(held.offset, len(held.data), held.data.ctypes.data) if held else (0, 0, 0)
+    return (NO_FILE, 0, *span, *((0, 0) if cache is None else (cache.ctypes.data, len(cache))))
 
 
 class Origins:
@@ -32,32 +37,40 @@ class Origins:
         videos: Array,
         held: Mapping[int, HeldVideo] | None = None,
         caches: Mapping[int, Array] | None = None,
+        table: Array | None = None,
     ) -> None:
-        self._videos, self._held, self._caches = videos, held or {}, caches or {}
+        self._videos, self.held, self._caches = videos, held or {}, caches or {}
         self._files: dict[int, File] = {}  # by part
         self._failures: list[int] = []
-        self.table = _NOWHERE.repeat(len(videos))
-        if held or caches:
-            self._point_to_memory()
+        self.table = NOWHERE.repeat(len(videos)) if table is None else table
+        if table is None and (held or caches):
+            self._point_to(self.held)
 
-    def _point_to_memory(self) -> None:
-        origins = {video: self._origin(video) for video in set(self._videos.tolist())}
-        self.table[:] = [origins[video] for video in self._videos.tolist()]
+    def _point_to(self, held: Mapping[int, HeldVideo]) -> None:
+        self.held, videos = {**self.held, **held}, self._videos.tolist()
+        origins = {v: origin_of(self.held.get(v), self._caches.get(v)) for v in set(videos)}
+        self.table[:] = [origins[video] for video in videos]
 
-    def _origin(self, video: int) -> tuple[int, ...]:
-        held, cache = self._held.get(video), self._caches.get(video)
-        span = Span(held.offset, len(held.data), held.data.ctypes.data) if held else (0, 0, 0)
-        return (NO_FILE, 0, *span, *((0, 0) if cache is None else (cache.ctypes.data, len(cache))))
+    def widen(self, row: int, wholes: Wholes) -> bool:
+        """Give a clip its whole video. False if it had that, and so failed for another reason."""
+        tried, whole = self.held.get(video := int(self._videos[row])), None
+        if tried and self.table["descriptor"][row] == NO_FILE:
+            whole = wholes.fetch(video, tried)
+        if whole:
+            self._point_to({video: whole})
+        return bool(whole)
 
-    def open(self, catalog: Catalog, first: int, downloads: Downloads) -> range:
+    def open(self, catalog: Catalog, first: int, downloads: Downloads, wholes: Wholes) -> range:
         """Make the rows from `first` readable, or as many as may have their files open at once."""
+        if first == len(self._videos):
+            return range(first, first)
+        if catalog.is_remote and (self._failures or not self.held):
+            self._point_to(downloads(self._videos[first:], anew=bool(self._failures)))
+        if (known := wholes.held) and self.held and not self._failures:
+            self._point_to({video: known[video] for video in self.held if video in known})
+        if catalog.is_remote or (self.held and not self._failures):
+            return range(first, len(self._videos))
         videos, most = self._videos[first:], most_kept() // 4
-        if not len(videos) or (self._held and not self._failures):
-            return range(first, len(self._videos))
-        if catalog.is_remote:
-            self._held = downloads(videos, anew=bool(self._failures))
-            self._point_to_memory()
-            return range(first, len(self._videos))
         self._files, files = {}, []
         for video, part in zip(videos.tolist(), catalog.part_of[videos].tolist()):
             if part not in self._files:

@@ -128,7 +128,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         if self.window_videos:
             hidden = clips.subset is None and len(clips.base) != clips.base._count()
             self._set_up_window(None if hidden else clips, self.window_videos)
-        if self.preload and not maker.has_preloaded(videos := clips.all_videos()):
+        if self.preload and not maker.block_with(videos := clips.all_videos()):
             maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
         if not (self.window_videos or maker.preloaded or clips.base._warned_of_size):
             clips.base._warned_of_size = self._warn_if_slow(maker.plan, clips.all_videos())

@@ -94,7 +94,7 @@ class ServedBatches:
         batches = list(self._batches)
         videos = clips.videos([item for batch in batches for item in batch])
         with contextlib.closing(Window(clips.plan, videos, not block, decodes=False)) as window:
-            yield from ((each, window.take(len(each))[0]) for each in batches)
+            yield from ((each, window.take(len(each)).held) for each in batches)
 
     def __iter__(self) -> Iterator[Any]:
         if (clips := find_own_clips(self._dataset)) is None:

@@ -218,7 +218,8 @@ class SamplerPass:
         """Its stand-ins for the epoch follow a clip's place in its pass, whatever threads do."""
         seed, places = self._progress["seed"], np.arange(first, first + len(items))
         items = self._clips.in_base(items)
-        return self._clips.base._request(items, lambda _: make_keys(seed, places))
+        request: Request = self._clips.base._request(items, lambda _: make_keys(seed, places))
+        return request if isinstance(request.epoch, int) else request._replace(draw=seed)
 
     def _requests(self) -> Generator[Any]:
         """Those that are left. The ones that are done go into the checksum."""

@@ -1,5 +1,6 @@
 """A windowed pass decodes each frame once, within a bound on memory."""
 
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,8 +15,9 @@ from ntukit._store.origins import Origins
 from helpers import assert_same_array, digest
 
 
-@pytest.fixture
-def engine(store, config):
+@pytest.fixture(params=[False, True], ids=["decoded", "drawn"])
+def engine(store, config, request):
+    config = dataclasses.replace(config, share_points=request.param, num_points=300)
     return ntukit.ClipSampler(store, config, train=True, cache_mb=0)._engine
 
 
@@ -31,7 +33,7 @@ def caching(engine, videos):
 def test_a_later_clip_needs_only_the_cache(engine, monkeypatch):
     videos = engine.plan.videos_of(np.arange(len(engine.plan)))
     clips = np.flatnonzero(videos == 0)
-    expected, shared = points(engine, clips), caching(engine, videos).take(1)[1]
+    expected, shared = points(engine, clips), caching(engine, videos).take(1)._caches
     points(engine, [clips[0], clips[4], clips[-1], len(videos) - 1], caches=shared)
     monkeypatch.setattr(Origins, "explain", None)
     nothing = {0: HeldVideo(0, np.empty(0, np.uint8))}
@@ -67,7 +69,7 @@ def test_the_caches_keep_to_their_bound_and_are_let_go(engine, monkeypatch):
 
 def test_frames_that_no_other_clip_wants_get_no_cache(store):
     engine = ntukit.ClipSampler(store, {"frames_per_clip": 3, "clips_per_video": 1})._engine
-    assert caching(engine, engine.plan.videos).take(len(store)) == ({}, {})
+    assert not caching(engine, engine.plan.videos).take(len(store))._caches
 
 
 @pytest.mark.needs("pytorch_lightning")

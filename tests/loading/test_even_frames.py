@@ -51,7 +51,7 @@ def test_no_clip_names_an_odd_frame_unless_the_rule_says_so(length, fields):
         ({"clip_stride": 3}, [True] * 3),
         ({"frame_step": 3}, [True] * 3),
         ({"frame_sampling": "segments"}, [True] * 4),
-        ({"depth_range_mm": (0, 3000)}, [True] * 3),
+        ({"depth_range_mm": (0, 3000), "remove_floor": True}, [False, False, True]),
     ],
     ids=str,
 )
@@ -79,6 +79,25 @@ def test_a_frame_that_is_not_held_after_all_comes_from_the_file(large, monkeypat
     monkeypatch.setattr(sampler._engine.plan, "_asks_for_odd_frames", np.zeros(4, bool))
     loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5)
     assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
+
+
+@pytest.mark.parametrize("option", [{}, {"preload": True}], ids=["window", "preload"])
+@pytest.mark.parametrize("share_points", [False, True])
+def test_a_stand_in_for_an_emptied_frame_costs_one_more_read(
+    tmp_path, reads, monkeypatch, option, share_points
+):
+    videos = {name(1, i): video(i, 20, 20_000, NTU) for i in (1, 2)}
+    videos[name(1, 2)][8] = np.where(videos[name(1, 2)][8], 60_000, 0)
+    fields = {"depth_range_mm": (0, 50_000), "extras": ["frames"], "share_points": share_points}
+    sampler = ntukit.ClipSampler(store_of(tmp_path, videos), {**SMALL, **fields})
+    expected = sampler.batch(range(len(sampler)))
+    assert 7 in expected["frames"]
+    monkeypatch.setattr(Origins, "explain", None)
+    sampler = ntukit.ClipSampler(sampler._engine.plan.catalog.path, sampler.config)
+    batches = list(ntukit.DataLoader(ntukit.ClipDataset(sampler), 3, num_workers=1, **option))
+    for key in ("points", "frames"):
+        assert_same_array(np.concatenate([batch[key] for batch in batches]), expected[key])
+    assert np.round(np.array(reads) / reads[-1] * 2).tolist() == [1, 1, 2]
 
 
 def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):

@@ -39,7 +39,7 @@ def test_the_window_reads_ahead_and_lets_go(store, reads):
     window = Window(
         ntukit.ClipSampler(store)._engine.plan, np.repeat(np.arange(13), 2), True, False
     )
-    assert list(window.take(1)[0]) == [0]
+    assert list(window.take(1).held) == [0]
     assert list(window._held) == [0, 1, 2]
     for _ in range(25):
         window.take(1)
