@@ -14,11 +14,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import ntukit
 from ntukit._cli.main import main
 
+needs_links = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+needs_posix_path = pytest.mark.skipif(
+    os.name == "nt", reason="needs PosixPath, which the pin names"
+)
 ROOT = Path(__file__).parent.parent
 NTUKIT = [sys.executable, "-m", "ntukit"]
 SMALL, NTU = (48, 64), (424, 512)

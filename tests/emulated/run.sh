@@ -6,17 +6,18 @@ system=$1
 shift
 place=$PWD/.venv/$system
 
-tests=(tests/emulated tests/releases tests/sampling tests/store tests/ops/test_ops.py)
+tests=(tests/emulated tests/releases tests/sampling/test_{kernels,sharing}.py tests/store/test_{inflate,records}.py
+  tests/sources/test_png.py)
 if [ "$system" = windows ]; then
   packages=(wine wine64) conda=win-64 wheels=x86_64-pc-windows-msvc
   site=$place/python/Lib/site-packages
   python=(wine "$place/python/python.exe")
-  tests+=(tests/sources tests/loading tests/tools/test_{export,verify}.py tests/torch_side/test_resuming.py)
+  tests+=(tests/sampling tests/store tests/sources tests/loading tests/ops/test_ops.py tests/tools/test_{export,verify}.py tests/torch_side/test_resuming.py)
   export WINEPREFIX=$place/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b KMP_AFFINITY=disabled
 else
   packages=(qemu-user-static libc6-arm64-cross) conda=linux-aarch64 wheels=aarch64-manylinux_2_28
   site=$place/python/lib/python3.11/site-packages
-  python=(qemu-aarch64-static -L /usr/aarch64-linux-gnu "$place/python/bin/python3.11")
+  python=("$place/python/bin/emulated")
 fi
 
 if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
@@ -31,12 +32,18 @@ if [ ! "$place/installed" -nt pyproject.toml ]; then
   # pip would choose the dependencies of this system. This torch is small on both of those.
   .venv/bin/python -m pip install --quiet uv
   .venv/bin/uv pip install --quiet --target "$site" --python-platform "$wheels" --python-version 3.11 \
-    ".[formats]" torch==2.6.0 hypothesis pytest
+    ".[formats,plot]" torch==2.6.0 hypothesis pytest
   rm -r "$site/ntukit"
   touch "$place/installed"
 fi
 
-cp tests/emulated/sitecustomize.py "$site"
+if [ "$system" = windows ]; then
+  cp tests/emulated/sitecustomize.py "$site"
+else  # Python takes this script for itself, so its subprocesses are emulated too.
+  qemu='exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -0 "$0" "${0%/*}/python3.11" "$@"'
+  printf '#!/bin/sh\n%s\n' "$qemu" >"${python[0]}"
+  chmod +x "${python[0]}"
+fi
 [ $# = 0 ] || tests=("$@")
 # Wine gives Python no handle for a file that the output is sent to, but it does for a pipe.
 NUMBA_CACHE_DIR=$place/kernels "${python[@]}" -m pytest -p no:cacheprovider "${tests[@]}" 2>&1 | cat

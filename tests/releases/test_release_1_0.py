@@ -16,7 +16,7 @@ import torch
 import ntukit
 from ntukit._loading.preload import Preloaded
 
-from helpers import ROOT, digest, store_of
+from helpers import ROOT, digest, needs_posix_path, store_of
 from pins import assert_same_batches, fit_and_summarise, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.0"
@@ -151,6 +151,7 @@ def test_a_pickled_metric_and_monitor_load():
 
 
 @pytest.mark.needs("pytorch_lightning")
+@needs_posix_path
 def test_pickled_stores_samplers_and_datasets_give_their_samples(monkeypatch):
     """Their store's path is relative. The DataModule holds a loader, as it would by a Trainer."""
     monkeypatch.chdir(PINS.parent / "format-1")

@@ -14,7 +14,7 @@ from torch.utils.data.distributed import DistributedSampler
 import ntukit
 from ntukit.compat.p4transformer import MSRAction3D
 
-from helpers import ROOT, clips_of, digest, name, store_of
+from helpers import ROOT, clips_of, digest, name, needs_posix_path, store_of
 from pins import assert_same_batches, fit_and_summarise, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.1"
@@ -113,6 +113,7 @@ def handles():
 
 
 @pytest.mark.needs("pytorch_lightning")
+@needs_posix_path
 def test_pickles_give_what_new_objects_give(monkeypatch):
     monkeypatch.chdir(PINS.parent / "format-2")
 

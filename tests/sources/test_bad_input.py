@@ -22,6 +22,7 @@ from helpers import (
     flip,
     members,
     name,
+    needs_links,
     png,
     preprocess,
     video,
@@ -68,7 +69,8 @@ def test_a_bad_video_is_named_recorded_and_can_be_added_later(tmp_path, case, wr
     result = preprocess(tmp_path / "store", write(tmp_path / "in.zip", {**members(GOOD), **files}))
     (message,) = [line for line in result.err.splitlines() if line.startswith("error:")]
     assert result.status == 1
-    assert all(text in message for text in (str(tmp_path / "in.zip"), culprit, cause))
+    assert str(tmp_path / "in.zip") in message
+    assert all(text in message.replace("\\", "/") for text in (culprit, cause))
     with pytest.warns(ntukit.NtukitWarning, match=BAD):
         store = ntukit.open_store(tmp_path / "store")
     assert_holds(store, GOOD)
@@ -97,6 +99,7 @@ def test_every_failure_is_listed_and_a_mended_zip_is_forgotten(tmp_path):
     assert build(tmp_path / "store", write_zip(cut, FILES)).missing == {}
 
 
+@needs_links
 def test_a_missing_video_stays_recorded_until_it_is_forgotten(tmp_path):
     good = write_zip(tmp_path / "good.zip", members(GOOD))
     (tmp_path / "links").mkdir()
@@ -113,6 +116,7 @@ def test_a_short_copy_does_not_stand_in_for_a_damaged_one(tmp_path):
     assert_holds(tmp_path / "store", GOOD)
 
 
+@needs_links
 def test_lost_zips_and_trees_are_told_apart_by_their_paths(tmp_path):
     folder = write_tree(tmp_path / "in", {"b/depth.zip": b"PK", f"{BAD}.skeleton.npy": b""})
     good = write_zip(folder / "a" / "depth.zip", members(GOOD))

@@ -12,6 +12,7 @@ from helpers import (
     interlaced_png,
     members,
     name,
+    needs_links,
     preprocess,
     snapshot,
     video,
@@ -80,6 +81,7 @@ def test_a_single_video_folder_also_from_inside(tmp_path, monkeypatch):
     assert_holds(build(tmp_path / "store", "."), one)
 
 
+@needs_links
 def test_symbolic_links_are_followed_and_loops_are_not(tmp_path):
     tree, links = (
         write_tree(tmp_path / "t", members(FIRST, "{name}/MDepth-{t}.png")),

@@ -22,6 +22,7 @@ from helpers import (
     build,
     cli,
     name,
+    needs_links,
     png,
     preprocess,
     video,
@@ -175,7 +176,14 @@ def test_depth_needs_intrinsics(tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    "path", ["../out.npy", "a/../../out.npy", "{}/out.npy", "link.npy", "C:/a"]
+    "path",
+    [
+        "../out.npy",
+        "a/../../out.npy",
+        "{}/out.npy",
+        pytest.param("link.npy", marks=needs_links),
+        "C:/a",
+    ],
 )
 def test_a_path_that_leads_out_of_the_source_is_refused(tmp_path, path):
     np.save(tmp_path / "out.npy", MAPS)

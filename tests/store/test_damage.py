@@ -70,7 +70,7 @@ def test_python_entry_points_give_the_same_clips(store, config, monkeypatch):
     expected = ntukit.ClipSampler(store, config).sample_batch(order)
     monkeypatch.setattr(native, "_c_pread", lambda: None)
     monkeypatch.setattr(zstd, "c_api", lambda: None)
-    monkeypatch.delattr("os.preadv")  # As on Windows.
+    monkeypatch.delattr("os.preadv", raising=False)  # As on Windows.
     np.testing.assert_array_equal(
         ntukit.ClipSampler(store.path, config).sample_batch(order), expected
     )

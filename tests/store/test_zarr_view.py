@@ -30,7 +30,7 @@ def own_store_of(folder, names):
     for i in range(len(names)):
         np.save(folder / "takes" / f"{i}.npy", video(i))
     rows = "".join(f"{i}.npy,wave,{each}\n" for i, each in enumerate(names))
-    (folder / "t.csv").write_text("path,label,name\n" + rows)
+    (folder / "t.csv").write_text("path,label,name\n" + rows, "utf-8")
     flags = "--table", folder / "t.csv", "--intrinsics", 70, 70, 32, 24
     return build(folder / "own.zarr", folder / "takes", *flags)
 

@@ -58,7 +58,8 @@ def test_any_other_file_keeps_the_source_but_litter_does_not(store, videos, tmp_
     files = {**members(videos), ".DS_Store": b"", "__MACOSX/x": b"", "a/Thumbs.db": b""}
     assert verify(store.path, write(tmp_path / "a.zip", files)).status == 0
     result = verify(store.path, write(tmp_path / "b.zip", {**files, file: b"1"}))
-    assert (result.status, file in result.out, "safe to delete" in result.out) == (3, True, False)
+    is_named = file in result.out.replace("\\", "/")
+    assert (result.status, is_named, "safe to delete" in result.out) == (3, True, False)
 
 
 def test_another_array_in_a_videos_file_keeps_the_source(tmp_path):
@@ -154,7 +155,8 @@ def test_an_unread_file_that_may_hold_depth_keeps_the_source(own_store, source, 
     folder = write_tree(tmp_path / "in", {"s001.zip": source.read_bytes(), file: b""})
     assert file in preprocess(own_store.path, folder).err
     result = verify(own_store.path, folder)
-    assert (result.status, file in result.out, "safe to delete" in result.out) == (3, True, False)
+    is_named = file in result.out.replace("\\", "/")
+    assert (result.status, is_named, "safe to delete" in result.out) == (3, True, False)
 
 
 def test_pngs_verify_and_repair_a_store_of_another_camera_but_add_nothing(tmp_path):
