@@ -19,6 +19,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 
@@ -41,7 +42,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         return Path(self.cache_path, f"{name[1]}-{key[:12].hex()}.nbc"), key
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # Numba would also import all that compiling needs: 0.5 s.
         path, key = self._place(signature, context.codegen())
         with contextlib.suppress(OSError):
             content = path.read_bytes()
