@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import gc
 import importlib
 import io
 import os
@@ -28,6 +30,16 @@ def _describe(error: OSError, args: Any) -> str:
     return f"{where}: {error.strerror or error}."
 
 
+def _imported(command: str, is_program: bool) -> Any:
+    """Searching Numba's objects for garbage, again and again, takes a tenth of a small build."""
+    with contextlib.ExitStack() as stack:
+        if is_program:
+            gc.disable()
+            stack.callback(gc.enable)
+            stack.callback(gc.freeze)
+        return importlib.import_module(f"ntukit._cli.{command}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid in its encoding.
@@ -36,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int = importlib.import_module(f"ntukit._cli.{args.command}").run(args)
+            status: int = _imported(args.command, is_program=argv is None).run(args)
             sys.stdout.flush()
             return status
     except NtukitError as error:

@@ -8,6 +8,16 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._jit.jit import allocating_kernel
+from ntukit._jit.lanes import Lanes
+from ntukit._jit.traced import (
+    Buffer,
+    Variable,
+    blocks,
+    index,
+    only_if,
+    store_chosen_numbers,
+    traced,
+)
 
 MAX_DEPTH = 65535
 MAX_SIDE = 4096  # `unproject` relies on this.
@@ -40,27 +50,33 @@ def same_frame(first: Frame, second: Frame) -> bool:
     return np.array_equal(first, second)
 
 
+@traced(np.int64)
+def _find_points(image: Buffer, pixels: Buffer) -> Lanes:
+    found = Variable(index(0))
+    for at, count in blocks(image.size, 32):
+        is_point = image.load(at, count) != 0
+        if count == 1:
+            pixels.store(found.value, at.astype(np.uint32))
+            found.value += index(is_point)
+        else:
+            with only_if(is_point.view(np.uint32) != 0):  # Masked depth is about 95% zeros.
+                first = at.astype(np.uint32)
+                found.value += store_chosen_numbers(pixels, found.value, first, is_point)
+    return found.value
+
+
 @allocating_kernel
 def _nonzero(flat: Array) -> tuple[Array, Array]:
-    count = 0
-    for i in range(len(flat)):
-        count += flat[i] != 0
-    pixels, depths = np.empty(count + 1, np.uint32), np.empty(count + 1, np.uint16)
-    found = np.uint64(0)
-    for first in range(0, len(flat), 64):
-        block = flat[first : first + 64]
-        occupied = np.uint16(0)
-        for i in range(len(block)):
-            occupied |= block[i]
-        if occupied:  # Masked depth is about 95% zeros.
-            for i in range(len(block)):
-                pixels[found], depths[found] = first + i, block[i]
-                found += np.uint64(block[i] != 0)
-    return pixels[:count], depths[:count]
+    room = np.empty(len(flat) + 8, np.uint32)
+    count = _find_points(flat, room)
+    pixels, depths = np.empty(count, np.uint32), np.empty(count, np.uint16)
+    for i in range(count):
+        pixels[i], depths[i] = room[i], flat[room[i]]
+    return pixels, depths
 
 
 def frame_of(image: Array) -> DepthFrame:
-    return DepthFrame(*_nonzero(image.reshape(-1)))
+    return DepthFrame(*_nonzero(np.ascontiguousarray(image).reshape(-1)))
 
 
 def as_depth_map(values: Array, scale: float = 1.0) -> Array:
@@ -70,7 +86,7 @@ def as_depth_map(values: Array, scale: float = 1.0) -> Array:
     if max(values.shape) > MAX_SIDE:
         raise ValueError(f"it has shape {values.shape}, and the limit is {MAX_SIDE:,} a side")
     if values.dtype == np.uint16 and scale == 1:
-        return np.require(values, requirements=["C", "W"])
+        return values if values.flags.carray else np.array(values, order="C")
     whole = values
     if values.dtype.kind == "f" or scale != 1:
         if not np.isfinite(values).all():

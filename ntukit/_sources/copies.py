@@ -17,6 +17,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+import deflate
+
 from ntukit._core.errors import SourceError
 from ntukit._store.codec.records import Record
 from ntukit._store.io.damage import DamageError
@@ -221,6 +223,21 @@ class SourceFiles:
         if copy.archive and file.member:
             return self._zip(copy.archive).archive.open(file.member)
         return open(file.path, "rb")
+
+    def read(self, copy: Copy, file: File) -> bytes:
+        """A small file, whole. libdeflate is three times as fast as the zlib in `zipfile`."""
+        if copy.archive and file.member and file.member.compress_type == zipfile.ZIP_DEFLATED:
+            raw = zipfile.ZipInfo(file.member.orig_filename)  # It has no CRC to check.
+            raw.header_offset, raw.flag_bits = file.member.header_offset, file.member.flag_bits
+            raw.file_size = raw.compress_size = min(file.member.compress_size, 2 * file.size + 64)
+            with contextlib.suppress(deflate.DeflateError, ValueError):  # zipfile names the cause.
+                data = deflate.deflate_decompress(
+                    self._zip(copy.archive).archive.read(raw), file.size
+                )
+                if (len(data), deflate.crc32(data)) == (file.size, file.member.CRC):
+                    return bytes(data)
+        with self.open(copy, file) as stream:
+            return stream.read(file.size)
 
     def close(self) -> None:
         for each in self._zips.values():

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import struct
 import zlib
+from typing import Any
 
 import deflate
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
-from ntukit._jit.jit import allocating_kernel, kernel
+from ntukit._jit.jit import kernel
+from ntukit._jit.lanes import Lanes, as_lanes, maximum, minimum, reduce, reverse_bytes, where
+from ntukit._jit.traced import Buffer, Variable, blocks, only_if, steps, traced
 from ntukit._sources import limits
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -44,7 +47,7 @@ def split_png(data: bytes) -> tuple[bytes, bytes]:
         end = at + 8 + int.from_bytes(view[at : at + 4], "big")
         if end + 4 > len(data):
             raise _broken("truncated")
-        if zlib.crc32(view[at + 4 : end]) != int.from_bytes(view[end : end + 4], "big"):
+        if deflate.crc32(view[at + 4 : end]) != int.from_bytes(view[end : end + 4], "big"):
             raise _broken("damaged: a checksum fails")
         kind, body, at = data[at + 4 : at + 8], view[at + 8 : end], end + 4
         if kind == b"IHDR":
@@ -58,42 +61,50 @@ def split_png(data: bytes) -> tuple[bytes, bytes]:
     return header, b"".join(pieces)
 
 
+def _paeth(left: Lanes, above: Lanes, corner: Lanes) -> Lanes:
+    errors = above - corner, left - corner, left + above - 2 * corner
+    to_left, to_above, to_corner = (maximum(error, -error) for error in errors)
+    other = where(to_above <= to_corner, above, corner)
+    return where(to_left <= minimum(to_above, to_corner), left, other)
+
+
+_PREDICTIONS = {1: lambda left, *_: left, 3: lambda left, up, _: (left + up) >> 1, 4: _paeth}
+
+
+def _undo_from_the_left(predict: Any, line: Buffer, above: Buffer) -> None:
+    """The two bytes of a pixel are two lanes. Most of a masked frame is blank, and stays so."""
+    left, corner = (Variable(as_lanes(0, np.int16, 2)) for _ in range(2))
+    for first, count in blocks(line.size // 2, 8):
+        around = line.load(2 * first, 2 * count) | above.load(2 * first, 2 * count)
+        is_blank = reduce(around.view(np.uint64 if count > 1 else np.uint16), maximum) == 0
+        with only_if(~is_blank | ((left.value | corner.value).view(np.uint32) != 0)):
+            for at in steps(2 * first, 2 * (first + count), 2):
+                change, up = (each.load(at, 2).astype(np.int16) for each in (line, above))
+                left.value = (predict(left.value, up, corner.value) + change) & 0xFF
+                corner.value = up
+                line.store(at, left.value.astype(np.uint8))
+
+
+@traced()
+def _undo_filter(method: Lanes, line: Buffer, above: Buffer, pixels: Buffer) -> None:
+    for number, predict in _PREDICTIONS.items():
+        with only_if(method == number):
+            _undo_from_the_left(predict, line, above)
+    with only_if(method == 2):
+        for at, count in blocks(line.size, 32):
+            line.store(at, line.load(at, count) + above.load(at, count))
+    for at, count in blocks(pixels.size, 32):
+        pixels.store(at, reverse_bytes(line.view(np.uint16).load(at, count)))
+
+
 @kernel
-def _paeth(left: int, above: int, corner: int) -> int:
-    to_left, to_above = abs(above - corner), abs(left - corner)
-    to_corner = abs(left + above - 2 * corner)
-    if to_left <= to_above and to_left <= to_corner:
-        return left
-    return above if to_above <= to_corner else corner
-
-
-@allocating_kernel
-def _unfilter(lines: Array, image: Array) -> bool:
-    """Undo each line's filter in place, and write its big-endian pixels to `image`."""
-    height, width = image.shape
-    above = np.zeros(2 * width, np.uint8)
-    for row in range(height):
-        method, line = lines[row, 0], lines[row, 1:]
-        if method == 2:
-            for i in range(2 * width):
-                line[i] += above[i]
-        elif method > 4:
+def _unfilter(lines: Array, above: Array, image: Array) -> bool:
+    """Undo each line's filter in place, and write its pixels to `image`. `above` is all zeros."""
+    for row in range(len(image)):
+        if lines[row, 0] > 4:
             return False
-        elif method != 0:
-            for byte in range(2):  # The high and the low bytes are predicted apart.
-                left = corner = 0
-                for column in range(width):
-                    at = np.uint64(2 * column + byte)
-                    up = int(np.int64(above[at]))
-                    if method == 3:
-                        left = (left + up) >> 1
-                    elif method == 4 and up != corner:  # Otherwise Paeth predicts `left` too.
-                        left = _paeth(left, up, corner)
-                    left, corner = (left + line[at]) & 0xFF, up
-                    line[at] = left
-        for column in range(width):
-            image[row, column] = (line[2 * column] << 8) | line[2 * column + 1]
-        above = line
+        _undo_filter(lines[row, 0], lines[row, 1:], above, image[row])
+        above = lines[row, 1:]
     return True
 
 
@@ -106,7 +117,7 @@ def _inflate(compressed: bytes, size: int) -> Array:
         except zlib.error as error:
             raise _broken("damaged: its image does not inflate") from error
     # Before deflate 0.8 the bytes are read-only.
-    return np.require(np.frombuffer(lines, np.uint8), requirements="W")
+    return np.frombuffer(lines if isinstance(lines, bytearray) else bytearray(lines), np.uint8)
 
 
 def decode_png(data: bytes) -> Array:
@@ -132,7 +143,10 @@ def decode_png(data: bytes) -> Array:
     sizes = [len(grid) + grid.nbytes for grid in grids]  # Each line starts with its filter.
     lines = _inflate(compressed, sum(sizes))
     for grid, size in zip(grids, sizes):
-        if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), grid):
+        pixels, zeros = np.ascontiguousarray(grid), np.zeros(2 * grid.shape[1], np.uint8)
+        if len(lines) < size or not _unfilter(lines[:size].reshape(len(grid), -1), zeros, pixels):
             raise _broken("damaged: its image is incomplete")
+        if pixels is not grid:
+            grid[:] = pixels
         lines = lines[size:]
     return image

@@ -131,9 +131,9 @@ def _read_stored(records: list[Record], source: Spec, spec: Spec) -> SourceVideo
 
 def _read_file(sources: SourceFiles, copy: Copy, file: File, spec: Spec, is_png: bool) -> Contents:
     (limits.PNG_BYTES if is_png else limits.ARRAY_BYTES).check(file.size)
+    if is_png:
+        return Contents(decode_png(sources.read(copy, file)))
     with sources.open(copy, file) as stream:
-        if is_png:
-            return Contents(decode_png(stream.read(file.size)))
         read = READERS[os.path.splitext(file.path)[1].lower()]
         # Seeking backwards in a zip's member would inflate it again each time.
         seekable = io.BytesIO(stream.read(file.size)) if copy.archive else stream

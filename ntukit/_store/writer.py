@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import deflate
 import google_crc32c
 import numpy as np
 
@@ -64,7 +64,7 @@ class _ShardWriter:
 def checksum_of(records: Sequence[Record]) -> int:
     checksum = 0
     for piece in in_stream_order(records):
-        checksum = zlib.crc32(piece.data, checksum)
+        checksum = deflate.crc32(piece.data, checksum)
     return checksum
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.frames import DepthFrame, Frame
-from ntukit._jit.jit import allocating_kernel, kernel
+from ntukit._jit.jit import allocating_kernel, kernel, signed
 from ntukit._store.spec import Settings
 
 HEAD, TAIL = 0, 1
@@ -70,8 +70,8 @@ def _zigzag(value: int) -> int:
 
 
 @kernel
-def _open_run(runs: Array, run: int, gap: int, jump: int) -> None:
-    runs[0, run], runs[1, run], runs[2, run] = gap & 0xFF, _zigzag(jump) << 2 | gap >> 8, 0
+def _put_run(runs: Array, run: int, gap: int, jump: int, length: int) -> None:
+    runs[0, run], runs[1, run], runs[2, run] = gap & 0xFF, _zigzag(jump) << 2 | gap >> 8, length
 
 
 @allocating_kernel
@@ -79,20 +79,28 @@ def _encode_depth(pixels: Array, levels: Array) -> tuple[int, Array, Array]:
     points, quads = len(pixels), (len(pixels) + 3) // 4
     changes = np.zeros(4 * quads, np.uint8)
     runs = np.empty((3, 5 * points + (pixels[-1] // GAP_UNIT if points else 0)), np.uint8)
-    count, pixel, level = 0, -1, 0
-    for i in range(points):
-        gap, change = int(np.int64(pixels[i])) - pixel - 1, int(np.int64(levels[i])) - level
-        pixel, level = pixels[i], levels[i]
-        changes[i] = _zigzag(_signed_byte(change))
-        jump = _signed_byte((change + 128) >> 8)
-        if i == 0 or gap != 0 or jump != 0 or runs[2, count - 1] == _MAX_RUN:
-            while gap >= GAP_UNIT or abs(jump) > _MAX_JUMP:  # Empty runs carry the excess.
-                units, leap = min(gap // GAP_UNIT, 1023), min(max(jump, -_MAX_JUMP), _MAX_JUMP)
-                _open_run(runs, count, units, leap)
-                count, gap, jump = count + 1, gap - units * GAP_UNIT, jump - leap
-            _open_run(runs, count, gap, jump)
-            count += 1
-        runs[2, count - 1] += 1
+    is_break = np.ones(points + 1, np.bool_)
+    if points:
+        changes[0] = _zigzag(_signed_byte(signed(levels[0])))
+    for i in range(points - 1):  # Without a branch, so that it becomes vector code.
+        step = np.int32(np.int32(levels[1:][i]) - np.int32(levels[i]))
+        changes[1:][i] = (np.int8(step) << 1) ^ (np.int8(step) >> 7)
+        is_break[1:][i] = (np.uint32(pixels[1:][i] - pixels[i]) != 1) | (
+            np.uint16(step + 128) > 255
+        )
+    count = i = 0
+    while i < points:
+        gap = signed(pixels[i]) - (signed(pixels[i - 1]) + 1 if i else 0)
+        jump = _signed_byte((signed(levels[i]) - (signed(levels[i - 1]) if i else 0) + 128) >> 8)
+        while gap >= GAP_UNIT or abs(jump) > _MAX_JUMP:  # Empty runs carry the excess.
+            units, leap = min(gap // GAP_UNIT, 1023), min(max(jump, -_MAX_JUMP), _MAX_JUMP)
+            _put_run(runs, count, units, leap, 0)
+            count, gap, jump = count + 1, gap - units * GAP_UNIT, jump - leap
+        length = 1
+        while length < _MAX_RUN and not is_break[np.uint64(i + length)]:
+            length += 1
+        _put_run(runs, count, gap, jump, length)
+        count, i = count + 1, i + length
 
     head, tail = np.empty(quads + 3 * count, np.uint8), np.empty((3, quads), np.uint8)
     for q in range(quads):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ HEADER = b"\x28\xb5\x2f\xfd\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little")
 _NO_SEARCH = -50_000  # A level at which zstd looks for next to no repeats.
 _ALLOWANCE = CHUNK_BYTES // 20  # What a chunk may grow by, to inflate faster.
 _LEVEL, _CHECKSUM, _CODE_LITERALS = 100, 201, 1002  # Parameter numbers from zstd.h.
+_OF_THREAD = threading.local()  # a compressor for each level
 
 
 @functools.lru_cache(maxsize=None)
@@ -33,7 +35,9 @@ def c_api() -> Any:
 
 
 def _at_level(chunk: bytes, level: int) -> bytes:
-    return zstandard.ZstdCompressor(level, write_checksum=True).compress(chunk)
+    if (compressor := vars(_OF_THREAD).get(key := str(level))) is None:
+        compressor = vars(_OF_THREAD)[key] = zstandard.ZstdCompressor(level, write_checksum=True)
+    return bytes(compressor.compress(chunk))
 
 
 def _huffman_only(chunk: bytes) -> bytes | None:
