@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import multiprocessing
 import sys
 import types
@@ -76,7 +75,7 @@ def allocating_kernel(function: _Function) -> _Function:
 
 def in_python(compiled: _Function) -> _Function:
     """A kernel's own source, for whole arrays: NumPy runs it as fast, with no compiling."""
-    return cast(_Function, inspect.unwrap(compiled))
+    return cast(_Function, compiled.__wrapped__)  # type: ignore[attr-defined]
 
 
 @global_compiler_lock  # Or each thread that starts would compile its own.

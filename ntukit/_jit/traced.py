@@ -32,6 +32,7 @@ from ntukit._jit.lanes import (
     count_bits,
     llvm_type,
     permute,
+    shuffle,
     stack,
 )
 
@@ -66,6 +67,18 @@ class Buffer:
     def store(self, at: Any, values: Any) -> None:
         values = as_lanes(values, self.dtype, len(values) if isinstance(values, Lanes) else 1)
         builder().store(values.value, self._at(at, len(values)), align=1)
+
+    def stream(self, at: Any, values: Lanes) -> None:
+        """`store` past the CPU's cache, at a multiple of 16 bytes. End with `fence`."""
+        count = 16 // self.dtype.itemsize
+        for first in range(0, len(values), count):
+            some = shuffle([values], range(first, first + count))
+            stored = builder().store(some.value, self._at(at + first, count), align=16)
+            stored.set_metadata("nontemporal", builder().module.add_metadata([cgutils.int32_t(1)]))
+
+    @property
+    def address(self) -> Lanes:
+        return Lanes(builder().ptrtoint(self._pointer, llvm_type(np.int64)), np.int64)
 
     def load_atomically(self, at: Any) -> Lanes:
         """A 32-bit word. What its writer did before `store_atomically` is then seen too."""
@@ -107,6 +120,10 @@ class Buffer:
     def view(self, dtype: Any) -> Buffer:
         size = self.size * self.dtype.itemsize // np.dtype(dtype).itemsize
         return Buffer(self._pointer, dtype, [size])
+
+
+def fence() -> None:
+    builder().fence("seq_cst")
 
 
 def buffer_at(address: Lanes, dtype: Any, shape: Sequence[Any]) -> Buffer:

@@ -15,7 +15,7 @@ from ntukit._sampling.cache import make_cache
 from ntukit._sampling.share import drawn_words
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
-from ntukit._store.origins import NOWHERE, Origins, origin_of
+from ntukit._store.origins import ORIGIN, Origins, origin_of
 
 DEFAULT_WINDOW = 256
 _VIDEOS_PER_TASK = 16  # One wait for the GIL serves them all, and a stop waits for no more.
@@ -48,7 +48,7 @@ class Window:
             check_fits(mean_bytes * most_open(videos), "The window that window_videos asks for")
         self._held: dict[int, HeldVideo] = {}
         self._caches: dict[int, Array] = {}
-        self._origins = NOWHERE.repeat(len(self._clips))  # by video
+        self._origins = np.zeros((len(self._clips), ORIGIN.itemsize // 8), np.int64)
         self._free = min(_MOST_BYTES, _MOST_OF_RAM * available_memory()) if decodes else -1
         self._reads: deque[tuple[int, Task]] = deque()  # with the videos asked for before
         self._asked = self._entered = self._left = self._served = 0
@@ -72,7 +72,7 @@ class Window:
             video, self._left = int(self._videos[self._lasts[self._left]]), self._left + 1
             self._held.pop(video, None)
             self._free += self._caches.pop(video).nbytes if video in self._caches else 0
-        return Origins(videos, held, caches, self._origins.take(videos))
+        return Origins(videos, held, caches, self._origins.take(videos, 0).view(ORIGIN)[:, 0])
 
     def _read(self, needed: int, ahead: int) -> None:
         """Local videos are asked for in groups, since each task costs a switch of threads."""

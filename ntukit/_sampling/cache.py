@@ -29,8 +29,9 @@ def _header_words(frames: int) -> int:
 
 def make_cache(frames: int, words: int) -> Array:
     """An empty one for a video of so many frames, with room for so many words of them."""
-    cache = aligned(in_python(_header_words)(frames) + min(words, _MOST_WORDS), np.uint32)
-    cache[_SLOTS : _SLOTS + 2 * frames], cache[_USED] = ABSENT, in_python(_header_words)(frames)
+    header = in_python(_header_words)(frames)
+    cache = aligned(header + min(words, _MOST_WORDS), np.uint32)
+    cache[_SLOTS : _SLOTS + 2 * frames], cache[_USED] = ABSENT, header
     return cache
 
 

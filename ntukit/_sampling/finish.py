@@ -84,11 +84,20 @@ class Draft:
     def blocks(self) -> Iterator[tuple[Lanes, list[Lanes]]]:
         return each_block(self._points)
 
+    def put(self, out: Buffer, at: Lanes, values: Lanes) -> None:
+        out.store(at, values)
+
     def mean(self) -> list[Lanes]:
         return _mean(self._points)
 
     def bounds(self) -> list[list[Lanes]]:
         return _bounds(self._points)
+
+    def squared_radius(self, centre: Sequence[Lanes]) -> Lanes:
+        largest = Variable(as_lanes(0, np.float32, BLOCK))
+        for _, axes in self.blocks():
+            largest.value = maximum(largest.value, squared_distances(axes, centre))
+        return reduce(largest.value, maximum)
 
 
 def _mean(draft: Buffer) -> list[Lanes]:
@@ -110,12 +119,9 @@ def _mean(draft: Buffer) -> list[Lanes]:
     return [p.astype(np.float64) + reduce(t.value) / count for p, t in zip(pivots, totals)]
 
 
-def _radius(draft: Draft, centre: Sequence[Lanes]) -> Lanes:
-    largest = Variable(as_lanes(0, np.float32, BLOCK))
-    for _, axes in draft.blocks():
-        dx, dy, dz = (values - middle for values, middle in zip(axes, centre))
-        largest.value = maximum(largest.value, dx * dx + dy * dy + dz * dz)
-    return sqrt(reduce(largest.value, maximum).astype(np.float64))
+def squared_distances(axes: Sequence[Lanes], centre: Sequence[Lanes]) -> Lanes:
+    dx, dy, dz = (values - middle for values, middle in zip(axes, centre))
+    return dx * dx + dy * dy + dz * dz
 
 
 def _bounds(draft: Buffer) -> list[list[Lanes]]:
@@ -146,7 +152,8 @@ def _measure(draft: Draft, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lane
         for middle, mean in zip(centre, draft.mean()):
             middle.value = mean.astype(np.float32)
     with only_if(finish.unit_ball):
-        size.value = _radius(draft, [middle.value for middle in centre])
+        squared = draft.squared_radius([middle.value for middle in centre])
+        size.value = sqrt(squared.astype(np.float64))
     # A clip of one repeated point has no size.
     return [middle.value for middle in centre], where(size.value > 0, size.value, 1)
 
@@ -195,7 +202,7 @@ def finish_into(key: Lanes, finish: Any, draft: Draft, out: Buffer, affine: Buff
                 axes = [values - middle for values, middle in zip(axes, centre)]
                 rows = enumerate(matrix)
                 moved = [dot(row, axes) if is_turned else row[i] * axes[i] for i, row in rows]
-                out.store(3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
+                draft.put(out, 3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
     for i, (row, shift) in enumerate(zip(matrix, shifts)):
         for j, value in enumerate([*row, shift - dot(row, centre)]):
             affine.store(4 * i + j, value)

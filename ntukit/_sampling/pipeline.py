@@ -145,6 +145,7 @@ class Pipeline:
         self._cache_bytes, self._clips_that_fit = cache_mb * 10**6, 0
         self._local = threading.local()
         self._gaps: Array | None = None
+        self._known: dict[Any, dict[str, Output]] = {}
 
     def _point_outputs(self, clips: int, views: int) -> dict[str, Output]:
         frames = views, clips, self._config.frames_per_clip
@@ -181,7 +182,9 @@ class Pipeline:
             self._clips_that_fit = clips
 
     def outputs(self, rows: ClipRows, tubes: bool = True) -> dict[str, Output]:
-        return self._outputs(len(rows.keys), rows.keys.shape[1], tubes)
+        if (key := (*rows.keys.shape, tubes)) not in self._known:
+            self._known[key] = self._outputs(*key)
+        return self._known[key]
 
     def _outputs(self, clips: int, views: int, tubes: bool) -> dict[str, Output]:
         known = self._point_outputs(clips, views)
@@ -211,8 +214,11 @@ class Pipeline:
             xyz = self._depth is None
             work = Workspace(sizes, self._config, self._finish, xyz, self._cache_bytes, self._gaps)
             self._local.work = work
-        points, known = out["points"], self._point_outputs(*rows.keys.shape)
-        frames, affine = (out[k] if k in out else np.empty(*known[k]) for k in ("frames", "affine"))
+        points = out["points"]
+        frames = out["frames"] if "frames" in out else np.empty(points.shape[:3], np.int64)
+        affine = (
+            out["affine"] if "affine" in out else np.empty((*points.shape[:2], 4, 4), np.float32)
+        )
         status, row = sample_clips(
             rows,
             origins,

@@ -1,13 +1,13 @@
 """`share_points`: a frame is drawn once, and its clips are made from that drawn frame.
 
-A drawn frame has a record for each view: a header with its mean and its bounds, its points as a
-draft, and its extras as they go into a batch. It lies in its video's cache if there is room. If
-not, each clip draws it again from the same key, so no cache can change a sample.
+A drawn frame has a record for each view: a header with its mean, its bounds and its rim, its points
+as a draft, and its extras as they go into a batch. It lies in its video's cache if there is room.
+If not, each clip draws it again from the same key, so no cache can change a sample.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,21 +15,25 @@ import numpy as np
 from ntukit._core.arrays import Array, aligned
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.lanes import Lanes, constant, maximum, minimum
-from ntukit._jit.traced import Buffer, Variable, buffer_at, only_if, steps, traced
+from ntukit._jit.traced import Buffer, Variable, buffer_at, fence, only_if, steps, traced
 from ntukit._sampling.cache import ABSENT, find
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.draft import blocks_between
 from ntukit._sampling.filter import turn_draft
 from ntukit._sampling.finish import Draft, Finish, finish_into
+from ntukit._sampling.rim import RIM_FLOATS, farthest_on, find_rim, search_within
 
-HEADER = 128  # bytes, for nine float64
+_RIM = 128  # bytes, after nine float64
+HEADER = _RIM + 4 * RIM_FLOATS
 _MEAN, _LOWS, _HIGHS = 0, 3, 6
+_AHEAD = 512  # floats
 
 
 class Sharing(NamedTuple):
     """One thread's means to make clips from drawn frames. Places in a record are in bytes."""
 
     finish: Finish
+    is_last: bool  # whether no later stage reads the clip
     size: int  # of a record
     pixels: int  # where they begin
     room: Array  # for the drawn frames of one clip
@@ -49,7 +53,11 @@ def drawn_words(config: ClipConfig) -> int:
 
 def make_sharing(config: ClipConfig, finish: Finish) -> Sharing:
     room = aligned(config.frames_per_clip * drawn_words(config), np.uint32)
-    return Sharing(finish, *_layout(config), room, np.empty(config.frames_per_clip, np.int64))
+    is_last, sources = (
+        not (config.jitter_sd or config.tubes),
+        np.empty(config.frames_per_clip, np.int64),
+    )
+    return Sharing(finish, is_last, *_layout(config), room, sources)
 
 
 @kernel
@@ -60,21 +68,25 @@ def take_drawn(cache: Array, length: int, frame: int, sources: Array, t: int) ->
     return bool(at != ABSENT)
 
 
-def _parts(record: Lanes, points: Lanes) -> tuple[Buffer, Buffer]:
-    header = buffer_at(record, np.float64, [9])
-    return header, buffer_at(record + HEADER, np.float32, [1, points, 3])
+class _Record:
+    def __init__(self, address: Lanes, points: Lanes) -> None:
+        self.header = buffer_at(address, np.float64, [9])
+        self.rim = buffer_at(address + _RIM, np.float32, [RIM_FLOATS])
+        self.draft = buffer_at(address + HEADER, np.float32, [1, points, 3])
 
 
 @traced(apart=True)
-def complete_record(
-    record: Lanes, points: Lanes, finish: Any, is_turned: Lanes, turn: Buffer
-) -> None:
+def complete_record(address: Lanes, finish: Any, is_turned: Lanes, scratch: Any) -> None:
     """Level its points, and measure them."""
-    header, draft = _parts(record, points)
+    record = _Record(address, scratch.picks.size)
+    header, draft = record.header, record.draft
     with only_if(is_turned):
-        turn_draft(turn, draft)
-    for axis, mean in enumerate(Draft(draft).mean()):
-        header.store(_MEAN + axis, mean)
+        turn_draft(scratch.turn, draft)
+    for axis, middle in enumerate(mean := Draft(draft).mean()):
+        header.store(_MEAN + axis, middle)
+    with only_if(finish.unit_ball):
+        squares = scratch.picks.view(np.float32)
+        find_rim(draft, [middle.astype(np.float32) for middle in mean], squares, record.rim)
     with only_if(finish.height):
         lows, highs = Draft(draft).bounds()
         for at, bound in enumerate(lows + highs):
@@ -82,24 +94,36 @@ def complete_record(
 
 
 class _SharedDraft(Draft):
-    """A clip's points, each frame in a record of its own. Only the radius needs a look at them."""
+    """A clip's points, each frame in a record of its own. They are read only once."""
 
-    def __init__(self, sources: Buffer, offset: Lanes, points: Lanes) -> None:
-        self._sources, self._offset, self._count = sources, offset, points
+    def __init__(self, sources: Buffer, offset: Lanes, points: Lanes, streams: Lanes) -> None:
+        self._sources, self._offset, self._count, self._streams = sources, offset, points, streams
 
-    def _records(self) -> Iterator[tuple[Lanes, Buffer, Buffer]]:
+    def _records(self) -> Iterator[tuple[Lanes, _Record]]:
         for t in steps(0, self._sources.size):
-            yield (t, *_parts(self._sources.load(t) + self._offset, self._count))
+            yield t, _Record(self._sources.load(t) + self._offset, self._count)
 
     def blocks(self) -> Iterator[tuple[Lanes, list[Lanes]]]:
-        for t, _, draft in self._records():
-            for point, axes in blocks_between(draft, constant(0, np.int64), self._count):
+        for t, record in self._records():
+            for point, axes in blocks_between(record.draft, constant(0, np.int64), self._count):
+                record.draft.prefetch(3 * point + _AHEAD, lines=3)
                 yield t * self._count + point, axes
+
+    def put(self, out: Buffer, at: Lanes, values: Lanes) -> None:
+        """Memory bounds this path, and a plain store first reads what it replaces."""
+        if len(values) == 3:
+            out.store(at, values)
+            return
+        with only_if(self._streams):
+            out.stream(at, values)
+        with only_if(~self._streams):
+            out.store(at, values)
 
     def _combined(self, at: int, first: float, combine: Any) -> list[Lanes]:
         total = Variable(constant([first] * 3, np.float64))
-        for _, header, _ in self._records():
-            total.value = combine(total.value, header.load(at, 3))
+        for _, record in self._records():
+            record.rim.prefetch(constant(0, np.int64), lines=RIM_FLOATS // 16)
+            total.value = combine(total.value, record.header.load(at, 3))
         return [total.value[axis] for axis in range(3)]
 
     def mean(self) -> list[Lanes]:
@@ -109,11 +133,21 @@ class _SharedDraft(Draft):
     def bounds(self) -> list[list[Lanes]]:
         return [self._combined(_LOWS, np.inf, minimum), self._combined(_HIGHS, -np.inf, maximum)]
 
+    def squared_radius(self, centre: Sequence[Lanes]) -> Lanes:
+        largest = Variable(constant(0, np.float32))
+        for _, record in self._records():
+            largest.value = maximum(largest.value, farthest_on(record.rim, centre))
+        for _, record in self._records():
+            search_within(record.rim, record.draft, centre, largest)
+        return largest.value
+
 
 @traced(apart=True)
 def finish_shared(key: Lanes, shared: Any, view: Lanes, out: Buffer, affine: Buffer) -> None:
-    draft = _SharedDraft(shared.sources, view * shared.size, out.shape[1])
+    streams = shared.is_last & ((out.address | 12 * out.shape[1]) & 15 == 0)
+    draft = _SharedDraft(shared.sources, view * shared.size, out.shape[1], streams)
     finish_into(key, shared.finish, draft, out, affine)
+    fence()
 
 
 @traced()

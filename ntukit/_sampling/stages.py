@@ -237,7 +237,7 @@ def sample_clips(
                         places = array_at(target, 2 * len(picks), np.int64)
                         write_pixels(depth.lens, frame, picks, scratch.found, places)
                     if shared is not None:
-                        complete_record(record, len(picks), shared.finish, is_turned, scratch.turn)
+                        complete_record(record, shared.finish, is_turned, scratch)
                 if shared is not None:
                     if at != ABSENT:
                         publish(cache, length + number, at)

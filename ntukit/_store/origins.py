@@ -19,7 +19,7 @@ from ntukit._store.io.file import NO_FILE, File, InMemory, most_kept
 # from a `Span`. It may have a cache that threads share, given by address and length.
 _FIELDS = ("descriptor", "start", *Span._fields, "cache", "words")
 ORIGIN = np.dtype([(key, np.int64) for key in _FIELDS])
-NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0, 0)], ORIGIN)
+_NOWHERE = np.array([(NO_FILE, 0, 0, 0, 0, 0, 0)], ORIGIN)
 _ABSENT = InMemory(b"")
 _TRIES = 4  # of one clip, while reading it the plain way succeeds
 
@@ -42,7 +42,7 @@ class Origins:
         self._videos, self.held, self._caches = videos, held or {}, caches or {}
         self._files: dict[int, File] = {}  # by part
         self._failures: list[int] = []
-        self.table = NOWHERE.repeat(len(videos)) if table is None else table
+        self.table = _NOWHERE.repeat(len(videos)) if table is None else table
         if table is None and (held or caches):
             self._point_to(self.held)
 

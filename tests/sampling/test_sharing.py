@@ -15,7 +15,7 @@ EXTRAS = ("pixels", "frames", "affine")
 AUGMENTED = {"max_yaw_rad": 1, "max_roll_rad": 0.2, "max_shift": 0.1, "num_views": 2}
 OPTIONS = {
     "plain": {},
-    "augmented": {**AUGMENTED, "normalize": "height"},
+    "augmented": {**AUGMENTED, "normalize": "height", "num_points": 52},
     "filtered": {"remove_floor": True, "level": True, "depth_range_mm": (0, 3200), **AUGMENTED},
     "farthest": {"point_sampling": "farthest", "short_videos": "repeat_last", "normalize": "none"},
 }
@@ -36,7 +36,7 @@ def everything(sampler, epoch=0):
 
 @pytest.mark.parametrize("options", OPTIONS)
 def test_a_frame_has_one_draw_for_each_epoch_and_view_and_each_clip_its_own_map(room, options):
-    config = ClipConfig(**SHARED, **OPTIONS[options], extras=EXTRAS, camera="kinect")
+    config = ClipConfig(**{**SHARED, **OPTIONS[options]}, extras=EXTRAS, camera="kinect")
     sampler, draws, maps = ClipSampler(room, config, train=True), {}, []
     for epoch in range(2):
         batch = everything(sampler, epoch)
@@ -58,7 +58,7 @@ def test_a_frame_has_one_draw_for_each_epoch_and_view_and_each_clip_its_own_map(
 
 @pytest.mark.parametrize("options", OPTIONS)
 def test_no_order_cache_or_window_changes_a_sample(room, options):
-    config = ClipConfig(**SHARED, **OPTIONS[options], extras=EXTRAS)
+    config = ClipConfig(**{**SHARED, **OPTIONS[options]}, extras=EXTRAS)
     sampler = ClipSampler(room, config, train=True)
     everything(sampler, 2), sampler.sample(len(sampler) - 1, 3, view=config.num_views - 1)
     expected, plain = everything(sampler, 3), ClipSampler(room, config, train=True, cache_mb=0)
@@ -84,6 +84,18 @@ def test_the_unit_ball_and_the_height_are_exact(source, tmp_path, encoding):
     heights = everything(ClipSampler(store, {**SHARED, "normalize": "height"}))["points"][..., 1]
     np.testing.assert_allclose(heights.max(axis=(1, 2)), 0.5, atol=1e-6)
     np.testing.assert_allclose(heights.min(axis=(1, 2)), -0.5, atol=1e-6)
+
+
+@pytest.mark.parametrize("points", [1, 15, 64, 200, 2048])
+@pytest.mark.parametrize("speed", [0, 0.03, 3])
+def test_the_radius_is_exact_whether_or_not_the_farthest_point_is_on_a_rim(points, speed):
+    rng = np.random.default_rng(points)
+    frames = rng.normal(size=(30, 3000, 3)) * (3, 1, 1)
+    frames[::4] /= np.linalg.norm(frames[::4], axis=2, keepdims=True) / 12  # All are on the rim.
+    frames[2::6] = 1
+    frames[..., 1] += speed * np.arange(30)[:, None]
+    clips = ntukit.sample_video(frames, {**SHARED, "num_points": points})["points"].astype(float)
+    np.testing.assert_allclose(np.linalg.norm(clips, axis=3).max(axis=(1, 2)), 1, atol=1e-6)
 
 
 def test_a_video_in_memory_gives_the_stores_clips(room):
