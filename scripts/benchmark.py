@@ -28,6 +28,8 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "release": "release",
     "sizes": "release",
     "compiling": "release",
+    "rebuild": "release",
+    "sharing": "sharing",
     "loading": "loading",
     "scripts": "loading",
     "disk": "large",
@@ -49,7 +51,9 @@ def main() -> None:
     parser.add_argument("--msr", type=Path, help="the zip or the folder of MSR-Action3D")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, help=f"default: all but {OPTIONAL}")
     parser.add_argument("--rounds", type=int, default=7, help="repeats of each timing")
-    parser.add_argument("--work", type=Path, help="keep the files here, for one --zip (needs 5 GB)")
+    parser.add_argument(
+        "--work", type=Path, help="keep the files here, for one --zip (needs 10 GB)"
+    )
     parser.add_argument("--chart", type=Path, help="draw the sampling section to this PNG")
     parser.add_argument("--fraction", type=float, default=1, help="of NTU60, in the rehearsal")
     args = parser.parse_args()

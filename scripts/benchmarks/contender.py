@@ -1,12 +1,14 @@
-"""Times the ntukit on its path, on request. It uses only what release 1.0 made public.
+"""Times the ntukit on its path, on request. It uses only what release 1.1 made public.
 
-`processes.py` starts it. Each line of its input names a measurement and a store, with a tab between
-them. It answers with the clips a second.
+`processes.py` starts it. Each line of its input names a measurement, a store and a config, with
+tabs between them. It answers with the clips a second.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
+import json
 import sys
 import tempfile
 import time
@@ -18,7 +20,8 @@ import numpy as np
 
 import ntukit
 
-_BATCH_SIZE, _EPOCHS = 16, 2
+_BATCH_SIZE, _LEAST_SECONDS = 16, 0.5
+_FIRST_BATCHES = 4
 
 
 def _sample(make_batch: Callable[[Any], object], order: Any) -> int:
@@ -31,30 +34,35 @@ def _map(kind: str, path: str) -> Any:
     from benchmarks import presampled  # It needs this checkout.
 
     store = ntukit.open_store(path)
-    videos = [[store[name].points(t) for t in range(store[name].num_frames)] for name in store]
+    distinct: dict[bytes, Any] = {}
+    for video in (store[name] for name in store):  # A large store repeats a few videos.
+        distinct.setdefault(video.depth(0).tobytes(), video)
+    videos = [[video.points(t) for t in range(video.num_frames)] for video in distinct.values()]
     with tempfile.TemporaryDirectory() as folder:  # The map outlives its file's name.
-        return getattr(presampled, kind)(videos, Path(folder, "points"))
+        return getattr(presampled, kind)(videos, Path(folder, "points"), len(store))
 
 
 @functools.lru_cache(maxsize=None)
-def _epoch(kind: str, store: str) -> Callable[[], int]:
-    if kind == "windowed epoch":
-        data = ntukit.NTUDataModule(store, shuffle="windowed", num_threads=0)
-        loader = data.train_dataloader()
-        return lambda: sum(len(batch["video"]) for batch in loader)
+def _epoch(kind: str, store: str, fields: str) -> Callable[[], int]:
+    config = json.loads(fields)
+    if kind in ("windowed epoch", "first batches", "evaluation loader"):
+        data = ntukit.NTUDataModule(store, config, shuffle="windowed", num_threads=0)
+        loader = data.dataloader("train", train=kind != "evaluation loader")
+        most = _FIRST_BATCHES if kind == "first batches" else None
+        return lambda: sum(len(batch["video"]) for batch in itertools.islice(loader, most))
     if kind == "evaluation order":
-        sampler = ntukit.ClipSampler(store)
+        sampler = ntukit.ClipSampler(store, config)
         return functools.partial(_sample, sampler.sample_batch, np.arange(len(sampler)))
-    sampler = ntukit.ClipSampler(store, train=True, cache_mb=0)
+    sampler = ntukit.ClipSampler(store, config, train=True, cache_mb=0)
     make_batch = sampler.sample_batch if kind == "shuffled" else _map(kind, store).batch
-    return functools.partial(
-        _sample, make_batch, np.random.default_rng(0).permutation(len(sampler))
-    )
+    order = np.random.default_rng(0).permutation(len(sampler))
+    return functools.partial(_sample, make_batch, order)
 
 
 if __name__ == "__main__":
     for line in sys.stdin:
-        epoch = _epoch(*line.rstrip("\n").split("\t"))
+        epoch, clips = _epoch(*line.rstrip("\n").split("\t")), 0
         started = time.perf_counter()
-        clips = sum(epoch() for _ in range(_EPOCHS))
-        print(clips / (time.perf_counter() - started), flush=True)
+        while (took := time.perf_counter() - started) < _LEAST_SECONDS:
+            clips += epoch()
+        print(clips / took, flush=True)

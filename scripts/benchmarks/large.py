@@ -8,6 +8,7 @@ import itertools
 import multiprocessing
 import shutil
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -69,9 +70,18 @@ class _FirstFrames(LoaderOnStore):
 def disk(work: Workspace) -> None:
     with repeated(work) as (path, originals):
         _disk(work, path, originals)
-    plan = engine_of(ntukit.ClipSampler(work.store)).plan
-    held = sum(size for _, size in plan.needs(plan.videos).spans(plan.catalog))
-    print(f"\npreload=True holds {held / tree_size(work.store.path):.2f}x of the stored bytes.")
+    for config in ({}, {"remove_floor": True}):
+        dataset = ntukit.ClipDataset(ntukit.ClipSampler(work.store, config))  # type: ignore[arg-type]
+        epoch: Any = functools.partial(
+            deque, ntukit.DataLoader(dataset, 16, True, window_videos=_WINDOW), 0
+        )
+        epoch()  # Loads the kernels.
+        plan, stored = engine_of(dataset.sampler).plan, tree_size(work.store.path)
+        held = sum(size for _, size in plan.needs(plan.videos).spans(plan.catalog))
+        print(
+            f"\nWith {config}, a window reads {count_reads(epoch)[1] / stored:.2f}x of the stored "
+            f"bytes, and preload=True holds {held / stored:.2f}x."
+        )
 
 
 def _disk(work: Workspace, path: Path, originals: list[int]) -> None:

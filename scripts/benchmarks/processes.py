@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import platform
 import subprocess
@@ -29,15 +30,15 @@ def environment(code: Path, cpu: str) -> Mapping[str, str]:
 @contextlib.contextmanager
 def contender(
     code: Path = ROOT, cpu: str = NATIVE, python: object = sys.executable
-) -> Iterator[Callable[[str, Path], float]]:
+) -> Iterator[Callable[..., float]]:
     """A function that has `contender.py` make one measurement on a store."""
     command, pipe = [str(python), str(Path(__file__).with_name("contender.py"))], subprocess.PIPE
     env = environment(code, cpu)
     with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
 
-        def measure(kind: str, store: Path) -> float:
+        def measure(kind: str, store: Path, **config: object) -> float:
             assert process.stdout
-            print(kind, store, sep="\t", file=process.stdin, flush=True)
+            print(kind, store, json.dumps(config), sep="\t", file=process.stdin, flush=True)
             return float(process.stdout.readline())
 
         yield measure

@@ -7,8 +7,9 @@ import functools
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ntukit._store.spec import Settings
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.processes import CPUS, NATIVE, ROOT, contender, environment
-from benchmarks.workspace import Workspace, new_names, write_store
+from benchmarks.workspace import Workspace, new_names, preprocess_command, write_store
 
 RELEASE = "661d3c1"
 _OLDEST = ROOT / ".venv-oldest" / "bin" / "python"  # `make test-oldest` sets it up.
@@ -28,10 +29,10 @@ _MAPS = {"pre-sampled map, plain": "PlainMap", "pre-sampled map, tuned": "TunedM
 _HEADER = ["clips a second", "times the release"]
 _CLIPS_OF_A_SIZE = 160
 
-Measure = Callable[[str, Path], float]
+Measure = Callable[..., float]
 
 
-def _codes(work: Workspace) -> dict[str, Path]:
+def codes_of(work: Workspace) -> dict[str, Path]:
     folder = work.folder / RELEASE
     if not folder.exists():
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "ntukit"])
@@ -41,9 +42,9 @@ def _codes(work: Workspace) -> dict[str, Path]:
 
 
 @contextlib.contextmanager
-def _pair(work: Workspace, cpu: str) -> Iterator[dict[str, Measure]]:
+def pair_on(work: Workspace, cpu: str) -> Iterator[dict[str, Measure]]:
     with on_cores(1), contextlib.ExitStack() as stack:
-        yield {k: stack.enter_context(contender(code, cpu)) for k, code in _codes(work).items()}
+        yield {k: stack.enter_context(contender(code, cpu)) for k, code in codes_of(work).items()}
 
 
 def _compare(runs: Mapping[str, Callable[[], float]], rounds: int) -> list[list[str]]:
@@ -55,7 +56,7 @@ def _compare(runs: Mapping[str, Callable[[], float]], rounds: int) -> list[list[
 def release(work: Workspace) -> None:
     rows, store = [], work.store.path
     for cpu in CPUS:
-        with _pair(work, cpu) as pair, contender(
+        with pair_on(work, cpu) as pair, contender(
             python=_OLDEST if _OLDEST.exists() else sys.executable
         ) as oldest:
             for kind in ("shuffled", "evaluation order", "windowed epoch"):
@@ -70,7 +71,7 @@ def release(work: Workspace) -> None:
     table("One core, beside the release", ["", "", "", *_HEADER], rows)
 
 
-def _stores_by_size(work: Workspace) -> Iterator[ntukit.Store]:
+def stores_by_size(work: Workspace, clips: int, sizes: Sequence[int]) -> Iterator[ntukit.Store]:
     """Of the sample's videos with the smallest, the middle and the largest frames, each repeated.
 
     The last comes again beside its own mirror image, for the size of a video of two people.
@@ -80,16 +81,17 @@ def _stores_by_size(work: Workspace) -> Iterator[ntukit.Store]:
     depths = [np.array([each.depth(t) for t in range(each.num_frames)]) for each in videos]
     depths.sort(key=lambda maps: np.count_nonzero(maps) / len(maps))
     doubled = np.where(depths[-1], depths[-1], depths[-1][:, ::-1, ::-1])
-    for size, maps in enumerate((depths[0], depths[len(depths) // 2], depths[-1], doubled)):
+    for size in sizes:
+        maps = (depths[0], depths[len(depths) // 2], depths[-1], doubled)[size]
         records = [encode(frame_of(image), Settings()) for image in maps]
-        copies = [records] * -(-_CLIPS_OF_A_SIZE // ((len(maps) - 43) // 2))
+        copies = [records] * -(-clips // ((len(maps) - 43) // 2))
         yield ntukit.open_store(write_store(work.folder / f"{size}.zarr", zip(new_names(), copies)))
 
 
 def sizes(work: Workspace) -> None:
-    rows, stores = [], list(_stores_by_size(work))
+    rows, stores = [], list(stores_by_size(work, _CLIPS_OF_A_SIZE, range(4)))
     for cpu in CPUS:
-        with _pair(work, cpu) as pair:
+        with pair_on(work, cpu) as pair:
             for store in stores:
                 video = store[store.names[0]]
                 points = np.mean([len(video.points(t)) for t in range(video.num_frames)])
@@ -100,22 +102,42 @@ def sizes(work: Workspace) -> None:
     table("One core, shuffled, by the size of the frames", ["", "points a frame", *_HEADER], rows)
 
 
-def _first_clip(code: Path, cpu: str, store: Path) -> float:
+def _first_clips(code: Path, cpu: str, store: Path) -> Any:
+    """With an empty cache, and then with the cache that it has left."""
     program = "import sys, ntukit; ntukit.ClipSampler(sys.argv[1], train=True).sample(0)"
     with tempfile.TemporaryDirectory() as empty:
         env = {**environment(code, cpu), "NUMBA_CACHE_DIR": empty}
         command = [sys.executable, "-c", program, str(store.resolve())]
-        return seconds(lambda: subprocess.run(command, env=env, cwd=empty, check=True))
+        run = functools.partial(subprocess.run, command, env=env, cwd=empty, check=True)
+        return seconds(run), seconds(run)
 
 
 def compiling(work: Workspace) -> None:
-    rows, codes, store = [], _codes(work), work.store.path
+    rows, codes, store = [], codes_of(work), work.store.path
     with on_cores(1):
         for cpu in CPUS:
-            runs = {
-                k: functools.partial(_first_clip, code, cpu, store) for k, code in codes.items()
-            }
-            took = take_turns(runs, min(work.rounds, 3))
-            share = spread(ratios(took[_NOW], took[_THEN]), 2)
-            rows.append([cpu, *(spread(each, 1) for each in took.values()), share])
-    table("Seconds to the first clip, with an empty Numba cache", ["", *codes, "ratio"], rows)
+            runs = {k: functools.partial(_first_clips, v, cpu, store) for k, v in codes.items()}
+            took = np.transpose(list(take_turns(runs, min(work.rounds, 3)).values()), (2, 0, 1))
+            for cache, (then, now) in zip(("empty", "warm"), took.tolist()):
+                rows.append(
+                    [cpu, cache, spread(then, 1), spread(now, 1), spread(ratios(now, then), 2)]
+                )
+    table("Seconds to the first clip", ["", "Numba's cache", *codes, "ratio"], rows)
+
+
+def _build(code: Path, source: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = preprocess_command(source.resolve(), Path(folder, "store"), "--workers=1")
+        env = environment(code, NATIVE)
+        return seconds(
+            lambda: subprocess.run(command, env=env, cwd=folder, check=True, capture_output=True)
+        )
+
+
+def rebuild(work: Workspace) -> None:
+    runs = {k: functools.partial(_build, code, work.zip) for k, code in codes_of(work).items()}
+    with on_cores(1):
+        take_turns(runs, 1)
+        then, now = take_turns(runs, work.rounds).values()
+    cells = [spread(then, 1), spread(now, 1), spread(ratios(then, now), 2)]
+    table("Seconds to build from the zip, on one core", [*runs, "times as fast"], [cells])

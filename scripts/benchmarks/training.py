@@ -1,11 +1,12 @@
-"""The example transformer on MSR-Action3D: its accuracy, the cost of a lossy store, a control."""
+"""The example transformer on MSR-Action3D: what shared points and a lossy store cost it."""
 
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import sys
 import tempfile
-import time
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ import ntukit
 from ntukit._datasets.known import labels_of
 
 import train
-from benchmarks.measure import on_cores, table
+from benchmarks.measure import table
 from benchmarks.workspace import Workspace, preprocess
 
 _CONFIG = Path(__file__).parents[2] / "configs" / "msr-xsub.yaml"
-_SEEDS, _MAX_POINTS = (0, 1), 2048
+_MAX_POINTS = 2048
 
 
 class _ShuffledLabels(ntukit.NTUDataModule):
@@ -34,31 +35,38 @@ class _ShuffledLabels(ntukit.NTUDataModule):
         return batch
 
 
-def _train(store: Path, seed: int, data: type[ntukit.NTUDataModule]) -> list[str]:
+def _train(store: Path, seed: int, data: type[ntukit.NTUDataModule], *more: str) -> float:
     """What `scripts/train.py` does, with one test after the last epoch."""
     flags = [f"--config={_CONFIG}", f"--data.path={store}", f"--seed_everything={seed}"]
     flags += [f"--trainer.{each}=false" for each in ("logger", "enable_checkpointing")]
-    started = time.perf_counter()
+    torch.set_num_threads(1)
     with contextlib.redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as logs:
         flags.append(f"--trainer.default_root_dir={logs}")
-        run = train.main(["fit", *flags, "--trainer.enable_progress_bar=false"], data)
-        waiting = float(run.trainer.callback_metrics["data_wait"])
+        run = train.main(["fit", *flags, *more, "--trainer.enable_progress_bar=false"], data)
         (results,) = run.trainer.test(run.model, run.datamodule, verbose=False)
-    minutes = (time.perf_counter() - started) / 60
-    return [f"{results['test/top1']:.1%}", f"{minutes:.1f}", f"{waiting:.0%}"]
+    return 100 * float(results["test/top1"])
 
 
 def training(work: Workspace) -> None:
     store, plain = work.msr_store.path, ntukit.NTUDataModule
     assert work.given_msr is not None
     lossy = preprocess(work.given_msr, work.folder / "few.zarr", f"--max-points={_MAX_POINTS}")
-    runs = [
-        *(("lossless store", store, seed, plain) for seed in _SEEDS),
-        *((f"--max-points {_MAX_POINTS}", lossy, seed, plain) for seed in _SEEDS),
-        ("shuffled labels", store, _SEEDS[0], _ShuffledLabels),
-    ]
-    torch.set_num_threads(2)
-    with on_cores(2):
-        rows = ([label, seed, *_train(path, seed, data)] for label, path, seed, data in runs)
-        header = ["", "seed", "test videos right", "minutes", "waiting for data"]
-        table("The example transformer on msr-xsub, on two cores", header, rows)
+    cases: dict[str, Any] = {  # The seeds, and the rest of the arguments.
+        "lossless store": (5, store, plain),
+        "share_points=True": (5, store, plain, "--data.config.share_points=true"),
+        f"--max-points {_MAX_POINTS}": (2, lossy, plain),
+        "shuffled labels": (1, store, _ShuffledLabels),
+    }
+
+    def row(name: str, runs: list[Future[float]]) -> list[str]:
+        found = [run.result() for run in runs]
+        sd = f"{np.std(found, ddof=1):.1f}" if len(found) > 1 else ""
+        return [name, f"{np.mean(found):.1f}", sd, ", ".join(f"{each:.1f}" for each in found)]
+
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        runs = {
+            name: [pool.submit(_train, path, seed, *rest) for seed in range(seeds)]
+            for name, (seeds, path, *rest) in cases.items()
+        }
+        header = ["", "mean", "standard deviation", "seeds 0, 1, ..."]
+        table("Test videos right on msr-xsub, in %", header, map(row, runs, runs.values()))
