@@ -117,7 +117,7 @@ class Wholes:
         if len(room.data) <= len(tried.data):
             return None
         read_videos(self._catalog, [video], [room])
-        newest = [(video, room), *self.held.items()]
+        newest = [(video, room), *(each for each in self.held.items() if each[0] != video)]
         fit = np.cumsum([len(piece.data) for _, piece in newest]) <= _MOST_WHOLE_BYTES
         self.held = dict(newest[: fit.sum()])
         return room

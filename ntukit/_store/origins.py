@@ -42,6 +42,7 @@ class Origins:
         self._videos, self.held, self._caches = videos, held or {}, caches or {}
         self._files: dict[int, File] = {}  # by part
         self._failures: list[int] = []
+        self._is_in_doubt = False  # whether what was downloaded may be wrong
         self.table = _NOWHERE.repeat(len(videos)) if table is None else table
         if table is None and (held or caches):
             self._point_to(self.held)
@@ -64,8 +65,9 @@ class Origins:
         """Make the rows from `first` readable, or as many as may have their files open at once."""
         if first == len(self._videos):
             return range(first, first)
-        if catalog.is_remote and (self._failures or not self.held):
-            self._point_to(downloads(self._videos[first:], anew=bool(self._failures)))
+        if catalog.is_remote and (self._is_in_doubt or not self.held):
+            self._point_to(downloads(self._videos[first:], anew=self._is_in_doubt))
+            self._is_in_doubt = False
         if (known := wholes.held) and self.held and not self._failures:
             self._point_to({video: known[video] for video in self.held if video in known})
         if catalog.is_remote or (self.held and not self._failures):
@@ -91,6 +93,7 @@ class Origins:
             for _ in part.frames(slot):
                 pass
         self._failures.append(row)
+        self._is_in_doubt = True
         if self._failures.count(row) == _TRIES:
             raise StoreError(
                 f"{part.stream.path} is not damaged, but {_TRIES} reads of "

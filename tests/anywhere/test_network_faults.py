@@ -4,12 +4,14 @@ import asyncio
 import itertools
 import shutil
 
+import numpy as np
 import pytest
 
 import ntukit
 from ntukit._store.io import remote
 
-from helpers import cli, digest, flip, stream_file
+from helpers import NTU, assert_same_array, cli, digest, flip, name, store_of, stream_file, video
+from servers import web_server
 
 aiohttp = pytest.importorskip("aiohttp.web")
 
@@ -176,3 +178,28 @@ def test_a_silent_server_is_given_up(web, harm, monkeypatch):
     harm(silent, lambda _: True)
     with pytest.raises(ntukit.StoreError, match="Timeout"):
         ntukit.open_store(web.store_url)
+
+
+def test_one_wrong_reply_for_a_stand_ins_video_is_tried_again(tmp_path):
+    maps = video(0, 20, 20_000, NTU)
+    maps[2] = np.where(maps[2], 60_000, 0)
+    store, asked = store_of(tmp_path, {name(): maps}), []
+    config = {"frames_per_clip": 4, "num_points": 8, "depth_range_mm": (0, 50_000)}
+
+    async def answer(request, handler):
+        asked.append(request)
+        assert len(asked) < 200
+        is_whole = "stream/c" in request.path and len(body_for(request, tmp_path)) > 0.9 * size
+        if is_whole and request.method == "GET" and next(harms):
+            return aiohttp.Response(status=206, body=bytes(len(body_for(request, tmp_path))))
+        return await handler(request)
+
+    size, harms = (
+        stream_file(store, name()).stat().st_size,
+        itertools.chain([1], itertools.repeat(0)),
+    )
+    with web_server(tmp_path) as server:
+        server.fault = answer
+        found = ntukit.ClipSampler(f"{server.url}/{store.path.name}", config).sample(0)
+    assert not next(harms)
+    assert_same_array(found, ntukit.ClipSampler(store, config).sample(0))
