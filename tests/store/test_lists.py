@@ -99,6 +99,7 @@ def test_a_label_and_a_frame_count_never_pass_for_each_other(store, config, tmp_
 
 
 OWN = ["a", "a 6", "b", "b 2", "c", "d #1", "v1", "e,", "7 b", "aux", "f.left", "f", "f.right/g"]
+OWN += ["g", "g 1"]
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +123,8 @@ def own(tmp_path_factory):
         ('"a 6"\n"a" 6\n', ["a 6", "a"]),
         ("b 2\n7 b\n", ["b 2", "7 b"]),
         ("# all\nd #1 # good\nc #fine\nv1.npy\ne,\n", ["d #1", "c", "v1", "e,"]),
+        ("c 6# good\nf# too\nv1.3gp\n", ["c", "f", "v1"]),
+        ("g 1\nc 6\n", ["g 1", "c"]),
         ("a 6\n", 'may mean "a 6" or "a"'),
         ("c\nb 1\n", "no video b 1"),
         ("c #2\n", "no video c #2"),

@@ -17,7 +17,8 @@ from ntukit._store.catalog import Catalog
 _NUMBER_AT_END = re.compile(r"[\s,;]+(\d{1,18})(?:\.0*)?$", re.ASCII)
 _NUMBER_AT_START = re.compile(r"(\d{1,18})[\s,;]+(?=\S)", re.ASCII)
 _HEADER = re.compile(r"(\W*(video|file|path|name|id|num|total|frame|label|class|action)s?_?)+\W*")
-_COMMENTS = (r"^#", r"(?<=[\s,;])#(?=[\s#]|$)", r"(?<=[\s,;])#(?=[^\s#\d])")
+_COMMENTS = (r"^#", r"#(?=[\s#]|$)", r"(?<=[\s,;])#(?=[^\s#\d])")
+_NUMBERED_COMMENT = r"(?<=[\s,;])#(?=\d+\s+[^\W\d])"
 _SPELLINGS = ("{} {}\n", "{}\t{}\n", '"{}" {}\n')
 
 
@@ -61,6 +62,7 @@ class _Reader:
         own = catalog.names if catalog.manifest.rows else []
         hashed = [name for name in own if "#" in name]
         comments = [each for each in _COMMENTS if not any(re.search(each, name) for name in hashed)]
+        comments += [] if hashed else [_NUMBERED_COMMENT]
         self._comment = re.compile("|".join(comments or ["(?!)"]) if own else "#")
         self._endings = {os.path.splitext(name)[1] for name in own}
         self._stems = {name.rstrip("0123456789") for name in own if _NUMBER_AT_END.search(name)}
@@ -74,13 +76,19 @@ class _Reader:
         if not catalog.manifest.rows:
             return _name_in(path, catalog), values
         stem, ending = os.path.splitext(path)
-        is_ending = ending[1:2].isalpha() and ending not in self._endings
+        is_ending = any(map(str.isalpha, ending)) and ending not in self._endings
         return stem if is_ending and stem in catalog else path, values
 
     def _fits(self, line: Line) -> bool:
         number = self._catalog.number(line.name or "")
         label = self._catalog.table["label"][number]
         return set(line.values) <= {self._catalog.frames[number], label, label + 1}
+
+    def form(self, line: Line) -> tuple[bool, ...]:
+        """Whether each of its numbers may be the frame count."""
+        is_known = line.name is not None and line.name in self._catalog
+        frames = self._catalog.frames[self._catalog.number(str(line.name))] if is_known else None
+        return tuple(frames in (None, value) for value in line.values)
 
     def readings(self, number: int, text: str) -> list[Line]:
         """None for a blank, a comment or a header. The usual one comes first."""
@@ -104,12 +112,16 @@ class _Reader:
 
 
 def read_lines(text: str, catalog: Catalog) -> list[Line]:
-    """Of several readings, the one wins that has as many numbers as the lines with one reading."""
+    """Of several readings, the one wins that has the form of the lines with one reading."""
     reader, lines = _Reader(catalog), []
     readings = [reader.readings(*each) for each in enumerate(text.splitlines(), 1)]
-    widths = {len(each[0].values) for each in readings if len(each) == 1}
+    in_doubt = any(len(each) > 1 for each in readings)
+    forms = {reader.form(each[0]) for each in readings if in_doubt and len(each) == 1}
     for each in filter(None, readings):
-        line, *others = [one for one in each if len(one.values) in widths] or each
+        if forms:  # A label alone fits by chance too often.
+            likely = [each[0], *(one for one in each[1:] if any(reader.form(one)))]
+            each = [one for one in each if reader.form(one) in forms] or likely
+        line, *others = each
         rivals = (other.name for other in others if other.name in catalog)
         lines.append(line._replace(rival=next(rivals, None)))
     return lines
