@@ -99,6 +99,12 @@ def test_persistent_workers_give_new_points_in_each_pass(store, config):
     assert len({str(digest(loader)) for _ in range(3)}) == 3
 
 
+def test_a_sampler_that_draws_after_a_long_quiet_gets_a_warning(store, config):
+    sampler = (i for _ in range(2) for i in torch.randperm(COUNT).tolist())
+    with pytest.warns(ntukit.NtukitWarning, match="sooner than under torch"):
+        list(ntukit.DataLoader(dataset(store, config), 8, sampler=sampler))
+
+
 def test_threads_run_ahead_of_a_sampler_that_does_not_draw(store, config):
     taken = []
     batches = (taken.append(i) or range(32) for i in range(20))
