@@ -29,10 +29,13 @@ class Task:
         self.done.acquire()
 
     def run(self) -> None:
+        if (function := vars(self).pop("_function", None)) is None:
+            return
         try:
-            self._result = vars(self).pop("_function")()
+            self._result = function()
         except BaseException as error:
             self._errors.append(error)
+        del function
         self.done.release()
 
     def result(self) -> Any:
@@ -73,6 +76,8 @@ class ThreadPool:
 
     def result(self, task: Task, timeout_s: float | None = None) -> Any:
         """Wait for a task, once. Its error is raised here."""
+        if self._is_stopped:
+            task.run()  # Unless a thread has begun it.
         if not task.done.acquire(timeout=timeout_s or -1):
             self._is_stalled = True
             raise RuntimeError(f"The loader timed out: no batch came in {timeout_s} seconds.")

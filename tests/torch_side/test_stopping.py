@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
@@ -71,3 +72,12 @@ def test_ctrl_c_in_the_stand_in_for_pread_is_not_swallowed(store, config, monkey
     monkeypatch.setattr(native, "read_at", read_at)
     with pytest.raises(KeyboardInterrupt):
         ntukit.ClipSampler(os.fspath(store.path), config).sample(0)
+
+
+def test_a_pass_goes_on_after_its_threads_have_stopped_at_exit():
+    results = pools.prefetch((lambda i=i: time.sleep(0.01) or i for i in range(9)), 1)
+    assert next(results) == 0
+    for pool in list(pools._POOLS):
+        if pool._name == "ntukit-sample":
+            pool.stop()
+    assert list(results) == list(range(1, 9))
