@@ -230,7 +230,9 @@ class NTUDataModule(Restoring, LightningDataModule):
     @property
     def eval_batch_size(self) -> int | None:
         """The same for evaluation. None means `batch_size`."""
-        size: int | None = vars(self).get("eval_batch_size", self.hparams.get("eval_batch_size"))
+        size: int | None = self.hparams.get("eval_batch_size")
+        if self._subclass_owns_eval_batch_size():
+            size = vars(self).get("eval_batch_size", size)
         return size
 
     @eval_batch_size.setter
@@ -243,10 +245,11 @@ class NTUDataModule(Restoring, LightningDataModule):
             self.hparams["eval_batch_size"] = options.integer("eval_batch_size", value)
 
     def _subclass_owns_eval_batch_size(self) -> bool:
-        """One written for release 1.0 may have an argument of that name, with its own meaning."""
-        init, is_given = type(self).__init__, self._experiment_options.eval_batch_size is not None
-        is_own = init is not NTUDataModule.__init__ and not is_given
-        return is_own and "eval_batch_size" in inspect.signature(init).parameters
+        """One written for release 1.0 may use that name, with its own meaning."""
+        init, given = type(self).__init__, vars(self).get("_experiment_options")
+        if init is NTUDataModule.__init__ or (given and given.eval_batch_size is not None):
+            return False
+        return not given or "eval_batch_size" in {*vars(self), *inspect.signature(init).parameters}
 
     @property
     def num_classes(self) -> int:

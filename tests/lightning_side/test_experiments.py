@@ -67,7 +67,9 @@ def test_an_eval_config_that_loses_the_range_of_depth_is_reported(store, config)
 def test_a_subclass_of_release_1_0_keeps_its_own_options_of_these_names(store, config):
     class Own(NTUDataModule):
         def __init__(self, path, exclude, eval_batch_size):
+            self.eval_batch_size = "mine"
             super().__init__(path, config)
+            assert self.eval_batch_size == "mine"
             self.hparams.update(exclude=exclude, eval_batch_size=eval_batch_size)
             self.eval_config = "mine"
 
