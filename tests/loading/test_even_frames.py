@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ntukit
-from ntukit._loading.preload import Preloaded
+from ntukit._loading.preload import CAN_SHARE, Preloaded
 from ntukit._sampling.plan import ClipPlan, asks_for_odd_frames
 from ntukit._store.held import Needs
 from ntukit._store.origins import Origins
@@ -97,7 +97,9 @@ def test_a_stand_in_for_an_emptied_frame_costs_one_more_read(
     batches = list(ntukit.DataLoader(ntukit.ClipDataset(sampler), 3, num_workers=1, **option))
     for key in ("points", "frames"):
         assert_same_array(np.concatenate([batch[key] for batch in batches]), expected[key])
-    assert np.round(np.array(reads) / reads[-1] * 2).tolist() == [1, 1, 2]
+    only_warms_the_file_cache = option and not CAN_SHARE
+    halves = np.round(np.array(reads) / reads[0]).tolist()
+    assert halves == ([1, 1] if only_warms_the_file_cache else [1, 1, 2])
 
 
 def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
