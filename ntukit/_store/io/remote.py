@@ -6,6 +6,7 @@ import base64
 import errno
 import gc
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -30,6 +31,16 @@ _NO_RANGES = (
 )
 _CREDENTIALS = "Check the credentials, in storage_options or in the environment."
 _NETWORK = "The store itself may be sound. Check the server and the network."
+
+
+def _forget_the_parents_loop() -> None:
+    """Its thread is gone. The fsspec for Python 3.8 would wait for it for ever."""
+    if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
+        reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_loop)
 
 
 class _ShortReplyError(Exception):
