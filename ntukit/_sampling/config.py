@@ -25,7 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 _MAX_FACTOR = 1e6  # Times the largest coordinate, it still fits a float32.
-_EXTRAS = ("pixels", "frames", "affine")
+_EXTRAS = ("pixels", "frames", "affine", "indices")
 
 
 @options.fields_spelling_checked
@@ -84,7 +84,7 @@ class ClipConfig:
         remove_floor: Leave out the points up to 4 cm above the floor, before the draw.
         level: Turn the clip so that the floor is horizontal, before normalising.
         depth_range_mm: Keep only the points from `near` to `far`, or None for all.
-        extras: More keys for a batch: any of "pixels", "frames" and "affine".
+        extras: More keys for a batch: any of "pixels", "frames", "affine" and "indices".
         tubes: A `Tubes` adds the keys "anchors" and "neighbours".
     """
 
@@ -151,6 +151,11 @@ class ClipConfig:
             24
         """
         return cls(**{**PRESETS[options.choice("preset", name, PRESETS)], **changes})
+
+
+def extra_keys(config: ClipConfig) -> list[str]:
+    """The keys that its `extras` add to a batch."""
+    return list(config.extras)
 
 
 def _check_scale_range(value: Any) -> tuple[float, float] | None:

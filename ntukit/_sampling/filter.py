@@ -10,7 +10,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
 from ntukit._jit.jit import allocating_kernel
 from ntukit._jit.lanes import Lanes
-from ntukit._jit.traced import Buffer, Variable, blocks, index, store_chosen_numbers, traced
+from ntukit._jit.traced import Buffer, Variable, index, store_chosen_numbers, traced
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
 from ntukit._sampling.floor import (
@@ -98,13 +98,6 @@ def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes
         passes &= points.view(np.int32) < frame.points.astype(np.int32)
         count.value += store_chosen_numbers(kept, count.value, points[0], passes)
     return count.value
-
-
-@traced(apart=True)
-def renumber_picks(kept: Buffer, picks: Buffer) -> None:
-    """From numbers among the kept points to numbers among all."""
-    for at, count in blocks(picks.size, 8):
-        picks.store(at, kept.take([picks.load(at + i) for i in range(count)]))
 
 
 @allocating_kernel

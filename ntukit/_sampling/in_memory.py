@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.random import make_keys
+from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
@@ -66,9 +66,11 @@ def sample_clip(
     keys = make_keys(options.counter("seed", seed), train, starts)
     numbers = clip_frames(starts, lengths, keys if train else None, config)
     video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
-    rows = ClipRows(
-        np.zeros(1, np.int64), numbers, keys[:, None], make_keys(int(seed), np.full((1, 1), train))
+    first = np.zeros(1, np.int64)  # video and view
+    frame_keys = shared_keys(
+        int(seed), 0 if train else None, np.array([text_key("")], np.uint64), first
     )
+    rows = ClipRows(first, numbers, keys[:, None], frame_keys)
     clip: Array = _run(video, config, train, rows)["points"][0, 0]
     return clip
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import Lens, column_and_row, unproject
+from ntukit._core.camera import Lens, unproject
 from ntukit._core.random import draw_distinct, word
-from ntukit._jit.jit import allocating_kernel, signed
-from ntukit._jit.lanes import Lanes, constant, interleave, where
+from ntukit._jit.jit import allocating_kernel, kernel, signed
+from ntukit._jit.lanes import Lanes, constant, where
 from ntukit._jit.traced import Buffer, blocks, copy_items, steps, traced
 from ntukit._sampling.draft import BLOCK, store_block
 from ntukit._search.axes import empty_axes
@@ -84,8 +84,37 @@ def write_from_cloud(frame: Decoded, picks: Buffer, draft: Buffer) -> None:
 
 
 @traced(apart=True)
-def write_pixels(lens: Lens, frame: Decoded, picks: Buffer, found: Buffer, out: Buffer) -> None:
-    """Fill (N, 2) with the column and the row of each pick, after `write_from_depth`."""
-    for at, count in blocks(picks.size, BLOCK):
-        places = interleave(*column_and_row(lens, picked(frame, picks, found, at, count)[0]))
-        out.store(2 * at, places.astype(np.int32).astype(np.int64))
+def _renumber(kept: Buffer, picks: Buffer) -> None:
+    """From numbers among the kept points to numbers among all."""
+    for at, count in blocks(picks.size, 8):
+        picks.store(at, kept.take([picks.load(at + i) for i in range(count)]))
+
+
+@kernel
+def draw_points(
+    key: np.uint64,
+    frame: Decoded,
+    total: int,
+    rule: Any,
+    depth: Any,
+    xyz_scale: float | None,
+    farthest: bool | None,
+    scratch: Any,
+    draft: Array,
+) -> None:
+    """Among the first `total` points that a `rule` has kept, or among all."""
+    picks = scratch.picks
+    if farthest is None or total <= len(picks):
+        pick_random(key, total, picks, scratch.deck, (frame.words, draft))
+    elif farthest is not None:
+        if depth is not None:
+            kept = None if rule is None else scratch.kept
+            farthest_of_depth(key, depth.lens, frame, kept, total, picks)
+        if xyz_scale is not None:
+            farthest_of_cloud(key, frame, picks)
+    if rule is not None:
+        _renumber(scratch.kept, picks)
+    if depth is not None:
+        write_from_depth(depth.lens, frame, picks, scratch.found, draft)
+    if xyz_scale is not None:
+        write_from_cloud(frame, picks, draft)

@@ -19,14 +19,15 @@ from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
 from ntukit._jit.jit import in_python
 from ntukit._sampling.cache import make_cache
-from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.config import ClipConfig, extra_keys
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
+from ntukit._sampling.extras import extras_table
 from ntukit._sampling.filter import Filter
 from ntukit._sampling.finish import Finish, finish_of, jitter_of
 from ntukit._sampling.floor import no_floor
 from ntukit._sampling.plan import ClipRows
 from ntukit._sampling.read import Depth
-from ntukit._sampling.share import drawn_words, make_sharing
+from ntukit._sampling.share import drawn_words, make_sharing, record_layout
 from ntukit._sampling.stages import DAMAGED, Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.codec.decoded import GROUP, words_for
@@ -142,6 +143,7 @@ class Pipeline:
         self.filter = _filter_of(config, form)
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
+        self._extra_places = record_layout(config)[0]
         self._cache_bytes, self._clips_that_fit = cache_mb * 10**6, 0
         self._local = threading.local()
         self._gaps: Array | None = None
@@ -152,6 +154,7 @@ class Pipeline:
         return {
             "points": Output((*frames, self._config.num_points, 3), "float32"),
             "pixels": Output((*frames, self._config.num_points, 2), "int64"),
+            "indices": Output((*frames, self._config.num_points), "int64"),
             "frames": Output(frames, "int64"),
             "affine": Output((views, clips, 4, 4), "float32"),
         }
@@ -188,7 +191,7 @@ class Pipeline:
 
     def _outputs(self, clips: int, views: int, tubes: bool) -> dict[str, Output]:
         known = self._point_outputs(clips, views)
-        outputs = {key: known[key] for key in ("points", *self._config.extras)}
+        outputs = {key: known[key] for key in ("points", *extra_keys(self._config))}
         return {**outputs, **(self._tube_outputs(known["points"].shape) if tubes else {})}
 
     def allocate(self, rows: ClipRows, tubes: bool = True) -> dict[str, Array]:
@@ -235,7 +238,7 @@ class Pipeline:
             work.fetcher,
             work.scratch,
             Outputs(points, frames, affine),
-            out.get("pixels"),
+            extras_table(out, self._extra_places) if self._extra_places else None,
             self._tubes_into(out),
         )
         if status == DAMAGED:

@@ -16,9 +16,10 @@ from ntukit._core.arrays import Array, aligned
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.lanes import Lanes, constant, maximum, minimum
 from ntukit._jit.traced import Buffer, Variable, buffer_at, fence, only_if, steps, traced
-from ntukit._sampling.cache import ABSENT, find
+from ntukit._sampling.cache import ABSENT, find, reserve
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.draft import blocks_between
+from ntukit._sampling.draft import BLOCK, blocks_between
+from ntukit._sampling.extras import places_in_record
 from ntukit._sampling.filter import turn_draft
 from ntukit._sampling.finish import Draft, Finish, finish_into
 from ntukit._sampling.rim import RIM_FLOATS, farthest_on, find_rim, search_within
@@ -35,29 +36,29 @@ class Sharing(NamedTuple):
     finish: Finish
     is_last: bool  # whether no later stage reads the clip
     size: int  # of a record
-    pixels: int  # where they begin
     room: Array  # for the drawn frames of one clip
     sources: Array  # the address of each of those
 
 
-def _layout(config: ClipConfig) -> tuple[int, int]:
-    line_up = -(-config.num_points // 16) * 16
-    pixels = HEADER + 12 * line_up
-    return pixels + 16 * line_up * ("pixels" in config.extras), pixels
+def record_layout(config: ClipConfig) -> tuple[dict[str, int], int]:
+    """The places of a record's extras, and its size."""
+    points = -(-config.num_points // BLOCK) * BLOCK
+    return places_in_record(config, HEADER + 12 * points, points)
 
 
 def drawn_words(config: ClipConfig) -> int:
     """The 32-bit words of a drawn frame."""
-    return _layout(config)[0] * config.num_views // 4 if config.share_points else 0
+    return record_layout(config)[1] * config.num_views // 4 if config.share_points else 0
 
 
 def make_sharing(config: ClipConfig, finish: Finish) -> Sharing:
-    room = aligned(config.frames_per_clip * drawn_words(config), np.uint32)
-    is_last, sources = (
-        not (config.jitter_sd or config.tubes),
-        np.empty(config.frames_per_clip, np.int64),
+    return Sharing(
+        finish=finish,
+        is_last=not (config.jitter_sd or config.tubes),
+        size=record_layout(config)[1],
+        room=aligned(config.frames_per_clip * drawn_words(config), np.uint32),
+        sources=np.empty(config.frames_per_clip, np.int64),
     )
-    return Sharing(finish, is_last, *_layout(config), room, sources)
 
 
 @kernel
@@ -66,6 +67,15 @@ def take_drawn(cache: Array, length: int, frame: int, sources: Array, t: int) ->
     at = find(cache, length + frame)
     sources[t] = signed(cache.ctypes.data) + 4 * at
     return bool(at != ABSENT)
+
+
+@kernel
+def make_room(shared: Sharing, views: int, cache: Array, keep: bool, t: int) -> int:
+    """For a new frame at place `t` of a clip. Return where it lies in the cache, or ABSENT."""
+    words = views * shared.size // 4
+    at = reserve(cache, words) if keep else ABSENT
+    shared.sources[t] = (shared.room[t * words :] if at == ABSENT else cache[at:]).ctypes.data
+    return at  # type: ignore[no-any-return]
 
 
 class _Record:
@@ -148,13 +158,3 @@ def finish_shared(key: Lanes, shared: Any, view: Lanes, out: Buffer, affine: Buf
     draft = _SharedDraft(shared.sources, view * shared.size, out.shape[1], streams)
     finish_into(key, shared.finish, draft, out, affine)
     fence()
-
-
-@traced()
-def copy_extra(sources: Buffer, offset: Lanes, out: Buffer) -> None:
-    """Fill (T, ...) from that place in each frame's record."""
-    count = out.size // sources.size
-    for t in steps(0, sources.size):
-        out.after(t * count).copy_from(
-            buffer_at(sources.load(t) + offset, out.dtype, [count]), count
-        )

@@ -18,26 +18,19 @@ from ntukit._core.random import word
 from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.traced import copy_items
-from ntukit._sampling.cache import ABSENT, clear, is_half_full, publish, reserve
+from ntukit._sampling.cache import ABSENT, clear, is_half_full, publish
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
+from ntukit._sampling.extras import copy_extras, write_extras
 from ntukit._sampling.filter import (
     Filter,
     find_floor,
     find_turn,
     keep_points,
     put_turn_first,
-    renumber_picks,
     turn_draft,
 )
 from ntukit._sampling.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
-from ntukit._sampling.pick import (
-    farthest_of_cloud,
-    farthest_of_depth,
-    pick_random,
-    write_from_cloud,
-    write_from_depth,
-    write_pixels,
-)
+from ntukit._sampling.pick import draw_points
 from ntukit._sampling.plan import ClipRows
 from ntukit._sampling.read import (
     NO_FRAME,
@@ -46,7 +39,7 @@ from ntukit._sampling.read import (
     nearest_with_points,
     read_frames,
 )
-from ntukit._sampling.share import HEADER, complete_record, copy_extra, finish_shared, take_drawn
+from ntukit._sampling.share import HEADER, complete_record, finish_shared, make_room, take_drawn
 from ntukit._store.catalog import Tables
 from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places
@@ -157,11 +150,12 @@ def sample_clips(
     fetcher: Fetcher,
     scratch: Scratch,
     out: Outputs,
-    pixels: Array | None,
+    extras: Array | None,  # see extras_table
     tubes: TubeOutputs | None,
 ) -> tuple[int, int]:
     """Fill the outputs of some rows. Return DONE, or what stopped it and at which clip."""
-    waiting, frames, picks = scratch.waiting, scratch.frames, scratch.picks
+    waiting, frames = scratch.waiting, scratch.frames
+    clips, points = out.points.shape[1], len(scratch.picks)
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
     for row in range(first, stop):
         draw = 0 if shared is None else signed(rows.frame_keys[row, 0]) + views
@@ -204,38 +198,19 @@ def sample_clips(
                         waiting[left], left = t, left + 1
                         continue
                 if shared is not None:
-                    size = views * shared.size // 4
-                    at = reserve(cache, size) if opened.keep else ABSENT
-                    room = shared.room[t * size :] if at == ABSENT else cache[at:]
-                    shared.sources[t] = room.ctypes.data
+                    at = make_room(shared, views, cache, opened.keep, t)
                 for view in range(views):
-                    key = word(rows.keys[row, view], FIRST_FRAME + t)
+                    key, record = word(rows.keys[row, view], FIRST_FRAME + t), 0
                     target = signed(out.points[view, row, t].ctypes.data)
                     if shared is not None:
                         key = word(rows.frame_keys[row, view], number)
                         record = shared.sources[t] + view * shared.size
                         target = record + HEADER
-                    draft = array_at(target, 3 * len(picks), np.float32)
-                    if farthest is None or total <= len(picks):
-                        pick_random(key, total, picks, scratch.deck, (words, draft))
-                    elif farthest is not None:
-                        if depth is not None:
-                            kept = None if rule is None else scratch.kept
-                            farthest_of_depth(key, depth.lens, frame, kept, total, picks)
-                        if xyz_scale is not None:
-                            farthest_of_cloud(key, frame, picks)
-                    if rule is not None:
-                        renumber_picks(scratch.kept, picks)
-                    if depth is not None:
-                        write_from_depth(depth.lens, frame, picks, scratch.found, draft)
-                    if xyz_scale is not None:
-                        write_from_cloud(frame, picks, draft)
-                    if pixels is not None:
-                        target = signed(pixels[view, row, t].ctypes.data)
-                        if shared is not None:
-                            target = record + shared.pixels
-                        places = array_at(target, 2 * len(picks), np.int64)
-                        write_pixels(depth.lens, frame, picks, scratch.found, places)
+                    draft = array_at(target, 3 * points, np.float32)
+                    draw_points(key, frame, total, rule, depth, xyz_scale, farthest, scratch, draft)
+                    if extras is not None:
+                        place = (view * clips + row) * len(waiting) + t
+                        write_extras(extras, place, record, depth, frame, scratch)
                     if shared is not None:
                         complete_record(record, shared.finish, is_turned, scratch)
                 if shared is not None:
@@ -252,10 +227,9 @@ def sample_clips(
                 finish_clip(key, finish, clip, affine)
             if shared is not None:
                 finish_shared(key, shared, view, clip, affine)
-                if pixels is not None:
-                    copy_extra(
-                        shared.sources, view * shared.size + shared.pixels, pixels[view, row]
-                    )
+                if extras is not None:
+                    shift = view * shared.size
+                    copy_extras(extras, view * clips + row, points, shared.sources, shift)
             if rule is not None:
                 if is_turned:
                     put_turn_first(scratch.turn, affine)

@@ -43,6 +43,27 @@ def test_pixels_frames_and_affine_rebuild_the_points(tmp_path, normalize, option
         np.testing.assert_allclose(points @ affine[:3].T, batch["points" + view][0], atol=2e-5)
 
 
+@pytest.mark.parametrize("share", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ([], {"num_points": 2000}),
+        (["--max-points=500"], {"depth_range_mm": (2950, 3050), "point_sampling": "farthest"}),
+        (["--encoding=xyz"], {}),
+    ],
+    ids=["repeated", "filtered", "clouds"],
+)
+def test_indices_are_rows_of_a_frames_points(tmp_path, videos, flags, options, share):
+    store = store_of(tmp_path, {name(): videos[name()]}, *flags)
+    raw = {"frames_per_clip": 3, "num_points": 37, "normalize": "none", "num_views": 2}
+    config = {**raw, **options, "share_points": share, "extras": ("indices", "frames")}
+    batch = ClipSampler(store, config).batch([2, 0, 1])
+    for view in ("", "2"):
+        for at in np.ndindex(3, 3):
+            rows = store[name()].points(batch["frames" + view][at])[batch["indices" + view][at]]
+            assert_same_array(batch["points" + view][at], rows)
+
+
 @pytest.mark.parametrize(
     ("length", "points", "tubes"),
     [

@@ -11,7 +11,7 @@ from helpers import assert_same_array, build, name, store_of
 from scenes import render, standing
 
 SHARED = {"frames_per_clip": 4, "num_points": 37, "share_points": True}
-EXTRAS = ("pixels", "frames", "affine")
+EXTRAS = ("pixels", "frames", "affine", "indices")
 AUGMENTED = {"max_yaw_rad": 1, "max_roll_rad": 0.2, "max_shift": 0.1, "num_views": 2}
 OPTIONS = {
     "plain": {},
@@ -42,7 +42,9 @@ def test_a_frame_has_one_draw_for_each_epoch_and_view_and_each_clip_its_own_map(
         batch = everything(sampler, epoch)
         for view in ("", "2")[: config.num_views]:
             for row, position in enumerate(batch["video"]):
-                points, pixels, frames, affine = (batch[k + view][row] for k in ("points", *EXTRAS))
+                points, pixels, frames, affine, indices = (
+                    batch[k + view][row] for k in ("points", *EXTRAS)
+                )
                 maps.append(affine.tobytes())
                 for t, frame in enumerate(frames):
                     key = epoch, view, position, frame
@@ -50,6 +52,7 @@ def test_a_frame_has_one_draw_for_each_epoch_and_view_and_each_clip_its_own_map(
                     video, (columns, rows) = room[sampler.videos[position]], pixels[t].T
                     cloud = np.zeros((*video.depth(0).shape, 3))
                     cloud[video.depth(frame) > 0] = video.points(frame, "kinect")
+                    assert (video.points(frame, "kinect")[indices[t]] == cloud[rows, columns]).all()
                     expected = cloud[rows, columns] @ affine[:3, :3].T + affine[:3, 3]
                     np.testing.assert_allclose(points[t], expected, atol=1e-5)
     assert (len(set(draws.values())), len(set(maps))) == (len(draws), len(maps))
@@ -73,6 +76,13 @@ def test_no_order_cache_or_window_changes_a_sample(room, options):
             rows = [places[pair] for pair in zip(batch["video"].tolist(), batch["start"].tolist())]
             for key, values in batch.items():
                 assert_same_array(values.numpy(), expected[key][rows])
+
+
+def test_frames_that_were_drawn_for_points_alone_have_their_extras_too(room):
+    used, new = (ClipSampler(room, {**SHARED, "extras": EXTRAS}) for _ in range(2))
+    used.sample_batch([0, 1, 2])
+    for key, values in new.batch([1]).items():
+        assert_same_array(used.batch([1])[key], values)
 
 
 @pytest.mark.parametrize("encoding", ["depth", "xyz"])
