@@ -26,6 +26,7 @@ from ntukit._sources.msr_bin import read_bin
 from ntukit._sources.npy import read_numpy
 from ntukit._sources.ply import read_ply
 from ntukit._sources.png import decode_png
+from ntukit._sources.skeleton import read_skeleton
 from ntukit._sources.table import parse_table
 from ntukit._store.codec import zstd
 from ntukit._store.codec.decoded import decode
@@ -35,6 +36,7 @@ from ntukit._store.lists.select import select_videos
 from ntukit._store.shard import Shard
 from ntukit._store.spec import Settings
 
+from bodies import body, skeleton_file
 from chunks import inflate, skewed
 from helpers import ROOT, name, png, ragged, video
 from recordings import msr_bin, ply
@@ -124,6 +126,13 @@ def parse_csv(data):
         assert len(set(names)) == len(names)
 
 
+def parse_skeleton(data):
+    with contextlib.suppress(SourceError):
+        skeleton = read_skeleton(data)
+        assert len(skeleton) <= 2
+        assert np.isfinite(skeleton).all()
+
+
 def _npy(array, protocol):
     file = io.BytesIO()
     np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
@@ -154,6 +163,7 @@ PARSERS = {
     ),
     "bin": (_file_parser(read_bin), [msr_bin(MAPS)]),
     "table": (parse_csv, [TABLE.encode(each) for each in ("utf-8", "gbk", "utf-16")]),
+    "skeleton": (parse_skeleton, [skeleton_file([{0: body()}, {}, {1: body()}])]),
     "ply": (
         _file_parser(read_ply),
         [ply(CLOUD, form, True) for form in ("ascii", "binary_big_endian")],
