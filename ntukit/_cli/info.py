@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,18 @@ from ntukit._store.store import open_catalog
 from ntukit._tools.floors import estimate_floors
 
 
+def _skeletons(catalog: Catalog) -> dict[str, int]:
+    actors = Counter(map(catalog.skeletons.count_actors, catalog.names))
+    return {
+        "videos": len(catalog.skeletons),
+        **{key: actors[count] for count, key in enumerate(("no_actor", "one_actor", "two_actors"))},
+        "stored_bytes": sum(part.stored_bytes for part in catalog.manifest.skeletons),
+    }
+
+
 def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
     manifest, root = catalog.manifest, catalog.path
-    in_parts = sum(part.stored_bytes for part in manifest.parts)
-    stored = tree_size(root) if isinstance(root, Path) else in_parts
+    stored = tree_size(root) if isinstance(root, Path) else catalog.stored_bytes
     clips = count_starts(catalog.usable_frames, config)
 
     def tally(names: list[str]) -> dict[str, int]:
@@ -62,6 +71,7 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
         "depth_unit_mm": manifest.spec.depth_unit_mm,
         "absent_setups": absent_setups(catalog.table) if catalog.dataset is NTU else [],
         "missing": manifest.missing,
+        "skeletons": _skeletons(catalog) if catalog.skeletons else None,
         "config": {k: getattr(config, k) for k in ("frames_per_clip", "frame_step", "clip_stride")},
         "protocols": protocols,
     }
@@ -86,6 +96,10 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
     if facts["intrinsics"]:
         numbers = "fx {:g}, fy {:g}, cx {:g}, cy {:g}".format(*facts["intrinsics"])
         rows["camera"] = f"{numbers}; depth in units of {facts['depth_unit_mm']:g} mm"
+    if bodies := facts["skeletons"]:
+        rows["skeletons"] = f"{bodies['videos']:,}, in {size_text(bodies['stored_bytes'])}"
+        text = "one in {one_actor:,} videos, two in {two_actors:,}, none in {no_actor:,}"
+        rows["actors"] = text.format(**bodies)
     if facts["absent_setups"]:
         rows["absent"] = "setups " + ", ".join(f"S{each:03d}" for each in facts["absent_setups"])
     if floor := facts.get("floor"):

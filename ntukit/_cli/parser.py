@@ -13,6 +13,7 @@ _EXAMPLES = {
     "demo": ["ntukit demo"],
     "preprocess": [
         "ntukit preprocess downloads/*.zip --out ntu.zarr",
+        "ntukit preprocess --skeletons nturgbd_skeletons_*.zip --out ntu.zarr",
         "ntukit preprocess npz/ --out small.zarr --depth-step-mm 8 --max-points 4096",
         "ntukit preprocess takes/ --out own.zarr --table takes.csv --intrinsics 580 580 320 240",
     ],
@@ -62,8 +63,9 @@ def _add_config(add: Any) -> None:
 
 
 def _add_preprocess(add: Any) -> None:
-    add("sources", metavar="SOURCE", nargs="+", type=_place, help="zips, folders, files or stores")
+    add("sources", metavar="SOURCE", nargs="*", type=_place, help="zips, folders, files or stores")
     add("--out", required=True, metavar="STORE", type=_place, help="a new store, or one to add to")
+    add("--skeletons", metavar="SOURCE", nargs="+", type=_path, help="NTU's zips, folders or files")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
     add(
         "--intrinsics",
@@ -106,7 +108,10 @@ class _Parser(argparse.ArgumentParser):
             is_unknown = flag.startswith("--") and flag not in flags
             if is_unknown and (near := get_close_matches(flag, flags, 1)):
                 self.error(f"there is no flag {flag}. Did you mean {near[0]}?")
-        return super().parse_known_args(args, namespace)
+        parsed, rest = super().parse_known_args(args, namespace)
+        if self.prog.endswith("preprocess") and not (parsed.sources or parsed.skeletons):
+            self.error("give a SOURCE, or --skeletons")
+        return parsed, rest
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -121,7 +126,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "demo", "run everything on a small synthetic dataset", store=False)
     add("dir", metavar="DIR", nargs="?", type=_path, default="ntukit-demo", help="for its files")
-    add("--zip-only", action="store_true", help="write the synthetic zip, and stop")
+    add("--zip-only", action="store_true", help="write the synthetic zips, and stop")
 
     summary = "build a store, carry on with one, add to one or repair one"
     _add_preprocess(_command(commands, "preprocess", summary, store=False))
@@ -155,6 +160,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_config(add)
     add("--remove-floor", action="store_true", help="leave out the floor's points")
+    add("--people-only", action="store_true", help="keep only the points near the skeletons")
     add("--level", action="store_true", help="turn the clip so that the floor is horizontal")
     add(
         "--depth-range-mm",

@@ -24,6 +24,8 @@ def run(args: argparse.Namespace) -> int:
     for fault in verdict.faults:
         print(f"fault: {fault}")
     videos = count_text(len(catalog.names), "video")
+    if catalog.skeletons:
+        videos += f" and {count_text(len(catalog.skeletons), 'skeleton')}"
     if verdict.sound:
         print(f"Checked every chunk of {videos}: all sound.")
     else:
@@ -32,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
     if found is None:
         return int(not verdict.sound)
 
-    if verdict.sound:
+    if verdict.sound and (compared := found.skeletons.keys() & catalog.skeletons.places):
+        print(f"Compared {count_text(len(compared), 'skeleton')} with the source: all the same.")
+    if verdict.sound and found.videos:
         frames = sum(int(catalog.frames[catalog.number(name)]) for name in found.videos)
         print(
             f"Compared {count_text(frames, 'frame')} with the source: all as the build makes them."

@@ -99,11 +99,15 @@ def column_and_row(lens: Lens, pixels: Lanes) -> tuple[Lanes, Lanes]:
     return column + where(too_far, width, 0), row - where(too_far, as_lanes(1, np.float32), 0)
 
 
-def unproject(lens: Lens, pixels: Lanes, depths: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """x, y and z, from raster positions and depth values as floats."""
-    column, row = column_and_row(lens, pixels)
-    z = depths * lens.per_value
+def through(lens: Lens, column: Any, row: Any, depth: Any) -> tuple[Any, Any, Any]:
+    """x, y and z, of `Lanes` or of arrays."""
+    z = depth * lens.per_value
     return (column - lens.cx) * lens.per_fx * z, (row - lens.cy) * lens.per_fy * z, z
+
+
+def unproject(lens: Lens, pixels: Lanes, depths: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """The same from raster positions, and depth values as floats."""
+    return through(lens, *column_and_row(lens, pixels), depths)
 
 
 @traced()

@@ -33,7 +33,7 @@ _KINDS = {
     "_sampling.store_plan": "StorePlan",
     "_store.catalog": "Catalog",
     "_store.held": "Needs",
-    "_store.manifest": "Manifest PartEntry",
+    "_store.manifest": "Manifest PartEntry SkeletonEntry",
     "_store.spec": "Spec Settings Geometry",
     "_torch.orders": "WindowedBatches",
     "compat._index_map": "IndexMap",

@@ -133,6 +133,13 @@ def _on_disk(path: str) -> File:
     return File(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
 
 
+def only_file(files: list[File]) -> File:
+    """Of a copy that is one file."""
+    if len({(file.size, file.version) for file in files}) > 1:
+        raise SourceError("the zip has two different files of this name. Remove one of them.")
+    return files[0]
+
+
 def stamp(copy: Copy, files: list[File]) -> str:
     """A mark that is the same only if the files have not changed, found without reading them."""
     # Two recordings of a table may have files of one name, size and time, in different folders.

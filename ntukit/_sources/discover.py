@@ -12,7 +12,7 @@ from ntukit._core.errors import SourceError
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import DATASETS, dataset_named
 from ntukit._datasets.msr import MSR
-from ntukit._datasets.ntu import OFFICIAL_ARCHIVE
+from ntukit._datasets.ntu import NTU, OFFICIAL_ARCHIVE
 from ntukit._sources.archives import how_to_unpack
 from ntukit._sources.copies import ONE_FILE, Copy, Failure, blaming, display, frame_file
 from ntukit._sources.found import Found, existing, is_litter
@@ -23,7 +23,7 @@ _MAYBE_DEPTH = re.compile(
     r"(depth.*\.png|\.(npz|npy|zip|tar|tgz|7z|rar|h5|hdf5|mat|ply)(\.\w+)*|\.(part|crdownload))$",
     re.IGNORECASE,
 )
-_RGB = (".avi", ".mp4")
+_RGB, _SKELETON = (".avi", ".mp4"), ".skeleton"
 _NO_DEPTH = re.compile(r"skeleton|_(rgb|ir)\.(avi|mp4)$", re.IGNORECASE)
 _WHAT_TO_GIVE = (
     "Give NTU's masked depth (nturgbd_depth_masked_s001.zip and so on), folders of its "
@@ -47,8 +47,8 @@ def _nearest_name(path: str) -> str | None:
 
 
 class _Search:
-    def __init__(self, key: str | None) -> None:
-        self.found, self._key = Found(), key
+    def __init__(self, key: str | None, skeletons_count: bool) -> None:
+        self.found, self._key, self._skeletons_count = Found(), key, skeletons_count
         self.hits = 0  # videos and failures, duplicates included
         self.rgb_videos = 0
         self.frameless: dict[str, str] = {}  # folders with a video's name and no frames
@@ -62,15 +62,25 @@ class _Search:
             self._seen.add(failure)
             self.found.failures.append(failure)
 
-    def _add(self, copy: Copy) -> None:
-        self.hits += 1
+    def _is_new(self, copy: Copy) -> bool:
         place = os.path.realpath(copy.archive or copy.path), copy.path if copy.archive else ""
         identity = (copy.name, copy.kind, *place)
-        if identity not in self._seen:
-            self._seen.add(identity)
+        is_new = identity not in self._seen
+        self._seen.add(identity)
+        return is_new
+
+    def _add(self, copy: Copy) -> None:
+        self.hits += 1
+        if self._is_new(copy):
             self.found.videos.setdefault(copy.name, []).append(copy)
             if dataset := dataset_named(copy.name):
                 self.found.datasets.setdefault(dataset.key, copy)
+
+    def _add_skeleton(self, copy: Copy) -> None:
+        self.hits += self._skeletons_count
+        self.found.other_files.append(str(copy))
+        if self._is_new(copy):
+            self.found.skeletons.setdefault(copy.name, []).append(copy)
 
     def _is_video(self, name: str, stem: str, ending: str) -> bool:
         dataset = dataset_named(name)
@@ -82,6 +92,8 @@ class _Search:
         name, (stem, ending) = _find_name(file), os.path.splitext(file.lower())
         if name and self._is_video(name, stem, ending):
             self._add(Copy(name, ONE_FILE, archive, path, size, self._key))
+        elif name and ending == _SKELETON:
+            self._add_skeleton(Copy(name, ONE_FILE, archive, path, size))
         elif name and self._is_video(name, stem.replace("_depth", MSR.file_suffix), ending):
             self.fail(where, f"{where}: {NOT_DAILY_ACTIVITY}", lost=False)
         elif ending == ".zip" and archive:
@@ -141,6 +153,9 @@ class _Search:
                 return advice
         if self.rgb_videos > rgb_videos_before:
             return f"{path}: it holds RGB videos, not depth. {_WHAT_TO_GIVE}"
+        copies = (copy for each in self.found.skeletons.values() for copy in each)
+        if any(f"{copy.archive or copy.path}{os.sep}".startswith(path + os.sep) for copy in copies):
+            return f"{path}: it holds skeletons, not depth. Give it after --skeletons."
         return f"{path}: it holds no NTU video, and none of MSR-Action3D. {_WHAT_TO_GIVE}"
 
     def folder(self, path: str, parents: tuple[str, ...] = ()) -> None:
@@ -196,6 +211,26 @@ class _Search:
             self.file(None, path, size)
 
 
+class _SkeletonSearch(_Search):
+    """It passes over all depth."""
+
+    def file(self, archive: str | None, path: str, size: int) -> None:
+        where, ending = display(archive, path), os.path.splitext(path.lower())[1]
+        if ending == _SKELETON and not _find_name(os.path.basename(path)):
+            self.fail(where, f"{where}: it has no video's name, such as {NTU.example}.")
+        elif ending in (_SKELETON, ".zip") and _recorded_as(path) == path:
+            super().file(archive, path, size)
+        elif unpacking_advice(where):
+            self.found.unread.append(where)
+
+    def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
+        pass
+
+    def why_empty(self, path: str, rgb_videos_before: int) -> str:
+        advice = next(filter(None, map(unpacking_advice, self.found.unread)), None)
+        return advice or f"{path}: it holds no .skeleton file of NTU."
+
+
 def unpacking_advice(where: str) -> str | None:
     advice = how_to_unpack(os.path.basename(where))
     in_zip = "" if os.path.exists(where) else "unzip the zip around it first; "
@@ -213,9 +248,26 @@ def set_aside_other_datasets(found: Found, dataset: Dataset) -> None:
     found.datasets = {dataset.key: found.datasets[dataset.key]}
 
 
-def discover(sources: Iterable[str | os.PathLike[str]], key: str | None = None) -> Found:
-    """Every copy of every video in these zips, folders and files."""
-    search = _Search(key)
+def discover(
+    sources: Iterable[str | os.PathLike[str]], key: str | None = None, skeletons_count: bool = False
+) -> Found:
+    """Every copy of every video in these zips, folders and files.
+
+    A source that has only skeletons is a failure, unless `skeletons_count`.
+    """
+    search = _Search(key, skeletons_count)
+    _search_all(search, sources)
+    search.report_what_is_nowhere()
+    search.found.videos = dict(sorted(search.found.videos.items()))
+    return search.found
+
+
+def discover_skeletons(sources: Iterable[str | os.PathLike[str]]) -> Found:
+    _search_all(search := _SkeletonSearch(None, skeletons_count=True), sources)
+    return search.found
+
+
+def _search_all(search: _Search, sources: Iterable[str | os.PathLike[str]]) -> None:
     for path in existing(sources):
         hits, rgb_videos = search.hits, search.rgb_videos
         search.path(path)
@@ -223,6 +275,3 @@ def discover(sources: Iterable[str | os.PathLike[str]], key: str | None = None) 
             what = _recorded_as(path)
             search.fail(what, search.why_empty(path, rgb_videos), lost=what != path)
             search.found.opened.discard(what)
-    search.report_what_is_nowhere()
-    search.found.videos = dict(sorted(search.found.videos.items()))
-    return search.found

@@ -21,6 +21,7 @@ class Found:
     """It keeps a few words per video, and nothing per frame."""
 
     videos: dict[str, list[Copy]] = dataclasses.field(default_factory=dict)
+    skeletons: dict[str, list[Copy]] = dataclasses.field(default_factory=dict)  # likewise
     datasets: dict[str, Copy | None] = dataclasses.field(default_factory=dict)  # with a first video
     failures: list[Failure] = dataclasses.field(default_factory=list)
     opened: set[str] = dataclasses.field(default_factory=set)  # zips and folders that were read

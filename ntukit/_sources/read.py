@@ -15,7 +15,7 @@ from ntukit._core.frames import DepthFrame, Frame, as_depth_map, count_points, f
 from ntukit._datasets.own import OWN
 from ntukit._sources import limits
 from ntukit._sources.contents import Choice, Contents
-from ntukit._sources.copies import ONE_FILE, Copy, File, SourceFiles, blaming
+from ntukit._sources.copies import ONE_FILE, Copy, File, SourceFiles, blaming, only_file
 from ntukit._sources.grid import recover_depth
 from ntukit._sources.hdf5 import read_hdf5
 from ntukit._sources.mat import read_mat
@@ -95,9 +95,9 @@ def read_video(
             return _read_stored(sources.records(copy.slot)[:most_files], copy.slot.spec, spec)
     video, left_out = _Frames(spec), {}
     with blaming(copy):
-        if copy.kind == ONE_FILE and len({(file.size, file.version) for file in files}) > 1:
-            raise SourceError("the zip has two different files of this name. Remove one of them.")
-        ordered = files[:1] if copy.kind == ONE_FILE else _in_order(copy, files)[:most_files]
+        ordered = (
+            [only_file(files)] if copy.kind == ONE_FILE else _in_order(copy, files)[:most_files]
+        )
     for file in ordered:
         with blaming(copy.place(file.path)):
             is_png = file.path.lower().endswith(".png")

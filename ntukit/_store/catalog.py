@@ -26,8 +26,9 @@ from ntukit._store.io.place import Inside, Place, is_remote
 from ntukit._store.io.remote import REQUESTS_AT_ONCE
 from ntukit._store.io.zipped import Zip
 from ntukit._store.layout import METADATA, count_chunks
-from ntukit._store.manifest import PARTS, Manifest, read_manifest
+from ntukit._store.manifest import PARTS, SKELETONS, Manifest, read_manifest
 from ntukit._store.part import Part
+from ntukit._store.skeletons import Skeletons
 
 _LOCK = threading.Lock()
 # A worker must not inherit the lock from a thread that held it.
@@ -102,6 +103,31 @@ class Catalog(Unnamed):
         """The videos' labels, subjects and so on, by number."""
         return (self.manifest.rows or self.dataset).tabulate(self.names)
 
+    @functools.cached_property
+    def skeletons(self) -> Skeletons:
+        return Skeletons(self.path, self.manifest.skeletons)
+
+    def need_skeletons(self, purpose: str) -> None:
+        if not self.manifest.skeletons:
+            why = self.spec.why_no_skeletons
+            raise StoreError(
+                f"{purpose} needs skeletons, and {self.path} has none. "
+                + (why or f"Add them: ntukit preprocess --skeletons SOURCE... --out {self.path}")
+            )
+
+    def skeleton(self, video: int) -> Array:
+        """See `_datasets/body.py`. A video without one has no actor."""
+        try:
+            return self.skeletons.read(self.names[video], int(self.frames[video]))
+        except DamageError:
+            with self.reading(video):  # It is slow to enter for each clip.
+                raise
+
+    @property
+    def stored_bytes(self) -> int:
+        manifest = self.manifest
+        return sum(e.stored_bytes for each in (manifest.parts, manifest.skeletons) for e in each)
+
     @property
     def class_names(self) -> list[str]:
         """By label. An NTU store without NTU120's actions has 60."""
@@ -158,7 +184,8 @@ class Catalog(Unnamed):
         return REQUESTS_AT_ONCE if self.is_remote else 1
 
     def close(self) -> None:
-        let_go_below(self.path / PARTS)
+        for group in (PARTS, SKELETONS):
+            let_go_below(self.path / group)
         if isinstance(self.path, Inside):
             self.path.volume.close()
 
@@ -200,8 +227,10 @@ class Catalog(Unnamed):
                     "unmounted since it was opened. Open the store where it is now."
                 ) from None
             with contextlib.suppress(StoreError):
-                now = [entry for entry in read_manifest(self.path).parts if name in entry.videos]
+                manifest = read_manifest(self.path)
+                now = [entry for entry in manifest.parts if name in entry.videos]
                 is_same = [(e.name, e.checksums) for e in now[-1:]] == [(part.name, part.checksums)]
+                is_same &= all(each in manifest.skeletons for each in self.manifest.skeletons)
             if is_same:
                 raise DamageError(f"Cannot read {name}: {error}") from None
             raise StoreError(

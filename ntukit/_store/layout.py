@@ -1,4 +1,4 @@
-"""The two Zarr arrays of a part: their shapes, their files and their metadata."""
+"""The Zarr arrays of parts: their shapes, their files and their metadata."""
 
 from __future__ import annotations
 
@@ -95,3 +95,4 @@ def _with_byte_order(node: dict[str, Any]) -> dict[str, Any]:
 
 STREAM = Layout("stream", "uint8", ())
 FRAMES = Layout("frames", "uint32", (2,))
+JOINT_ROWS = Layout("joints", "float32", (4,))

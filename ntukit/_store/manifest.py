@@ -21,7 +21,7 @@ from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
 
 NEWEST_FORMAT = 2
-PARTS = "parts"
+PARTS, SKELETONS = "parts", "skeletons"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
 
@@ -42,6 +42,19 @@ class PartEntry:
 
 
 @dataclasses.dataclass
+class SkeletonEntry:
+    """The same for a part of skeletons."""
+
+    name: str = ""
+    stored_bytes: int = 0
+    videos: list[str] = dataclasses.field(default_factory=list)
+    frames: list[int] = dataclasses.field(default_factory=list)
+    actors: list[int] = dataclasses.field(default_factory=list)
+    checksums: list[int] = dataclasses.field(default_factory=list)
+    unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
 class Manifest:
     spec: Spec
     parts: list[PartEntry]  # A video that stands in several parts is read from the last.
@@ -52,15 +65,29 @@ class Manifest:
     # Entries of a later release. They change nothing that this one reads, or the version would
     # be higher, and an append keeps them.
     unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
+    skeletons: list[SkeletonEntry] = dataclasses.field(default_factory=list)  # like `parts`
+
+    @property
+    def is_of_a_part(self) -> bool:
+        return not all(each.name for entries in (self.parts, self.skeletons) for each in entries)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "spec" not in state:  # From release 1.0.
             spec = Spec(state.pop("settings"), state.pop("geometry"))
             state = vars(Manifest(spec, **state))
-        vars(self).update(state)
+        vars(self).update({"skeletons": [], **state})
 
 
-_PART_KEYS = [field.name for field in dataclasses.fields(PartEntry) if field.name != "unknown"]
+def _keys(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name != "unknown"]
+
+
+def _as_json(entries: list[Any]) -> list[dict[str, Any]]:
+    return [{**{key: getattr(e, key) for key in _keys(e)}, **e.unknown} for e in entries]
+
+
+def _as_entries(kind: Any, items: list[dict[str, Any]]) -> list[Any]:
+    return [kind(**{key: item.pop(key) for key in _keys(kind)}, unknown=item) for item in items]
 
 
 def _checksum(body: Any) -> int:
@@ -78,16 +105,15 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
         "format_version": spec.format_version,
         "settings": spec.settings._asdict(),
         "geometry": spec.geometry._asdict() if spec.geometry else None,
-        "parts": [
-            {**{key: getattr(part, key) for key in _PART_KEYS}, **part.unknown}
-            for part in manifest.parts
-        ],
+        "parts": _as_json(manifest.parts),
         "missing": manifest.missing,
         "stamps": manifest.stamps,
         **manifest.unknown,
     }
     if manifest.keys:
         body["keys"] = manifest.keys
+    if manifest.skeletons:
+        body["skeletons"] = _as_json(manifest.skeletons)
     if spec.format_version > 1:
         body.update(
             dataset=spec.dataset_key,
@@ -143,10 +169,8 @@ def _parse(body: dict[str, Any]) -> Manifest:
         spec=spec,
         rows=rows,
         keys=body.pop("keys", {}),
-        parts=[
-            PartEntry(**{key: part.pop(key) for key in _PART_KEYS}, unknown=part)
-            for part in body.pop("parts")
-        ],
+        parts=_as_entries(PartEntry, body.pop("parts")),
+        skeletons=_as_entries(SkeletonEntry, body.pop("skeletons", [])),
         missing=body.pop("missing"),
         stamps=body.pop("stamps"),
         unknown=body,

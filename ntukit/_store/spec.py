@@ -89,6 +89,13 @@ class Spec(NamedTuple):
         return self.settings.encoding == "xyz"
 
     @property
+    def why_no_skeletons(self) -> str | None:
+        """A sentence, for a store that cannot have any."""
+        if self.dataset is not NTU:
+            return f"Only NTU has skeletons, and this store holds {self.dataset.title}."
+        return "A store of clouds has no camera to place joints with." if self.xyz else None
+
+    @property
     def grid(self) -> Geometry:
         """The geometry of a depth store."""
         assert self.geometry is not None

@@ -53,7 +53,7 @@ def open_catalog(path: str | os.PathLike[str], access: str | None = None) -> Cat
             cause = "there is no such folder" if is_absent else f"it has no {METADATA}"
             raise StoreError(f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one.")
     manifest = read_manifest(root)
-    if not all(entry.name for entry in manifest.parts):
+    if manifest.is_of_a_part:
         whole = re.sub(r"([/\\][^/\\]+){2}$", "", str(root))
         raise StoreError(f"{root} is one part of a store. Open {whole} instead.")
     if _has(root, BUILD_FOLDER, PENDING):
@@ -73,7 +73,7 @@ def _summary(catalog: Catalog) -> dict[str, str]:
     """From the manifest alone."""
     spec, frames, labels = catalog.spec, catalog.frames, np.unique(catalog.table["label"])
     form = "clouds" if spec.xyz else f"depth maps of {spec.grid.width} x {spec.grid.height}"
-    stored = size_text(sum(part.stored_bytes for part in catalog.manifest.parts))
+    stored = size_text(catalog.stored_bytes)
     rows = {
         "dataset": f"{catalog.dataset.title}, videos of {count_text(len(labels), 'class', 'es')}",
         "videos": first_few(catalog.names, 2),
@@ -81,6 +81,8 @@ def _summary(catalog: Catalog) -> dict[str, str]:
         "points": f"{catalog.points.sum() / frames.sum():,.0f} in a frame, on average",
         "size": f"{stored}, {spec.settings.loss or 'lossless'}",
     }
+    if catalog.skeletons:
+        rows["skeleton"] = f"in {count_text(len(catalog.skeletons), 'video')}"
     if catalog.manifest.missing:
         rows["missing"] = first_few(sorted(catalog.manifest.missing))
     return rows
@@ -148,8 +150,9 @@ class Store(Restoring):
     def as_zarr(self) -> zarr.Group:
         """A read-only Zarr group in which each video is a (frames, height, width) uint16 array.
 
-        Nothing is copied: a frame is decoded when it is read. The group and its arrays can be
-        pickled, so `dask.array.from_zarr` takes them. This needs zarr 3.
+        A store with skeletons also has `joints/NAME` and `joint_state/NAME`, as `Video.joints`
+        gives them. Nothing is copied: a frame is decoded when it is read. The group and its arrays
+        can be pickled, so `dask.array.from_zarr` takes them. This needs zarr 3.
 
         Examples:
             >>> open_store("ntu.zarr").as_zarr()["S001C001P001R001A001"][:5].shape

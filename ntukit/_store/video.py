@@ -6,10 +6,11 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
-from ntukit._core.camera import Camera, lens_of, points_of
+from ntukit._core.camera import Camera, lens_of, points_of, through
 from ntukit._core.errors import StoreError
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.pickled import Restoring
+from ntukit._datasets.body import ACTORS, STATE, empty_skeleton
 from ntukit._datasets.cameras import CAMERAS, check_camera, warn_of_other_size
 from ntukit._store.catalog import Catalog
 
@@ -73,3 +74,22 @@ class Video(Restoring):
             scale = self._catalog.dataset.loader_scale
             return (np.asarray(frame, np.float64) * scale).astype(np.float32)
         return points_of(frame, lens_of(chosen, spec.grid.width, spec.unit_mm))
+
+    def joints(self, camera: str | Camera | None = None) -> tuple[Array, Array]:
+        """The (frames, 2, 25, 3) float32 joints of two actors, and their (frames, 2, 25) states.
+
+        They are in the coordinates of `points` under the same `camera`. A state is 0 for absent, 1
+        for inferred or 2 for tracked. An absent joint is 0.
+        """
+        self._catalog.need_skeletons("joints()")
+        spec, chosen = self._catalog.spec, camera_for(self._catalog, camera)
+        assert chosen is not None
+        skeleton, both = (
+            self._catalog.skeleton(self._number),
+            empty_skeleton(ACTORS, self.num_frames),
+        )
+        both[: len(skeleton)] = skeleton
+        both = both.swapaxes(0, 1)
+        lens = lens_of(chosen, spec.grid.width)
+        joints = np.stack(through(lens, *np.moveaxis(both[..., :STATE], 3, 0)), axis=3)
+        return np.ascontiguousarray(joints), both[..., STATE].astype(np.int64, order="C")

@@ -14,8 +14,8 @@ from ntukit._datasets.own import TableRows
 from ntukit._store.codec.records import Record, in_stream_order
 from ntukit._store.codec.zstd import CHUNK_BYTES, compress
 from ntukit._store.io.publish import sync_tree, tree_size
-from ntukit._store.layout import FRAMES, STREAM, Layout, seal_of
-from ntukit._store.manifest import Manifest, PartEntry, write_manifest
+from ntukit._store.layout import FRAMES, JOINT_ROWS, STREAM, Layout, seal_of
+from ntukit._store.manifest import Manifest, PartEntry, SkeletonEntry, write_manifest
 from ntukit._store.spec import Spec
 
 
@@ -108,3 +108,30 @@ class PartWriter:
             self._stream.close()
         finally:
             self._frames.close()
+
+
+class SkeletonWriter:
+    """The same for a part of skeletons."""
+
+    def __init__(self, folder: Path, spec: Spec) -> None:
+        self._folder, self._entry = folder, SkeletonEntry()
+        self._manifest = Manifest(spec, [], skeletons=[self._entry])
+        self._joints = _ShardWriter(folder, JOINT_ROWS)
+
+    def add(self, name: str, skeleton: Array, stamps: list[str]) -> None:
+        self._joints.append(values := skeleton.astype("<f4"))
+        self._entry.videos.append(name)
+        self._entry.actors.append(skeleton.shape[0])
+        self._entry.frames.append(skeleton.shape[1])
+        self._entry.checksums.append(deflate.crc32(values.tobytes()))
+        self._manifest.stamps[name] = stamps
+
+    def finish(self) -> SkeletonEntry:
+        self._joints.finish()
+        self._entry.stored_bytes = tree_size(self._folder)
+        write_manifest(self._manifest, self._folder, self._folder)
+        sync_tree(self._folder)
+        return self._entry
+
+    def close(self) -> None:
+        self._joints.close()

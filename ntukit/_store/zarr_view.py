@@ -7,24 +7,28 @@ import dataclasses
 import functools
 import hashlib
 import json
-import re
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import zarr
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
+from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
+from ntukit._datasets.body import ACTORS, JOINTS
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.locate import locate
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import read_manifest
 from ntukit._store.video import Video
 
+_OF_SKELETONS = ("joints", "joint_state")
+
 
 def _content_of(catalog: Catalog) -> str:
     """It changes with the depth, with the labels, and when a repair moves videos."""
     parts, labels = [part.name for part in catalog.manifest.parts], catalog.table["label"]
+    parts += [f"skeletons {part.name}" for part in catalog.manifest.skeletons]
     facts = ascii((catalog.names, catalog.spec, catalog.class_names, parts)).encode()
     numbers = b"".join(each.tobytes() for each in (catalog.checksums, catalog.frames, labels))
     return hashlib.blake2b(facts + numbers, digest_size=12).hexdigest()
@@ -40,8 +44,17 @@ def _opened_again(path: str, content: str, access: str | None) -> Catalog:
     return catalog
 
 
+class _Kind(NamedTuple):
+    """Of an array with a row for each frame."""
+
+    dtype: str
+    axes: dict[str, int]
+    chunk: int  # in frames
+    read: Callable[[int], Array]  # one chunk
+
+
 class DepthStore(Store):
-    """Has an array for each video, with one uncompressed chunk a frame.
+    """Has an array for each video, with one uncompressed chunk a frame, and two for its joints.
 
     A name with slashes lies in groups, as Zarr expects. A pickle holds only the store's path.
     """
@@ -72,27 +85,50 @@ class DepthStore(Store):
         return self._given or _opened_again(self._path, self._content, self._access)
 
     @functools.cached_property
+    def _arrays(self) -> dict[str, tuple[str, str]]:
+        """Each one's video, and what it has of that."""
+        names = self._catalog.names
+        more = _OF_SKELETONS if self._catalog.manifest.skeletons else ()
+        return {
+            **{name: (name, "") for name in names},
+            **{f"{group}/{name}": (name, group) for group in more for name in names},
+        }
+
+    def _array(self, node: str) -> tuple[Video, _Kind]:
+        name, group = self._arrays[node]
+        video = Video(self._catalog, name)
+        if not group:
+            axes = dict(zip(("row", "column"), self._catalog.spec.grid.shape))
+            return video, _Kind("uint16", axes, 1, video.depth)
+        axes, frames = {"actor": ACTORS, "joint": JOINTS}, video.num_frames
+        if group == "joints":
+            return video, _Kind("float32", {**axes, "axis": 3}, frames, lambda _: video.joints()[0])
+        return video, _Kind("int64", axes, frames, lambda _: video.joints()[1])
+
+    @functools.cached_property
     def _groups(self) -> dict[str, dict[str, None]]:
         """The members of each group, in order."""
         groups: dict[str, dict[str, None]] = {}
-        for steps in (name.split("/") for name in self._catalog.names):
+        for steps in (name.split("/") for name in self._arrays):
             for depth, step in enumerate(steps):
                 groups.setdefault("/".join(steps[:depth]), {})[step] = None
         return groups
 
     def _metadata(self, node: str) -> dict[str, Any] | None:
         catalog = self._catalog
-        if node in catalog:
-            video, shape = Video(catalog, node), catalog.spec.grid.shape
+        if node in self._arrays:
+            video, kind = self._array(node)
+            shape = kind.axes.values()
+            grid = {"chunk_shape": [kind.chunk, *shape]}
             return {
                 "node_type": "array",
                 "shape": [video.num_frames, *shape],
-                "data_type": "uint16",
-                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1, *shape]}},
+                "data_type": kind.dtype,
+                "chunk_grid": {"name": "regular", "configuration": grid},
                 "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
                 "fill_value": 0,
                 "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
-                "dimension_names": ["frame", "row", "column"],
+                "dimension_names": ["frame", *kind.axes],
                 "attributes": {"label": video.label},
             }
         if node:
@@ -101,24 +137,20 @@ class DepthStore(Store):
         facts = {"classes": catalog.class_names, "camera": camera, "unit_mm": catalog.spec.unit_mm}
         return {"node_type": "group", "attributes": facts}
 
-    def _count_frames(self, node: str) -> int:
-        return Video(self._catalog, node).num_frames if node in self._catalog else 0
-
     def _chunks(self, node: str) -> Sequence[str]:
-        return [f"c.{t}.0.0" for t in range(self._count_frames(node))]
-
-    def _frame_in(self, node: str, leaf: str) -> int | None:
-        match = re.fullmatch(r"c\.(\d+)\.0\.0", leaf)
-        return int(match[1]) if match and int(match[1]) < self._count_frames(node) else None
+        if node not in self._arrays:
+            return []
+        video, kind = self._array(node)
+        return [f"c.{at}" + ".0" * len(kind.axes) for at in range(video.num_frames // kind.chunk)]
 
     def _read(self, key: str) -> bytes | None:
         """Damage raises an error. Zarr would take None for a frame of zeros."""
         node, _, leaf = key.rpartition("/")
         if leaf == METADATA and (metadata := self._metadata(node)):
             return json.dumps({"zarr_format": 3, **metadata}).encode()
-        if (t := self._frame_in(node, leaf)) is None:
+        if leaf not in self._chunks(node):
             return None
-        return Video(self._catalog, node).depth(t).astype("<u2").tobytes()
+        return self._array(node)[1].read(int(leaf.split(".")[1])).tobytes()
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         data = await asyncio.get_running_loop().run_in_executor(None, self._read, key)
@@ -137,8 +169,7 @@ class DepthStore(Store):
 
     async def exists(self, key: str) -> bool:
         node, _, leaf = key.rpartition("/")
-        found = self._metadata(node) if leaf == METADATA else self._frame_in(node, leaf)
-        return found is not None
+        return bool(self._metadata(node)) if leaf == METADATA else leaf in self._chunks(node)
 
     async def set(self, key: str, value: Any) -> NoReturn:
         await self.delete(key)
@@ -152,12 +183,12 @@ class DepthStore(Store):
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         node = prefix.strip("/")
-        if node in self._catalog or node in self._groups:
+        if node in self._arrays or node in self._groups:
             for leaf in (METADATA, *self._chunks(node), *self._groups.get(node, ())):
                 yield leaf
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        for node in dict.fromkeys([*self._groups, *self._catalog.names]):
+        for node in dict.fromkeys([*self._groups, *self._arrays]):
             folder = node + "/" if node else ""
             if folder.startswith(prefix) or prefix.startswith(folder):
                 for leaf in (METADATA, *self._chunks(node)):

@@ -24,10 +24,11 @@ from ntukit._store.io.locate import local_path
 from ntukit._store.lists.select import typed_videos
 from ntukit._store.manifest import read_manifest
 from ntukit._store.spec import Settings, Spec
-from ntukit._store.store import Store
+from ntukit._store.store import Store, open_catalog
 from ntukit._tools.build.executors import start_workers
 from ntukit._tools.build.inherit import inherited, refuse_unfit_stores
 from ntukit._tools.build.routine import Outcome, build
+from ntukit._tools.build.skeletons import find_skeletons
 
 
 class PartlyBuiltError(SourceError):
@@ -51,6 +52,11 @@ def _folder_to_build_in(out: str | os.PathLike[str]) -> Path:
             f"local folder, and then {step} that folder."
         )
     return folder
+
+
+def _as_paths(given: Any) -> list[Any]:
+    is_one = isinstance(given, (str, os.PathLike, Store))
+    return expand_patterns([given] if is_one else () if given is None else given)
 
 
 def _settings(encoding: str, depth_step_mm: int, max_points: int | None) -> Settings:
@@ -152,6 +158,7 @@ def preprocess(
     no_space_check: bool = False,
     forget_missing: bool = False,
     videos: Iterable[str] | str | os.PathLike[str] | None = None,
+    skeletons: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
 ) -> Store:
     """Build a store, carry on with one, add to one or repair one, as `ntukit preprocess` does.
 
@@ -161,7 +168,7 @@ def preprocess(
         >>> store = preprocess(["downloads"], "ntu.zarr", workers=4)
 
     Args:
-        sources: Zips, folders, files or stores, or one of them.
+        sources: Zips, folders, files or stores, or one of them. To add only skeletons, give [].
         out: A new store, or one to add to.
         table: A CSV file that lists your own recordings, with the columns `path` and `label`.
         intrinsics: fx, fy, cx and cy of their camera, in pixels.
@@ -175,21 +182,26 @@ def preprocess(
         no_space_check: Start even if the disk looks too full.
         forget_missing: Drop the record of earlier builds' failures.
         videos: Names or lists, to take only those videos of a store that is the source.
+        skeletons: Zips, folders or files of NTU's skeletons, or one of them.
     """
     started, out = time.perf_counter(), _folder_to_build_in(out)
-    paths = [sources] if isinstance(sources, (str, os.PathLike, Store)) else list(sources)
-    if not paths:
+    paths, skeleton_paths = _as_paths(sources), _as_paths(skeletons)
+    if not paths and (table or videos or not skeleton_paths):
         options.refuse("sources", paths, "at least one zip, folder or file")
     if table is None and intrinsics is not None:
         rule = "left out without --table: NTU and MSR-Action3D have their own cameras"
         options.refuse("--intrinsics", intrinsics, rule)
     spec = Spec(_settings(encoding, depth_step_mm, max_points))
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
-    stores, files = set_apart_stores(expand_patterns(paths))
+    stores, files = set_apart_stores(paths)
     specs = [inherited(spec, store.spec) for store in stores]
     spec = specs[0] if not files and len(set(specs)) == 1 else spec
     with start_workers(workers, scheduler) as pool:
-        found = _find(stores, files, Path(table).expanduser() if table else None, key, videos)
+        if paths:
+            found = _find(stores, files, Path(table).expanduser() if table else None, key, videos)
+        else:
+            spec = inherited(spec, stored := open_catalog(out).spec)
+            found = Found(datasets={stored.dataset_key: None})
         if len(found.datasets) > 1:
             with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
                 set_aside_other_datasets(found, read_manifest(out).spec.dataset)
@@ -198,15 +210,21 @@ def preprocess(
         _note_unread(found)
         spec = spec._replace(dataset_key=_dataset_of(found))
         refuse_unfit_stores(spec, stores)
+        bodies, unreadable = find_skeletons(skeleton_paths, stores, found, spec)
         outcome = build(
             found,
             out,
             spec,
             pool,
+            bodies,
             check_space=not options.flag("no_space_check", no_space_check),
             forget_missing=options.flag("forget_missing", forget_missing),
         )
-    print(_summary(outcome, time.perf_counter() - started), flush=True)
+    outcome.failures += unreadable
+    if paths:
+        print(_summary(outcome, time.perf_counter() - started), flush=True)
+    if outcome.skeletons:
+        print(outcome.skeletons, flush=True)
     if spec.settings.loss:
         note(f"Note: the store is lossy: {spec.settings.loss}.")
     if outcome.failures:

@@ -17,9 +17,10 @@ from ntukit._store.catalog import Catalog
 from ntukit._store.io.damage import damaged
 from ntukit._store.io.locate import local_path
 from ntukit._store.layout import METADATA
-from ntukit._store.manifest import PARTS, group_metadata
+from ntukit._store.manifest import PARTS, SKELETONS, group_metadata
 from ntukit._tools.build.audit import audit_parts
 from ntukit._tools.build.executors import Workers
+from ntukit._tools.build.skeletons import check_skeletons
 
 
 @dataclasses.dataclass
@@ -40,7 +41,7 @@ def find_copies(catalog: Catalog, sources: Sequence[str | Path]) -> Found:
     if rows:
         found = find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, files)
     else:
-        found = discover(files, next(iter(keys.values()), None))
+        found = discover(files, next(iter(keys.values()), None), skeletons_count=True)
         set_aside_other_datasets(found, catalog.dataset)
         for name, copies in found.videos.items():
             copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
@@ -52,15 +53,20 @@ def find_copies(catalog: Catalog, sources: Sequence[str | Path]) -> Found:
 def verify(catalog: Catalog, found: Found | None, workers: Workers) -> Verdict:
     """Check every chunk, and compare every frame of every copy found. Nothing is changed."""
     verdict, copies = Verdict(), found.videos if found else {}
-    group = catalog.path / PARTS / METADATA
-    try:
-        if json.loads(group.read_bytes()) != json.loads(group_metadata()):
-            raise ValueError("it is not what ntukit writes")
-    except (FileNotFoundError, ValueError) as error:
-        verdict.faults.append(str(damaged(group, error)))
+    for name in (PARTS, SKELETONS) if catalog.skeletons else (PARTS,):
+        group = catalog.path / name / METADATA
+        try:
+            if json.loads(group.read_bytes()) != json.loads(group_metadata()):
+                raise ValueError("it is not what ntukit writes")
+        except (FileNotFoundError, ValueError) as error:
+            verdict.faults.append(str(damaged(group, error)))
     with tempfile.TemporaryDirectory(prefix="ntukit-") as scratch:
         audits = list(audit_parts(catalog, copies, workers, Path(scratch), thorough=True))
-        for _, findings in audits:
+        files = found.skeletons if found else {}
+        checks = check_skeletons(catalog, files, workers, Path(scratch), thorough=True)
+        for _, findings in checks:
+            findings.damaged = {f"{k}'s skeleton": why for k, why in findings.damaged.items()}
+        for _, findings in [*audits, *checks]:
             verdict.damaged.update(findings.damaged)
             verdict.left_out += findings.left_out
             verdict.faults += findings.other_damage + [f.message for f in findings.failures]
@@ -82,6 +88,9 @@ def reason_to_keep(
         return "the store does not hold all of it intact"
     if found.stores:
         return f"{first_few(found.stores)} is a store, and only its frames were compared"
+    if found.skeletons:
+        files = first_few([str(copies[0]) for copies in found.skeletons.values()], 1)
+        return f"it has skeleton files, and a store keeps only a part of each: {files}"
     if manifest.spec.settings.loss:
         return f"the store is lossy ({manifest.spec.settings.loss})"
     if manifest.missing:

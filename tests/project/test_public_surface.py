@@ -58,7 +58,11 @@ def command_surface(parser):
                 yield from command_surface(command)
         elif action.dest != "help":
             flag = f"{parser.prog} {(action.option_strings or [action.metavar])[0]}"
-            yield f"{flag} required={action.required} nargs={action.nargs} default={action.default}"
+            rule = f"required={action.required} nargs={action.nargs}"
+            if action.nargs == "*":  # What may now be left out may still be given.
+                yield f"{flag} may be left out"
+                rule = "required=True nargs=+"
+            yield f"{flag} {rule} default={action.default}"
             yield from (f"{flag} {choice}" for choice in action.choices or ())
 
 

@@ -17,7 +17,7 @@ from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
 from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
 from ntukit._store.io import damage, file, native
-from ntukit._tools.build import routine
+from ntukit._tools.build import progress
 
 from helpers import (
     assert_same_array,
@@ -152,7 +152,7 @@ def test_after_a_repair_an_old_handle_says_to_open_the_store_again(
 
 @pytest.mark.skipif(os.name != "posix", reason="sets a POSIX limit")
 def test_two_samplers_on_150_parts_keep_within_128_open_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(routine, "_MAX_PART_VIDEOS", 1)
+    monkeypatch.setattr(progress, "_MAX_PART_VIDEOS", 1)
     store = store_of(tmp_path, {name(i + 1): video(i, 1, 9) for i in range(150)})
     code = """
 import resource, sys, numpy, ntukit

@@ -21,17 +21,21 @@ from ntukit._store.manifest import (
     BUILD_FOLDER,
     PARTS,
     PENDING,
+    SKELETONS,
     Manifest,
     PartEntry,
+    SkeletonEntry,
     group_metadata,
     read_manifest,
     write_manifest,
 )
 from ntukit._tools.build.rows import merged
 
+_FOREIGN = "is damaged or foreign. It is not used, nor removed."
 
-def _part_folders(root: Path) -> list[Path]:
-    folders = (root / PARTS).iterdir() if (root / PARTS).is_dir() else ()
+
+def _part_folders(root: Path, group: str = PARTS) -> list[Path]:
+    folders = (root / group).iterdir() if (root / group).is_dir() else ()
     return sorted(folder for folder in folders if folder.name.isdecimal())
 
 
@@ -48,7 +52,7 @@ def _check_ours(root: Path) -> None:
         if (
             (root / BUILD_FOLDER).is_dir()
             or all(is_litter(entry.name) for entry in root.iterdir())
-            or (manifest and all(entry.name for entry in manifest.parts))
+            or (manifest and not manifest.is_of_a_part)
             or any(map(_try_manifest, _part_folders(root)))
         ):
             return
@@ -68,9 +72,10 @@ class LockedStore:
         self.scratch = root / BUILD_FOLDER / f"run-{uuid.uuid4().hex}"
         self.notes: list[str] = []
         self.manifest = self._recover()
-        listed = [entry.name for entry in self.manifest.parts] if self.manifest else []
-        taken = [*listed, *(folder.name for folder in _part_folders(root))]
-        self._next_number = max(map(int, taken), default=-1) + 1
+        self._next_numbers = {}
+        for group in (PARTS, SKELETONS):
+            taken = [*getattr(self.manifest, group, ()), *_part_folders(root, group)]
+            self._next_numbers[group] = max((int(each.name) for each in taken), default=-1) + 1
         for leftover in (root / BUILD_FOLDER).glob("run-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         self.scratch.mkdir()
@@ -95,8 +100,23 @@ class LockedStore:
                 manifest.rows = merged(manifest.rows, own.rows)
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:
-                self.notes.append(f"{folder} is damaged or foreign. It is not used, nor removed.")
+                self.notes.append(f"{folder} {_FOREIGN}")
+        if manifest:
+            self._recover_skeletons(manifest)
         return manifest
+
+    def _recover_skeletons(self, manifest: Manifest) -> None:
+        lengths = {pair for entry in manifest.parts for pair in zip(entry.videos, entry.frames)}
+        entries = {entry.name: entry for entry in manifest.skeletons}
+        for folder in _part_folders(self.root, SKELETONS):
+            if folder.name in entries:
+                continue
+            entry = next(iter(getattr(_try_manifest(folder), SKELETONS, ())), None)
+            if entry and lengths.issuperset(zip(entry.videos, entry.frames)):
+                entry.name, entries[folder.name] = folder.name, entry
+            else:
+                self.notes.append(f"{folder} {_FOREIGN}")
+        manifest.skeletons = [entries[name] for name in sorted(entries)]
 
     def pending(self) -> list[str]:
         """The videos that an interrupted build set out to add."""
@@ -110,13 +130,14 @@ class LockedStore:
         wanted = json.dumps(sorted({*names, *self.pending()})).encode()
         publish_bytes(wanted, self.root / BUILD_FOLDER / PENDING, self.scratch)
 
-    def publish_part(self, folder: Path, entry: PartEntry) -> None:
+    def publish_part(self, folder: Path, entry: PartEntry | SkeletonEntry) -> None:
         """Move a synced part into place, and give its entry its name."""
-        entry.name = f"{self._next_number:06d}"
-        self._next_number += 1
-        (self.root / PARTS).mkdir(exist_ok=True)
-        folder.rename(self.root / PARTS / entry.name)
-        sync_folder(self.root / PARTS)
+        group = PARTS if isinstance(entry, PartEntry) else SKELETONS
+        entry.name = f"{self._next_numbers[group]:06d}"
+        self._next_numbers[group] += 1
+        (self.root / group).mkdir(exist_ok=True)
+        folder.rename(self.root / group / entry.name)
+        sync_folder(self.root / group)
 
     def _correct_parts(self, manifest: Manifest) -> None:
         """Give each part its rows as they are now, or a lost manifest would bring old ones back."""
@@ -130,19 +151,23 @@ class LockedStore:
 
     def finish(self, manifest: Manifest) -> None:
         """Publish the manifest, and then remove the parts that a repair has replaced."""
-        latest = {name: entry.name for entry in manifest.parts for name in entry.videos}
-        live = set(latest.values())
-        replaced = [self.root / PARTS / e.name for e in manifest.parts if e.name not in live]
-        manifest.parts = [entry for entry in manifest.parts if entry.name in live]
+        replaced = []
+        for group in (PARTS, SKELETONS):
+            entries = getattr(manifest, group)
+            live = {*{name: entry.name for entry in entries for name in entry.videos}.values()}
+            replaced += [self.root / group / e.name for e in entries if e.name not in live]
+            entries[:] = [entry for entry in entries if entry.name in live]
+            if entries:
+                (self.root / group).mkdir(exist_ok=True)
+                publish_bytes(group_metadata(), self.root / group / METADATA, self.scratch)
         if manifest.parts:
             self._correct_parts(manifest)
-            publish_bytes(group_metadata(), self.root / PARTS / METADATA, self.scratch)
             write_manifest(manifest, self.root, self.scratch)
             sync_folder(self.root.parent)
         for folder in filter(Path.exists, replaced):
             let_go_below(folder)
             try:
-                folder.rename(self.scratch / folder.name)
+                folder.rename(self.scratch / uuid.uuid4().hex)
             except PermissionError:  # Another process reads it.
                 shutil.rmtree(folder, ignore_errors=True)
         (self.root / BUILD_FOLDER / PENDING).unlink(missing_ok=True)

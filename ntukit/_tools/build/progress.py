@@ -14,6 +14,14 @@ from ntukit._core.text import progress_bar
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+# NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
+_MAX_PART_VIDEOS = 768
+_MIN_PARTS = 12
+
+
+def in_parts(videos: list[_Task], workers: int) -> list[list[_Task]]:
+    size = min(-(-len(videos) // max(_MIN_PARTS, 2 * workers)), _MAX_PART_VIDEOS) or 1
+    return [videos[first : first + size] for first in range(0, len(videos), size)]
 
 
 class Ticker:

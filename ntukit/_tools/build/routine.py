@@ -20,13 +20,10 @@ from ntukit._tools.build.audit import Audit, Findings, audit_parts
 from ntukit._tools.build.convert import Carried, Conversion, convert
 from ntukit._tools.build.executors import Workers
 from ntukit._tools.build.locked import LockedStore, claim
-from ntukit._tools.build.progress import run_tasks
+from ntukit._tools.build.progress import in_parts, run_tasks
 from ntukit._tools.build.rows import Correction
+from ntukit._tools.build.skeletons import SkeletonCopies, SkeletonOutcome, add_skeletons
 from ntukit._tools.build.survey import survey
-
-# NTU120 becomes about 150 parts of five files, and an interruption costs each worker minutes.
-_MAX_PART_VIDEOS = 768
-_MIN_PARTS = 12
 
 
 @dataclasses.dataclass
@@ -36,6 +33,7 @@ class Outcome:
     repaired: int = 0
     corrected: int = 0  # rows of a table
     failures: list[Failure] = dataclasses.field(default_factory=list)
+    skeletons: SkeletonOutcome | None = None
 
 
 def build(
@@ -43,6 +41,7 @@ def build(
     out: Path,
     wanted: Spec,
     workers: Workers,
+    skeletons: SkeletonCopies,
     *,
     check_space: bool = True,
     forget_missing: bool = False,
@@ -88,6 +87,13 @@ def build(
         manifest.missing = {} if forget_missing else _missing_before(manifest, locked, found)
         _record_missing_and_keys(manifest, found, outcome.failures)
         locked.finish(manifest)
+        if skeletons and manifest.parts:  # A kill from here on leaves the depth usable.
+            if manifest.spec.grid.shape != manifest.spec.dataset.frame_shape:
+                note("Note: the skeletons' pixels are those of NTU's frames, and these are others.")
+            outcome.skeletons = add_skeletons(locked, Catalog(out, manifest), skeletons, workers)
+            outcome.failures += outcome.skeletons.failures
+            manifest.skeletons += outcome.skeletons.written
+            locked.finish(manifest)
     return outcome
 
 
@@ -140,9 +146,7 @@ def _check_space(out: Path, needed: int, videos: int, *, refuse: bool) -> None:
 def _plan_new_parts(
     locked: LockedStore, manifest: Manifest, new: list[list[Copy]], workers: int
 ) -> Iterator[Conversion]:
-    size = min(-(-len(new) // max(_MIN_PARTS, 2 * workers)), _MAX_PART_VIDEOS) or 1
-    for first in range(0, len(new), size):
-        videos = new[first : first + size]
+    for videos in in_parts(new, workers):
         rows = manifest.rows and manifest.rows.only(copies[0].name for copies in videos)
         yield Conversion(locked.scratch, manifest.spec, rows, videos)
 
