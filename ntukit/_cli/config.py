@@ -11,7 +11,7 @@ from ntukit._sampling.presets import unsuited_preset
 from ntukit._store.catalog import Catalog
 
 _FIELDS = ("frames_per_clip", "frame_step", "clip_stride", "num_points")
-_FILTERS = ("remove_floor", "level", "depth_range_mm")
+_FILTERS = ("remove_floor", "level", "depth_range_mm", "people_only")
 
 
 def config_for(catalog: Catalog, args: argparse.Namespace) -> ClipConfig:

@@ -159,7 +159,7 @@ def store_chosen(out: Buffer, at: Lanes, values: Lanes, is_chosen: Lanes) -> Lan
 
 
 def store_chosen_numbers(out: Buffer, at: Lanes, first: Lanes, is_chosen: Lanes) -> Lanes:
-    """The same, and quicker, for the 32 numbers from `first` on."""
+    """The same, and quicker, for the 32 numbers from `first` on. It takes 32 bits too."""
     bits, count = index(is_chosen.view(np.uint32)), index(0)
     for shift in range(0, 32, 8):
         byte = bits >> shift & 255

@@ -37,7 +37,7 @@ from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_preset
-from ntukit._sampling.sampler import check_dropped, why_no_clips
+from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import Needs
@@ -385,7 +385,12 @@ class NTUDataModule(Restoring, LightningDataModule):
             names = getattr(self.split, side)
             plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"])
             maker = BatchMaker(Engine(plan), self._transforms[train])
-            for report in check_dropped(plan, f"{side} videos"):
+            reports = check_dropped(plan, f"{side} videos")
+            if not any(other.plan.uses_skeletons for other in self._makers.values()):
+                reports += check_skeletons(
+                    plan, [*self.split.train, *self.split.val, *self.split.test]
+                )
+            for report in reports:
                 self._report(report)
             self._makers[side, train] = maker
         return self._makers[side, train]
@@ -400,6 +405,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         """The videos that are not in RAM yet get one new block together."""
         for maker in makers:
             maker.preloaded = self._preloaded
+            maker.plan.preload_skeletons()
         absent = [m.plan for m in makers if not m.block_with(m.plan.videos_with_clips)]
         if wanted := [plan.needs(plan.videos_with_clips) for plan in absent]:
             self._preloaded.append(

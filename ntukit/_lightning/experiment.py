@@ -15,7 +15,14 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.presets import as_config
 from ntukit._store.lists.select import plain_videos
 
-_LEARNT_BY_A_MODEL = ("camera", "normalize", "level", "remove_floor", "depth_range_mm")
+_LEARNT_BY_A_MODEL = (
+    "camera",
+    "normalize",
+    "level",
+    "remove_floor",
+    "depth_range_mm",
+    "people_only",
+)
 
 
 class Experiment(NamedTuple):

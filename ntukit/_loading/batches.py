@@ -86,10 +86,14 @@ class BatchMaker(Unnamed):
         pipeline, origins = self.engine.pipeline, request.origins
         pipeline.check_size(len(request.indices))
         planned = request.planned or self.planned(request)
-        self.plan.catalog.load((rows := planned.rows).video)
+        rows, readers = planned.rows, 1
         if origins is None:
             block = None if request.held else self.block_with(rows.video)
+            readers = 1 if block else self.plan.catalog.readers
             origins = Origins(rows.video, block.held(rows.video) if block else request.held)
+        self.plan.load(
+            rows.video, readers
+        )  # Another thread would wait for the GIL after each read.
         rest = {key: memory.adopt(column) for key, column in planned.columns.items()}
 
         def run_transformed(transform: Transform) -> Batch:

@@ -131,6 +131,9 @@ def identity_of(plan: StorePlan) -> dict[str, Any]:
     """What a loader's samples depend on. A store counts by its content, so it may move or grow."""
     spec, digest = plan.catalog.spec, hashlib.blake2b(" ".join(plan.names).encode(), digest_size=6)
     digest.update(plan.catalog.checksums[plan.videos].astype("<i8").tobytes())
+    if plan.uses_skeletons:
+        slots = map(plan.catalog.skeletons.places.get, plan.names)
+        digest.update(ascii([s and s[0].entry.checksums[s[1]] for s in slots]).encode())
     return _plain(
         store=f"{len(plan.names)} videos, {len(plan)} clips, content {digest.hexdigest()}",
         source=list(spec.geometry or ()),

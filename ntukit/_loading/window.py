@@ -94,9 +94,13 @@ class Window:
             needs = self._plan.needs(self._videos[self._first_uses[self._asked : stop]])
             videos, held = needs.videos.tolist(), needs.room(catalog)
             self._held.update(zip(videos, held))
-            read = self._reader.submit(read_videos, catalog, videos, held, self._checked)
+            read = self._reader.submit(self._fetch, needs.videos, held)
             self._reads.append((self._asked, read))
             self._asked = stop
+
+    def _fetch(self, videos: Array, held: list[HeldVideo]) -> None:
+        read_videos(self._plan.catalog, videos.tolist(), held, self._checked)
+        self._plan.load(videos)
 
     def _make_cache(self, video: int, whole: bool) -> None:
         catalog, config = self._plan.catalog, self._plan.config

@@ -25,7 +25,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 _MAX_FACTOR = 1e6  # Times the largest coordinate, it still fits a float32.
-_EXTRAS = ("pixels", "frames", "affine", "indices")
+_EXTRAS = ("pixels", "frames", "affine", "indices", "joints", "parts")
+_SEVERAL_KEYS = {"joints": ("joints", "joint_state"), "parts": ("person", "part")}
 
 
 @options.fields_spelling_checked
@@ -84,7 +85,9 @@ class ClipConfig:
         remove_floor: Leave out the points up to 4 cm above the floor, before the draw.
         level: Turn the clip so that the floor is horizontal, before normalising.
         depth_range_mm: Keep only the points from `near` to `far`, or None for all.
-        extras: More keys for a batch: any of "pixels", "frames", "affine" and "indices".
+        people_only: Keep only the points within 0.3 m of an actor's bones. It needs skeletons.
+        extras: More keys for a batch: any of "pixels", "frames", "affine", "indices", "joints" and
+            "parts". The last two need skeletons.
         tubes: A `Tubes` adds the keys "anchors" and "neighbours".
     """
 
@@ -112,6 +115,7 @@ class ClipConfig:
     extras: tuple[str, ...] = ()
     tubes: Tubes | None = None
     share_points: bool = False
+    people_only: bool = False
 
     def __post_init__(self) -> None:
         # Values become builtins, since one NumPy scalar keeps a checkpoint from loading.
@@ -128,7 +132,7 @@ class ClipConfig:
             plain[name] = options.integer(name, getattr(self, name), 1, _MAX_COUNT)
         for name in ("max_yaw_rad", "max_pitch_rad", "max_roll_rad", "max_shift", "jitter_sd"):
             plain[name] = options.number(name, getattr(self, name), 0, _MAX_FACTOR)
-        for name in ("remove_floor", "level", "share_points"):
+        for name in ("remove_floor", "level", "share_points", "people_only"):
             plain[name] = options.flag(name, getattr(self, name))
         for name, allowed in _CHOICES.items():
             plain[name] = options.choice(name, getattr(self, name), allowed)
@@ -155,7 +159,13 @@ class ClipConfig:
 
 def extra_keys(config: ClipConfig) -> list[str]:
     """The keys that its `extras` add to a batch."""
-    return list(config.extras)
+    return [key for extra in config.extras for key in _SEVERAL_KEYS.get(extra, (extra,))]
+
+
+def skeleton_option(config: ClipConfig) -> str | None:
+    """One that needs skeletons, as a user would write it."""
+    extras = [f"extras=({extra!r},)" for extra in config.extras if extra in ("joints", "parts")]
+    return "people_only=True" if config.people_only else next(iter(extras), None)
 
 
 def _check_scale_range(value: Any) -> tuple[float, float] | None:

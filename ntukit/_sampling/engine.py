@@ -54,12 +54,12 @@ class Engine(Unnamed):
         """Fill the pipeline's outputs, or new arrays for them. Any thread may call this."""
         catalog, rows, first = self.plan.catalog, batch.rows, 0
         out, origins = out or self.pipeline.allocate(rows), origins or Origins(rows.video)
-        catalog.load(rows.video)
+        skeletons = self.plan.load(rows.video)
         while True:
             some = origins.open(catalog, first, self._downloads, self._wholes)
             with safe_from_ctrl_c():
                 found = origins.table, some, catalog.tables, catalog.largest
-                status, row = self.pipeline.run(rows, *found, out)
+                status, row = self.pipeline.run(rows, *found, out, skeletons)
             if status == ALL_FILTERED:
                 raise self.pipeline.all_filtered(catalog.names[rows.video[row]])
             if status == DAMAGED:

@@ -16,11 +16,12 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
 from ntukit._jit.lanes import Lanes, interleave, where
 from ntukit._jit.traced import Buffer, blocks, buffer_at, only_if, steps, traced
+from ntukit._sampling.bodies import write_parts
 from ntukit._sampling.config import ClipConfig, extra_keys
 from ntukit._sampling.draft import BLOCK
 from ntukit._store.codec.decoded import Decoded, picked
 
-WIDTHS = {"pixels": 2, "indices": 1}  # int64s for each point
+WIDTHS = {"pixels": 2, "indices": 1, "person": 1, "part": 1}  # int64s for each point
 
 
 def places_in_record(config: ClipConfig, start: int, points: int) -> tuple[dict[str, int], int]:
@@ -50,7 +51,14 @@ def _write_pixels(lens: Lens, frame: Decoded, scratch: Any, out: Buffer) -> None
 
 @traced(apart=True)
 def write_extras(
-    table: Buffer, place: Lanes, record: Lanes, depth: Any, frame: Decoded, scratch: Any
+    table: Buffer,
+    place: Lanes,
+    record: Lanes,
+    depth: Any,
+    frame: Decoded,
+    scratch: Any,
+    people: Any,
+    bones: Lanes,
 ) -> None:
     """Of the points drawn last. Without a `record`, they go to the outputs' frame `place`."""
     picks, is_wanted, rooms = scratch.picks, {}, {}
@@ -65,6 +73,9 @@ def write_extras(
     if depth is not None:
         with only_if(is_wanted["pixels"]):
             _write_pixels(depth.lens, frame, scratch, rooms["pixels"])
+    if people is not None:
+        with only_if(is_wanted["part"]):
+            write_parts(people.lens, frame, scratch, bones, rooms["person"], rooms["part"])
 
 
 @traced(apart=True)

@@ -1,4 +1,4 @@
-"""The stage that leaves out the floor and what lies outside a range of depth, and levels."""
+"""The stage that leaves out the floor, a range of depth or all but the people, and levels."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.camera import Lens, column_and_row
+from ntukit._core.camera import Lens, column_and_row, through
 from ntukit._jit.jit import allocating_kernel
 from ntukit._jit.lanes import Lanes
-from ntukit._jit.traced import Buffer, Variable, index, store_chosen_numbers, traced
+from ntukit._jit.traced import Buffer, Variable, index, only_if, store_chosen_numbers, traced
+from ntukit._sampling.bodies import near_a_bone
 from ntukit._sampling.draft import each_block, store_block
 from ntukit._sampling.finish import dot
 from ntukit._sampling.floor import (
@@ -31,6 +32,7 @@ class Filter(NamedTuple):
     far: float
     remove_floor: bool
     level: bool
+    people_only: bool
     metric: Lens  # gives true metres, whatever camera the clips have
     floors: Array  # (videos, 4), NaN until fitted. Threads that race write the same numbers.
 
@@ -77,10 +79,13 @@ def find_floor(
 
 
 @traced(np.int64, apart=True)
-def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes:
-    """Put the numbers of a frame's points that pass into `kept`, and count them.
+def keep_points(
+    rule: Any, floor: Buffer, frame: Decoded, scratch: Any, people: Any, bones: Lanes
+) -> Lanes:
+    """Put the numbers of a frame's points that pass into `scratch.kept`, and count them.
 
-    `kept` needs room for a GROUP more than the frame has.
+    That needs room for a GROUP more than the frame has. If there are `bones`, a point must be near
+    one of them.
     """
     # A point's height is the camera's, plus its depth times a linear function of its pixel.
     lens = Lens(*(value.astype(np.float64) for value in rule.metric))
@@ -96,7 +101,12 @@ def keep_points(rule: Any, floor: Buffer, frame: Decoded, kept: Buffer) -> Lanes
         passes = depths * (per_column * column + per_row * row + base) > limit
         passes &= (depths >= near) & (depths <= far)
         passes &= points.view(np.int32) < frame.points.astype(np.int32)
-        count.value += store_chosen_numbers(kept, count.value, points[0], passes)
+        bits = Variable(passes.view(np.uint32))
+        if people is not None:
+            with only_if(bones > 0):
+                axes = through(people.lens, column, row, depths)
+                bits.value = near_a_bone(scratch.bones, bones, axes, passes)
+        count.value += store_chosen_numbers(scratch.kept, count.value, points[0], bits.value)
     return count.value
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import make_keys, text_key
-from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.config import ClipConfig, skeleton_option
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import (
@@ -59,7 +60,7 @@ def sample_clip(
         seed: Decides the draw.
         depth_unit_mm: The millimetres that a depth value of 1 stands for.
     """
-    config, train = as_config(config), options.flag("train", train)
+    config, train = dataclasses.replace(as_config(config), extras=()), options.flag("train", train)
     lengths = _check_length(frames, config)
     last_start = max(len(frames) - clip_span(config), 0) if config.frame_sampling == "step" else 0
     starts = np.array([options.integer("start", start, 0, last_start)])
@@ -87,7 +88,6 @@ def sample_video(
     """Every evaluation clip of a video in memory, as one batch.
 
     The batch has all keys of a loader's batch except `label`.
-
 
     Examples:
         >>> batch = sample_video(depth_maps, ClipConfig(camera="pstnet"))
@@ -125,6 +125,10 @@ def _check_length(frames: Sequence[ArrayLike] | Array, config: ClipConfig) -> Ar
 
 
 def _run(video: NewVideo, config: ClipConfig, train: bool, rows: ClipRows) -> dict[str, Array]:
+    if option := skeleton_option(config):
+        raise OptionError(
+            f"{option} needs skeletons, and a video in memory has none. Leave it out."
+        )
     pipeline, length = Pipeline(config, train, video.form, cache_mb=0), len(video.counts)
     table, zero = video.table, np.zeros(1, np.int64)
     tables = Tables(table, np.zeros((0, 2), np.int64), zero, zero + length, zero, zero)

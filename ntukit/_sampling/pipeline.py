@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ from ntukit._core.camera import Camera, Lens, lens_of
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_deck
+from ntukit._datasets.body import ACTORS, JOINTS
 from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
 from ntukit._jit.jit import in_python
+from ntukit._sampling.bodies import Bodies, JointOutputs, make_bones, places_of
 from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig, extra_keys
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
@@ -83,6 +85,7 @@ class Workspace:
             found=aligned(2 * config.num_points, np.uint32),
             deck=make_deck(points),
             kept=np.empty(points + GROUP, np.uint32),
+            bones=make_bones(),
             turn=np.empty(9, np.float32),
             gaps=gaps,
         )
@@ -96,6 +99,7 @@ class VideoForm(NamedTuple):
     xyz_scale: float = 1.0
     metric: Lens | None = None  # gives true metres; None if the depth has no known unit
     unit_mm: float = 1.0
+    room: Lens | None = None  # measures the way to a bone
 
 
 def depth_form(
@@ -109,11 +113,15 @@ def depth_form(
     depth = Depth(math.prod(shape), step_mm, lens_of(camera, shape[1], unit_mm))
     sensor = in_metres(camera, dataset)
     metric = None if sensor is None else lens_of(sensor, shape[1], unit_mm)
-    return VideoForm(videos, depth, 1.0, metric, unit_mm)
+    own = dataset.sensor if dataset and dataset.frame_shape == shape else None
+    return VideoForm(
+        videos, depth, 1.0, metric, unit_mm, lens_of(own or sensor or camera, shape[1], unit_mm)
+    )
 
 
 def _filter_of(config: ClipConfig, form: VideoForm) -> Filter | None:
-    asked = {key: getattr(config, key) for key in ("remove_floor", "level", "depth_range_mm")}
+    keys = "remove_floor", "level", "depth_range_mm", "people_only"
+    asked = {key: getattr(config, key) for key in keys}
     if form.depth is None:
         for option, value in {**asked, "extras": "pixels" in config.extras and "pixels"}.items():
             if value:
@@ -129,6 +137,7 @@ def _filter_of(config: ClipConfig, form: VideoForm) -> Filter | None:
         far=far / form.unit_mm,
         remove_floor=config.remove_floor,
         level=config.level,
+        people_only=config.people_only,
         metric=form.metric or form.depth.lens,
         floors=floors,
     )
@@ -141,6 +150,7 @@ class Pipeline:
         self._config, self._depth = config, form.depth
         self._xyz_scale = None if form.depth else form.xyz_scale
         self.filter = _filter_of(config, form)
+        self._room = form.room if config.people_only or "parts" in config.extras else None
         self._farthest = config.point_sampling == "farthest" or None
         self._finish, self._jitter = finish_of(config, train), jitter_of(config, train)
         self._extra_places = record_layout(config)[0]
@@ -151,10 +161,13 @@ class Pipeline:
 
     def _point_outputs(self, clips: int, views: int) -> dict[str, Output]:
         frames = views, clips, self._config.frames_per_clip
+        points, joints = (*frames, self._config.num_points), (*frames, ACTORS, JOINTS)
         return {
-            "points": Output((*frames, self._config.num_points, 3), "float32"),
-            "pixels": Output((*frames, self._config.num_points, 2), "int64"),
-            "indices": Output((*frames, self._config.num_points), "int64"),
+            "points": Output((*points, 3), "float32"),
+            "pixels": Output((*points, 2), "int64"),
+            **dict.fromkeys(("indices", "person", "part"), Output(points, "int64")),
+            "joints": Output((*joints, 3), "float32"),
+            "joint_state": Output(joints, "int64"),
             "frames": Output(frames, "int64"),
             "affine": Output((views, clips, 4, 4), "float32"),
         }
@@ -207,7 +220,14 @@ class Pipeline:
         )
 
     def run(
-        self, rows: ClipRows, origins: Array, some: range, tables: Tables, sizes: Sizes, out: Any
+        self,
+        rows: ClipRows,
+        origins: Array,
+        some: range,
+        tables: Tables,
+        sizes: Sizes,
+        out: Any,
+        skeletons: Sequence[Array] | None = None,
     ) -> tuple[int, int]:
         """Fill the outputs that are given, without the GIL. See `sample_clips` for the result."""
         work = getattr(self._local, "work", None)
@@ -222,6 +242,13 @@ class Pipeline:
         affine = (
             out["affine"] if "affine" in out else np.empty((*points.shape[:2], 4, 4), np.float32)
         )
+        people = joints = None
+        if skeletons is not None and self._depth:
+            places = places_of(skeletons)
+            people = self._room and Bodies(places, self._room)
+            if "joints" in out:
+                bodies = Bodies(places, self._depth.lens)
+                joints = JointOutputs(bodies, out["joints"], out["joint_state"])
         status, row = sample_clips(
             rows,
             origins,
@@ -231,6 +258,7 @@ class Pipeline:
             self._depth,
             self._xyz_scale,
             self.filter,
+            people,
             self._farthest,
             work.finish,
             work.shared,
@@ -239,6 +267,7 @@ class Pipeline:
             work.scratch,
             Outputs(points, frames, affine),
             extras_table(out, self._extra_places) if self._extra_places else None,
+            joints,
             self._tubes_into(out),
         )
         if status == DAMAGED:

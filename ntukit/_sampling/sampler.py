@@ -46,6 +46,17 @@ def check_dropped(plan: StorePlan, what: str = "videos", advise: bool = True) ->
     return reports
 
 
+def check_skeletons(plan: StorePlan, names: Iterable[str]) -> list[str]:
+    """A report, if the config needs skeletons and some of these videos have no actor."""
+    videos = list(dict.fromkeys(names)) if plan.uses_skeletons else []
+    if not (bare := [name for name in videos if not plan.catalog.skeletons.count_actors(name)]):
+        return []
+    return [
+        f"{len(bare):,} of {count_text(len(videos), 'video')} have no skeleton, so they keep all "
+        f"their points and have no joints: {first_few(bare)}."
+    ]
+
+
 def why_no_clips(plan: StorePlan) -> str:
     if not plan.names:
         return f"it has no video of {plan.catalog.path}. `ntukit info` shows what that holds."
@@ -110,7 +121,7 @@ class ClipSampler(Restoring):
         self._engine = Engine(plan, options.integer("cache_mb", cache_mb, 0))
         if unsuited := unsuited_preset(self.config, catalog.dataset):
             warn(unsuited)
-        for report in check_dropped(self._engine.plan):
+        for report in check_dropped(plan) + check_skeletons(plan, names):
             warn(report)
 
     @property

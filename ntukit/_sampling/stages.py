@@ -18,6 +18,7 @@ from ntukit._core.random import word
 from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.traced import copy_items
+from ntukit._sampling.bodies import Bodies, JointOutputs, find_bones, place_joints
 from ntukit._sampling.cache import ABSENT, clear, is_half_full, publish
 from ntukit._sampling.derive import TubeOutputs, derive_tubes
 from ntukit._sampling.extras import copy_extras, write_extras
@@ -63,6 +64,7 @@ class Scratch(NamedTuple):
     found: Array  # see look_up
     deck: Array  # see draw_distinct
     kept: Array  # the points of a frame that pass a filter
+    bones: Array  # see find_bones
     turn: Array  # see find_turn
     gaps: Array  # of all frames, shared with the other threads
 
@@ -143,6 +145,7 @@ def sample_clips(
     depth: Any,  # a Depth, or None for clouds
     xyz_scale: float | None,
     rule: Filter | None,
+    people: Bodies | None,  # in metres, for a stage that needs bones
     farthest: bool | None,
     finish: Finish | None,
     shared: Any,  # a Sharing in place of `finish`, or None
@@ -151,6 +154,7 @@ def sample_clips(
     scratch: Scratch,
     out: Outputs,
     extras: Array | None,  # see extras_table
+    joints: JointOutputs | None,
     tubes: TubeOutputs | None,
 ) -> tuple[int, int]:
     """Fill the outputs of some rows. Return DONE, or what stopped it and at which clip."""
@@ -190,8 +194,12 @@ def sample_clips(
                 if not is_sound:
                     return DAMAGED, row
                 frame = Decoded(words, total, step_mm)
+                bones = 0 if people is None else find_bones(people, row, number, scratch.bones)
                 if rule is not None:
-                    total = keep_points(rule, floor, frame, scratch.kept)
+                    for asked in (bones * rule.people_only, 0):  # Without people, all will do.
+                        total = keep_points(rule, floor, frame, scratch, people, asked)
+                        if total or not asked:
+                            break
                     if total == 0:
                         for side in range(2):
                             opened.gaps[number, side] = max(opened.gaps[number, side], 1)
@@ -210,7 +218,7 @@ def sample_clips(
                     draw_points(key, frame, total, rule, depth, xyz_scale, farthest, scratch, draft)
                     if extras is not None:
                         place = (view * clips + row) * len(waiting) + t
-                        write_extras(extras, place, record, depth, frame, scratch)
+                        write_extras(extras, place, record, depth, frame, scratch, people, bones)
                     if shared is not None:
                         complete_record(record, shared.finish, is_turned, scratch)
                 if shared is not None:
@@ -233,6 +241,8 @@ def sample_clips(
             if rule is not None:
                 if is_turned:
                     put_turn_first(scratch.turn, affine)
+            if joints is not None:
+                place_joints(joints, view, row, scratch.chosen, affine)
             if jitter is not None:
                 add_jitter(key, jitter, clip)
             if tubes is not None:

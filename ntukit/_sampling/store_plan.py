@@ -10,8 +10,9 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.machine import check_fits
+from ntukit._core.pools import run_all
 from ntukit._core.random import make_keys
-from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.config import ClipConfig, skeleton_option
 from ntukit._sampling.plan import ClipPlan, ClipRows, Clips, asks_for_odd_frames, shared_keys
 from ntukit._store.catalog import Catalog
 from ntukit._store.held import Needs
@@ -35,6 +36,9 @@ class StorePlan(ClipPlan):
         self.catalog, self.names, self.train, self.seed = catalog, list(names), train, seed
         self.videos = np.array([catalog.number(name) for name in self.names], np.int64)
         super().__init__(self.names, catalog.usable_frames[self.videos], config)
+        self.uses_skeletons = bool(option := skeleton_option(config))
+        if option:
+            catalog.need_skeletons(option)
         if config.clips_per_video:  # An epoch's order takes a few words a clip.
             check_fits(32 * len(self), f"An epoch of clips_per_video={config.clips_per_video}")
 
@@ -71,6 +75,18 @@ class StorePlan(ClipPlan):
         return Needs(
             videos, self._asks_for_odd_frames[videos] | self.catalog.has_empty_even[videos]
         )
+
+    def load(self, videos: Array, readers: int = 1) -> list[Array] | None:
+        """Read what clips of these videos need beside their depth. Return any skeletons."""
+        self.catalog.load(videos)
+        if not self.uses_skeletons:
+            return None
+        if readers > 1:
+            run_all(self.catalog.skeleton, np.unique(videos).tolist(), readers)
+        return list(map(self.catalog.skeleton, videos.tolist()))
+
+    def preload_skeletons(self) -> None:
+        self.catalog.skeletons.preload(self.names if self.uses_skeletons else ())
 
     def estimate_bytes(self, videos: Array) -> int:
         """About the size of `needs`, without reading a part. A video counts once."""

@@ -130,6 +130,8 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             self._set_up_window(None if hidden else clips, self.window_videos)
         if self.preload and not maker.block_with(videos := clips.all_videos()):
             maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
+        if self.preload:
+            maker.plan.preload_skeletons()
         if not (self.window_videos or maker.preloaded or clips.base._warned_of_size):
             clips.base._warned_of_size = self._warn_if_slow(maker.plan, clips.all_videos())
         if clips.plain and (option := self._option_for_processes()):

@@ -20,7 +20,7 @@ from ntukit._loading.batches import Batch, BatchMaker, Transform, check_transfor
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.presets import as_config
-from ntukit._sampling.sampler import check_dropped
+from ntukit._sampling.sampler import check_dropped, check_skeletons
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import Store, catalog_of
@@ -125,6 +125,8 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         if before is None or before.plan.dropped != engine.plan.dropped:
             for report in check_dropped(engine.plan, advise=False):
                 warn(report)
+        for report in check_skeletons(engine.plan, self.videos if before is None else ()):
+            warn(report)
         self._maker = BatchMaker(engine, self._transform, before.preloaded if before else ())
 
     def __setattr__(self, name: str, value: Any) -> None:
