@@ -12,7 +12,7 @@ from ntukit._cli.main import main
 from ntukit._core.errors import MissingExtraError, NtukitWarning
 from ntukit._core.extras import require_lightning
 from ntukit._core.text import size_text
-from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
+from ntukit._tools.demo.synthetic import DEMO_NAMES, write_skeletons, write_zip
 
 
 def _step(text: str) -> None:
@@ -48,14 +48,17 @@ def run(args: argparse.Namespace) -> int:
     warnings.filterwarnings("ignore", ".*holds only part of", NtukitWarning)
 
     _step(f"Generating {len(DEMO_NAMES)} synthetic videos in the official zip layout")
-    if not source.exists():
-        write_zip(source, DEMO_NAMES)
-    print(f"{source}: {size_text(source.stat().st_size)}")
+    skeletons = folder / "skeletons" / "synthetic_skeletons.zip"
+    for path, write in ((source, write_zip), (skeletons, write_skeletons)):
+        if not path.exists():
+            write(path, DEMO_NAMES)
+        print(f"{path}: {size_text(path.stat().st_size)}")
     if args.zip_only:
         return 0
 
-    _step(f"ntukit preprocess {source} --out {store}")
-    if status := main(["preprocess", str(source.absolute()), f"--out={store}"]):
+    _step(f"ntukit preprocess {source} --skeletons {skeletons} --out {store}")
+    sources = str(source.absolute()), f"--skeletons={skeletons}"
+    if status := main(["preprocess", *sources, f"--out={store}"]):
         return status
 
     _step("Batches from ntukit.DataLoader (the first run compiles the kernels)")

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import ntukit
+from ntukit._tools.demo import synthetic
 from ntukit._tools.show.scene import make_scene
 
 from helpers import NTU, cli, name, store_of
@@ -127,3 +128,22 @@ def test_the_page_turns_and_steps_in_a_real_browser(letters, tmp_path):
         rail.click(position={"x": rail.bounding_box()["width"] - 5, "y": 8})
         page.get_by_text("frame 6").wait_for()
     assert problems == []
+
+
+def test_a_synthetic_figures_bones_are_drawn_on_its_depth_and_its_points(tmp_path):
+    key, source = name(1, 23), tmp_path / "skeletons.zip"
+    synthetic.write_skeletons(source, [key])
+    store = store_of(tmp_path, {key: list(synthetic.synthetic_video(key))}, "--skeletons", source)
+    scene = make_scene(store, key, ntukit.ClipConfig(frames_per_clip=2, people_only=True), None)
+    is_end = np.isfinite(scene.bones[1, :, 0])
+    columns, rows = scene.bones_on_depth[1, is_end[:72]].round().astype(int).T
+    assert (is_end.sum(), np.isfinite(scene.depth[1, rows, columns]).all()) == (48, True)
+    gaps = np.linalg.norm(scene.bones[1, is_end, None] - scene.points[1], axis=2).min(axis=1)
+    assert gaps.max() < 0.2
+    for ending in ("png", "html"):
+        flags = "--out", tmp_path / f"a.{ending}", "--frames-per-clip=2"
+        assert cli("show", store.path, key, *flags).status == 0
+    picture = np.asarray(Image.open(tmp_path / "a.png").convert("RGB")).astype(int)
+    is_red = picture[..., 0] - picture[..., 1] > 120
+    assert all(panels.sum() > 100 for panels in np.array_split(is_red, 3))
+    assert '"mode":"lines"' in (tmp_path / "a.html").read_text("utf-8")

@@ -1,7 +1,8 @@
-"""Synthetic masked depth: figures that act, with sensor noise and a speckled floor."""
+"""Synthetic masked depth: figures that act, with sensor noise, a speckled floor and skeletons."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -56,6 +57,18 @@ def _bones(action: int, phase: float) -> Iterator[tuple[Array, Array, float]]:
         yield knee, _limb(knee, 0.45, 1.0 * kick, 0.6 * kick), 0.06
 
 
+def _joints(action: int, phase: float) -> Array:
+    """That figure's joints, in NTU's order."""
+    (hip, top), (neck, head), *limbs = (bone[:2] for bone in _bones(action, phase))
+    arms, legs, fingers = [], [], []
+    for (shoulder, elbow), (_, tip), (thigh, knee), (_, ankle) in (limbs[:4], limbs[4:]):
+        wrist, hand = (elbow + share * (tip - elbow) for share in (0.75, 0.9))
+        arms += [shoulder, elbow, wrist, hand]
+        legs += [thigh, knee, ankle, ankle - (0, 0.02, 0.05)]
+        fingers += [tip, hand - (0, 0, 0.03)]
+    return np.array([hip, (hip + top) / 2, (top + neck) / 2, head, *arms, *legs, top, *fingers])
+
+
 def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
     scale = _CAMERA.fx / centre[2]
     column = _CAMERA.cx + centre[0] * scale
@@ -70,20 +83,29 @@ def _draw_ball(depth: Array, centre: Array, radius: float) -> None:
     np.minimum(patch, centre[2] - np.sqrt(np.abs(inside)), out=patch, where=inside > 0)
 
 
+class _Take:
+    """The name decides the action, the figure, its place and the length."""
+
+    def __init__(self, name: str) -> None:
+        self.rng, table = np.random.default_rng(text_key(name)), NTU.tabulate([name])
+        self.action, self.size = table["action"][0], 0.9 + 0.04 * (table["subject"][0] * 3 % 5)
+        self.place = np.array([self.rng.uniform(-0.4, 0.4), 0, self.rng.uniform(2.6, 3.2)])
+        self.phases = np.linspace(0, 1, self.rng.integers(60, 90))
+
+
 def synthetic_video(name: str) -> Iterator[Array]:
-    """The depth maps of a video. The name decides the action, the figure and the length."""
-    rng, table = np.random.default_rng(text_key(name)), NTU.tabulate([name])
-    size = 0.9 + 0.04 * (table["subject"][0] * 3 % 5)
-    place = np.array([rng.uniform(-0.4, 0.4), 0, rng.uniform(2.6, 3.2)])
+    """The depth maps of a video."""
+    take = _Take(name)
+    rng, place, size = take.rng, take.place, take.size
     rows, columns = np.indices(NTU.frame_shape)
     floor = _CAMERA_HEIGHT_M * _CAMERA.fx / np.maximum(rows - _CAMERA.cy, 1e-6)
     beside = (columns - _CAMERA.cx) / _CAMERA.fx * floor - place[0]
     patch = np.flatnonzero((np.abs(floor - place[2]) < 0.4) & (np.abs(beside) < 0.55))
-    for phase in np.linspace(0, 1, rng.integers(60, 90)):
+    for phase in take.phases:
         depth = np.full(NTU.frame_shape, np.inf)
         speckles = patch[rng.random(len(patch)) < 0.4]
         depth.flat[speckles] = floor.flat[speckles]
-        for start, end, radius in _bones(table["action"][0], phase):
+        for start, end, radius in _bones(take.action, phase):
             balls = int(1.5 * np.linalg.norm(end - start) / radius) + 2
             for centre in np.linspace(start, end, balls):
                 _draw_ball(depth, place + size * centre, size * radius)
@@ -93,11 +115,36 @@ def synthetic_video(name: str) -> Iterator[Array]:
         yield image
 
 
-def write_zip(path: Path, names: Iterable[str]) -> None:
-    """A zip in the official layout, which appears under its name only when it is whole."""
-    names, draft = list(names), path.with_name(path.name + ".partial")
+def synthetic_skeleton(name: str) -> str:
+    """The `.skeleton` file of that video."""
+    take = _Take(name)
+    lines = [str(len(take.phases))]
+    for phase in take.phases:
+        lines += ["1", "72057594037931101 0 1 1 1 1 0 0 0 2", "25"]
+        for x, y, z in (
+            take.place + take.size * _joints(take.action, phase) - (0, _CAMERA_HEIGHT_M, 0)
+        ):
+            column, row = _CAMERA.cx + x / z * _CAMERA.fx, _CAMERA.cy - y / z * _CAMERA.fy
+            lines.append(f"{x:.7g} {y:.7g} {z:.7g} {column:.7g} {row:.7g} 0 0 0 0 0 0 2")
+    return "\n".join([*lines, ""])
+
+
+@contextlib.contextmanager
+def _new_zip(path: Path, method: int) -> Iterator[zipfile.ZipFile]:
+    """It appears under its name only when it is whole."""
+    draft = path.with_name(path.name + ".partial")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(draft, "w") as archive, progress_bar("generating", len(names)) as bar:
+    with zipfile.ZipFile(draft, "w", method) as archive:
+        yield archive
+    draft.replace(path)
+
+
+def write_zip(path: Path, names: Iterable[str]) -> None:
+    """Depth in the official layout."""
+    names = list(names)
+    with _new_zip(path, zipfile.ZIP_STORED) as archive, progress_bar(
+        "generating", len(names)
+    ) as bar:
         for name in names:
             for number, image in enumerate(synthetic_video(name), 1):
                 png = io.BytesIO()
@@ -105,4 +152,10 @@ def write_zip(path: Path, names: Iterable[str]) -> None:
                 member = f"nturgb+d_depth_masked/{name}/MDepth-{number:08d}.png"
                 archive.writestr(member, png.getvalue())
             bar.update()
-    draft.replace(path)
+
+
+def write_skeletons(path: Path, names: Iterable[str]) -> None:
+    """Their skeletons, likewise."""
+    with _new_zip(path, zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(f"nturgb+d_skeletons/{name}.skeleton", synthetic_skeleton(name))

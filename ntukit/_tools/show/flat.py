@@ -15,6 +15,7 @@ from ntukit._tools.show.scene import Scene
 _STRIP_FRAMES = 6
 _FRAMES_PER_SECOND = 30
 _COLOURS = "viridis_r"
+_BONES = {"color": "crimson", "linewidth": 1, "scalex": False, "scaley": False}
 
 
 def _panels(scene: Scene) -> list[str]:
@@ -28,12 +29,16 @@ def _draw_panel(axes: Any, scene: Scene, panel: str, t: int) -> None:
         near, far = scene.depth_colours
         axes.imshow(scene.depth[t], cmap=_COLOURS, vmin=near, vmax=far, interpolation="nearest")
         axes.set_aspect("equal", adjustable="datalim")
+        if scene.bones_on_depth is not None:
+            axes.plot(*scene.bones_on_depth[t].T, **_BONES)
         return
     across = 0 if panel == "clip, front" else 1
     points = scene.points[t][np.argsort(-scene.points[t, :, 1])]  # The nearest are drawn last.
     near, far = scene.point_colours
     colours = {"c": points[:, 1], "cmap": _COLOURS, "vmin": near, "vmax": far}
     axes.scatter(points[:, across], points[:, 2], s=1.5, linewidths=0, **colours)
+    if scene.bones is not None:
+        axes.plot(*scene.bones[t, :, [across, 2]], **_BONES)
     axes.set(xlim=scene.cube[across], ylim=scene.cube[2], aspect="equal")
 
 

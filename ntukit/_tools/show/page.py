@@ -32,6 +32,10 @@ def _traces(scene: Scene, t: int) -> list[Any]:
                 hovertemplate="%{z:.3f}" + scene.depth_unit + "<extra></extra>",
             )
         )
+    if scene.bones is not None and scene.bones_on_depth is not None:
+        style = {"mode": "lines", "line": {"color": "crimson", "width": 3}, "hoverinfo": "skip"}
+        traces.append(go.Scatter3d(**dict(zip("xyz", scene.bones[t].T)), **style))
+        traces.append(go.Scatter(**dict(zip("xy", scene.bones_on_depth[t].T)), **style))
     return traces
 
 
@@ -69,6 +73,7 @@ def write(scene: Scene, out: Path) -> None:
     figure.update_layout(
         title=html.escape(scene.title, quote=False).replace("$", "&#36;"),
         template="plotly_white",
+        showlegend=False,
         scene=view,
         xaxis={"domain": [0, 0.38], "visible": False},
         yaxis={"autorange": "reversed", "scaleanchor": "x", "visible": False},
