@@ -30,6 +30,7 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "compiling": "release",
     "rebuild": "release",
     "sharing": "sharing",
+    "skeletons": "skeletons",
     "loading": "loading",
     "scripts": "loading",
     "disk": "large",
@@ -49,6 +50,7 @@ def main() -> None:
     parser.add_argument("--zip", type=Path, help="a few dozen videos in the official layout")
     parser.add_argument("--list", type=Path, help="ntu120.list, for the true size of the index")
     parser.add_argument("--msr", type=Path, help="the zip or the folder of MSR-Action3D")
+    parser.add_argument("--skeletons", type=Path, help="a zip or a folder, for some of the videos")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, help=f"default: all but {OPTIONAL}")
     parser.add_argument("--rounds", type=int, default=7, help="repeats of each timing")
     parser.add_argument(
@@ -72,7 +74,7 @@ def main() -> None:
     from benchmarks.workspace import Workspace
 
     with tempfile.TemporaryDirectory(prefix="ntukit-benchmark-") as temporary:
-        given = args.zip, args.list, args.msr, args.rounds, args.fraction
+        given = args.zip, args.list, args.msr, args.rounds, args.fraction, args.skeletons
         work = Workspace(args.work or Path(temporary), *given)
         work.folder.mkdir(parents=True, exist_ok=True)
         for section in args.only or [name for name in SECTIONS if name not in OPTIONAL]:

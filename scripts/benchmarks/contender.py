@@ -1,4 +1,4 @@
-"""Times the ntukit on its path, on request. It uses only what release 1.1 made public.
+"""Times the ntukit on its path, on request. It must also run on release 1.1.
 
 `processes.py` starts it. Each line of its input names a measurement, a store and a config, with
 tabs between them. It answers with the clips a second.
@@ -21,7 +21,7 @@ import numpy as np
 import ntukit
 
 _BATCH_SIZE, _LEAST_SECONDS = 16, 0.5
-_FIRST_BATCHES = 4
+_FIRST_BATCHES, _SOME_CLIPS = 4, 1600
 
 
 def _sample(make_batch: Callable[[Any], object], order: Any) -> int:
@@ -54,8 +54,13 @@ def _epoch(kind: str, store: str, fields: str) -> Callable[[], int]:
         sampler = ntukit.ClipSampler(store, config)
         return functools.partial(_sample, sampler.sample_batch, np.arange(len(sampler)))
     sampler = ntukit.ClipSampler(store, config, train=True, cache_mb=0)
-    make_batch = sampler.sample_batch if kind == "shuffled" else _map(kind, store).batch
     order = np.random.default_rng(0).permutation(len(sampler))
+    if kind.startswith("shuffled batches"):  # with their extras
+        if kind.endswith("no skeleton kept"):
+            held: Any = sampler._engine.plan.catalog.skeletons
+            held.read = held.read.__wrapped__
+        return functools.partial(_sample, sampler.batch, order[:_SOME_CLIPS])
+    make_batch = sampler.sample_batch if kind == "shuffled" else _map(kind, store).batch
     return functools.partial(_sample, make_batch, order)
 
 

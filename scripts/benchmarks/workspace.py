@@ -26,11 +26,11 @@ from benchmarks import legacy
 _PART_VIDEOS = 768
 
 
-def preprocess_command(source: Path, out: Path, *flags: str) -> list[str]:
+def preprocess_command(source: Path | str, out: Path, *flags: str) -> list[str]:
     return [sys.executable, "-m", "ntukit", "preprocess", str(source), "--out", str(out), *flags]
 
 
-def preprocess(source: Path, out: Path, *flags: str) -> Path:
+def preprocess(source: Path | str, out: Path, *flags: str) -> Path:
     subprocess.run(preprocess_command(source, out, *flags), check=True, capture_output=True)
     return out
 
@@ -64,6 +64,7 @@ class Workspace:
     given_msr: Path | None
     rounds: int
     fraction: float = 1.0  # of NTU60, in the rehearsal
+    given_skeletons: Path | None = None
 
     @functools.cached_property
     def zip(self) -> Path:
