@@ -46,6 +46,7 @@ nav:
   - training.md
   - remote.md
   - sampler.md
+  - skeletons.md
   - protocols.md
   - msr.md
   - recordings.md

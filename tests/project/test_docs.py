@@ -11,6 +11,7 @@ import pytest
 
 import ntukit
 
+from bodies import as_stored, body, write_skeletons
 from helpers import NTU, ROOT, build, cli, members, name, store_of, video, write_zip
 from recordings import FORMS, write_msr
 
@@ -38,7 +39,11 @@ def prepared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     maps = video(0, 50, 100, NTU)
     videos = {name(subject, action): maps for subject in (1, 2, 3, 4) for action in (8, 23)}
-    build(folder / "ntu.zarr", write_zip(folder / "downloads" / "s001.zip", members(videos)))
+    bodies = write_skeletons(
+        folder / "skeletons" / "a.zip", dict.fromkeys(videos, [{0: body()}] * 50)
+    )
+    depth = write_zip(folder / "downloads" / "s001.zip", members(videos))
+    build(folder / "ntu.zarr", depth, "--skeletons", bodies)
     (folder / "ntu60.list").write_text("".join(f"{key} 50\n" for key in videos))
     for key in ("a01_s01_e01", "a02_s06_e01"):
         write_msr(folder / "msr", key, video(0, 25, 100, (240, 320)), ".bin")
@@ -72,7 +77,9 @@ def test_stock_zarr_rebuilds_any_frame_by_the_documented_recipe(
 ):
     recipe = {}
     monkeypatch.chdir(prepared)
-    exec(blocks(ROOT / "docs" / "format.md", "python")[0], recipe)
+    exec("".join(blocks(ROOT / "docs" / "format.md", "python")), recipe)
+    joints = recipe["read_joints"]("ntu.zarr", name(4, 23))
+    np.testing.assert_allclose(joints, [[as_stored(body())] * 50], rtol=1e-6)
     maps = video(0, 5, [3000, 0, 1, 2, 9000], NTU)
     maps[2, -1, -1], maps[3, :2] = 65535, 1
     maps[4, 9] = np.random.default_rng(0).integers(0, 65536, 512)
