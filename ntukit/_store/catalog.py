@@ -108,7 +108,7 @@ class Catalog(Unnamed):
         return Skeletons(self.path, self.manifest.skeletons)
 
     def need_skeletons(self, purpose: str) -> None:
-        if not self.manifest.skeletons:
+        if not self.skeletons:
             why = self.spec.why_no_skeletons
             raise StoreError(
                 f"{purpose} needs skeletons, and {self.path} has none. "

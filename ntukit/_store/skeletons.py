@@ -28,10 +28,12 @@ class SkeletonPart:
         bodies = np.cumsum([0, *np.multiply(entry.actors, entry.frames)])
         self._starts = (bodies * JOINTS * JOINT_ROWS.row_bytes).tolist()
         self._held: tuple[int, Array] | None = None
+        self._opened: Shard | None = None
 
-    @functools.cached_property
-    def _shard(self) -> Shard:
-        return Shard(self.folder, JOINT_ROWS, self._starts[-1])
+    @property
+    def _shard(self) -> Shard:  # A `cached_property` would hold a lock, which a fork could inherit.
+        self._opened = self._opened or Shard(self.folder, JOINT_ROWS, self._starts[-1])
+        return self._opened
 
     def check_files(self) -> None:
         """What reading its skeletons does not check."""

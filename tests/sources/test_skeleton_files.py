@@ -39,6 +39,18 @@ def test_a_newcomer_does_not_take_the_slot_of_an_actor_who_is_lost_for_a_while()
     assert_actors(frames, [ANN] * 15 + [None] * 5 + [ANN] * 15, [None] * 15 + [BO] * 20)
 
 
+def test_actors_who_come_back_elsewhere_make_the_shortest_jumps_together():
+    left, right = body(-1.7, height=1.8), body(-0.1, height=2)
+    frames = [{0: ANN, 1: BO}] * 15 + [{2: right, 3: left}] * 15
+    assert_actors(frames, [BO] * 15 + [right] * 15, [ANN] * 15 + [left] * 15)
+
+
+def test_a_body_that_has_two_ids_for_a_while_is_one_actor():
+    frames = [{0: ANN}] * 15 + [{0: ANN, 2: ANN}] * 2 + [{2: ANN}] * 15
+    assert_actors(frames, [ANN] * 32)
+    assert_actors([{**each, 1: BO} for each in frames], [ANN] * 32, [BO] * 32)
+
+
 @pytest.mark.parametrize("ghost", [CHAIR, TABLE])
 def test_furniture_is_no_actor(ghost):
     assert_actors([{0: ghost, 1: BO}] * 20, [BO] * 20)
