@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+from PIL import Image
 
 from helpers import png, ragged, video
 
@@ -28,6 +29,27 @@ def ply(points, form="binary_little_endian", colour=False):
         for row in rows
     )
     return "\n".join([*header, "end_header\n"]).encode() + b"".join(body)
+
+
+def pcd(points, form="binary"):
+    """The ASCII form has padding, and blanks as people's scripts leave them."""
+    is_text = form == "ascii"
+    header = f"# .PCD\nVERSION .7\nFIELDS x y z{' _' * is_text}\nSIZE 8 8 8{' 4' * is_text}\n"
+    header += f"TYPE F F F{' U' * is_text}\nCOUNT 1 1 1{' 1' * is_text}\nWIDTH {len(points)}\n"
+    header += f"HEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {len(points)}\nDATA {form}\n"
+    text = "".join("{!r}  {!r}\t{!r} 0 \r\n".format(*row) for row in points.tolist())
+    return header.encode() + (text.encode() if is_text else points.astype("<f8").tobytes())
+
+
+def _pgm(path, image):
+    """Its largest value is not 65535, to which a library might stretch it."""
+    header = f"P5\n# 9 9\n{image.shape[1]} {image.shape[0]}\n4095\n"
+    path.write_bytes(header.encode() + image.astype(">u2").tobytes())
+
+
+def _tiff(path, *maps):
+    first, *rest = map(Image.fromarray, maps)
+    first.save(path, save_all=True, append_images=rest, compression="tiff_lzw")
 
 
 def _frames(pattern, encode):
@@ -69,6 +91,10 @@ def _clouds(maps):
 DEPTH_FORMS = {
     "PNGs": ("", _frames("cam2_{}_raw.PNG", lambda path, image: path.write_bytes(png(image)))),
     "maps a frame": ("", _frames("{:03}.npy", np.save)),
+    "PGMs": ("", _frames("{}_cam0.pgm", _pgm)),
+    "TIFFs": ("", _frames("t1700000000.{}3.tif", _tiff)),
+    "TIFF of floats": (".tiff", lambda path, maps: _tiff(path, *maps.astype(np.float32))),
+    "npz a frame": ("", _frames("{}.npz", lambda path, image: np.savez(path, image[..., None]))),
     "npy": (".npy", np.save),
     "npy with a channel": (".npy", lambda path, maps: np.save(path, maps[..., None].astype(">i4"))),
     "npz of floats": (".npz", lambda path, maps: np.savez(path, maps.astype(np.float32))),
@@ -80,6 +106,8 @@ CLOUD_FORMS = {
     "ragged clouds": (".npz", lambda path, maps: np.savez(path, points=_clouds(maps))),
     "equal clouds": (".npy", lambda path, maps: np.save(path, np.stack(_clouds(maps)))),
     "npy a frame": ("", _frames("{}.npy", lambda path, image: np.save(path, own_cloud(image)))),
+    "pcd a frame": ("", _frames("{}.pcd", lambda p, image: p.write_bytes(pcd(own_cloud(image))))),
+    "pcd as text": ("", _frames("{}.pcd", lambda p, x: p.write_bytes(pcd(own_cloud(x), "ascii")))),
     "ply a frame": ("", _frames("f{}.ply", lambda p, image: p.write_bytes(ply(own_cloud(image))))),
 }
 FORMS = {**DEPTH_FORMS, **CLOUD_FORMS}

@@ -67,6 +67,7 @@ def _add_preprocess(add: Any) -> None:
     add("--out", required=True, metavar="STORE", type=_place, help="a new store, or one to add to")
     add("--skeletons", metavar="SOURCE", nargs="+", type=_path, help="NTU's zips, folders or files")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
+    add("--table-encoding", metavar="NAME", help="such as cp949 (default: UTF-8, UTF-16 or GBK)")
     add(
         "--intrinsics",
         nargs=4,
@@ -81,6 +82,7 @@ def _add_preprocess(add: Any) -> None:
         metavar="U",
         help="the millimetres that a depth value of 1 stands for (default: 1)",
     )
+    add("--invalid", type=float, metavar="VALUE", help="a depth that means no point, such as 65535")
     add("--key", metavar="NAME", help="the array to read from files that have several")
     add("--videos", metavar="VIDEO", nargs="+", help="of a store as the source: names or lists")
     _add_workers(add)

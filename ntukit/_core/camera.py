@@ -16,8 +16,8 @@ from ntukit._core.frames import (
     MAX_DEPTH,
     MAX_SIDE,
     DepthFrame,
-    as_depth_map,
     frame_of,
+    rounded_depth_map,
     stored_unit_mm,
 )
 from ntukit._core.versions import dataclass
@@ -26,6 +26,13 @@ from ntukit._jit.lanes import Lanes, as_lanes, floor, interleave, where
 from ntukit._jit.traced import Buffer, blocks, traced
 
 _SMALLEST_STEP = 1e-12
+
+
+def focal_length(name: str, value: Any) -> float:
+    if options.number(name, value) < 0:
+        why = "Its sign only says which way an axis points, and here x points right and y down"
+        options.refuse(name, value, f"above 0. {why}. So give {-value:g}")
+    return options.positive(name, value)
 
 
 @options.fields_spelling_checked
@@ -46,19 +53,20 @@ class Camera:
     units_per_mm: float = 0.001
 
     def __post_init__(self) -> None:
+        checks = {"fx": focal_length, "fy": focal_length, "units_per_mm": options.positive}
         for name, value in dataclasses.asdict(self).items():
-            check = options.number if name in ("cx", "cy") else options.positive
+            check = checks.get(name, options.number)
             object.__setattr__(self, name, check(name, value))
 
     def unproject(self, depth: ArrayLike, *, depth_unit_mm: float = 1.0) -> Array:
         """A (height, width) depth map as (P, 3) float32 points, in raster order.
 
-        Pixels of 0 give no point. The result is what `Video.points` gives for a stored frame.
-        `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
+        Pixels of 0 or NaN give no point. The result is what `Video.points` gives for a stored
+        frame. `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
         """
         step_mm = stored_unit_mm(options.positive("depth_unit_mm", depth_unit_mm))
         try:
-            image = as_depth_map(as_array(depth), depth_unit_mm / step_mm)
+            image, _ = rounded_depth_map(as_array(depth), depth_unit_mm / step_mm)
         except ValueError as error:
             raise OptionError(f"depth: {error}") from None
         return points_of(frame_of(image), lens_of(self, image.shape[1], step_mm))

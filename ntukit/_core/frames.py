@@ -22,6 +22,7 @@ from ntukit._jit.traced import (
 MAX_DEPTH = 65535
 MAX_SIDE = 4096  # `unproject` relies on this.
 LARGEST_COORDINATE = 1e12  # Squared distances must fit a float32.
+_LEAST_TO_ROUND = 100  # Smaller depths with fractions are in a coarser unit than was given.
 
 
 class DepthFrame(NamedTuple):
@@ -79,33 +80,37 @@ def frame_of(image: Array) -> DepthFrame:
     return DepthFrame(*_nonzero(np.ascontiguousarray(image).reshape(-1)))
 
 
-def as_depth_map(values: Array, scale: float = 1.0) -> Array:
-    """An array times `scale` as a uint16 map. A ValueError says what 16 bits cannot hold."""
+def rounded_depth_map(values: Array, scale: float = 1.0) -> tuple[Array, float]:
+    """An array times `scale` as a uint16 map, and the most that rounding has changed a value.
+
+    NaN and infinity become 0. A ValueError says what 16 bits cannot hold.
+    """
     if values.ndim != 2 or values.dtype.kind not in "uif" or not values.size:
         raise ValueError(f"it has shape {values.shape} and type {values.dtype}: must be (H, W)")
     if max(values.shape) > MAX_SIDE:
         raise ValueError(f"it has shape {values.shape}, and the limit is {MAX_SIDE:,} a side")
     if values.dtype == np.uint16 and scale == 1:
-        return values if values.flags.carray else np.array(values, order="C")
-    whole = values
+        return (values if values.flags.carray else np.array(values, order="C")), 0
+    whole, rounding = values, 0.0
     if values.dtype.kind == "f" or scale != 1:
-        if not np.isfinite(values).all():
-            raise ValueError("it holds NaN or infinity. Write 0 for a pixel without a point")
+        values = np.where(np.isfinite(values), values, 0)
         scaled = values.astype(np.float64) * scale
         whole = np.rint(scaled)
         # Millimetres that were divided by 1,000 in float32 are whole to its precision.
         if (off := np.abs(scaled - whole) > 2.0**-22 * np.abs(whole)).any():
-            raise ValueError(
-                f"it holds fractions, such as {values[off][0]:.7g}, that 16 bits cannot hold. "
-                "Give the unit of its values (1000 for metres) with --depth-unit-mm or "
-                "depth_unit_mm, and round it to whole millimetres"
-            )
+            rounding = float(np.abs(scaled - whole).max())
+            if scale == 1 and np.median(np.abs(scaled[off])) < _LEAST_TO_ROUND:
+                raise ValueError(
+                    f"it holds fractions, such as {values[off][0]:.7g}, that rounding would ruin. "
+                    "Give the unit of its values (1000 for metres) with --depth-unit-mm or "
+                    "depth_unit_mm"
+                )
     if whole.min() < 0 or whole.max() > MAX_DEPTH:
         raise ValueError(
             f"it holds values from {values.min():g} to {values.max():g}, and 16 bits hold 0 to "
-            f"{MAX_DEPTH / scale:g}"
+            f"{MAX_DEPTH / scale:g}. If one of them means no depth, set it to 0, or give --invalid"
         )
-    return np.array(whole, np.uint16, order="C")
+    return np.array(whole, np.uint16, order="C"), rounding
 
 
 def stored_unit_mm(unit_mm: float) -> float:

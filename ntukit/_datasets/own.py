@@ -30,7 +30,7 @@ OWN = Dataset(
 
 @dataclasses.dataclass
 class TableRows:
-    """What tables have said of each video: its `path` and `label`, and maybe `subject` and `split`.
+    """What tables have said of each video: its `path`, its `label` and any optional columns.
 
     Labels are all whole numbers, or all class names. A name's number is its place in `classes`.
     """

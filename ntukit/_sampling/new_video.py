@@ -14,9 +14,9 @@ from ntukit._core.errors import OptionError, warn
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
     MAX_DEPTH,
-    as_depth_map,
     check_coordinates,
     frame_of,
+    rounded_depth_map,
     stored_unit_mm,
 )
 from ntukit._datasets.cameras import CAMERAS, OWNERS, warn_of_other_size
@@ -45,11 +45,17 @@ class NewVideo:
             self.form = depth_form(1, chosen, shape, step_mm)
         elif unit_mm != 1:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
-        count: Any = np.count_nonzero if self.form.depth else (lambda frame: -(-frame.size // 3))
+        count: Any = self._count_points if self.form.depth else (lambda frame: -(-frame.size // 3))
         self.counts = np.array([count(frame) for frame in self._frames], np.uint32)
         self.table = np.column_stack([self.counts, np.zeros_like(self.counts)])  # as a store's
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
+
+    def _count_points(self, depth: Array) -> int:
+        """As many as are left after rounding."""
+        if depth.dtype.kind == "f":
+            depth = np.isfinite(depth) & (np.abs(depth.astype(np.float64)) * self._scale > 0.5)
+        return int(np.count_nonzero(depth))
 
     def decoded(self, numbers: Iterable[int], room: int) -> Array:
         """A cache with these frames, so that the kernel reads nothing."""
@@ -68,9 +74,12 @@ class NewVideo:
         if frame.shape != self._shape:
             raise ValueError(f"has shape {frame.shape}, but the first has {self._shape}")
         try:
-            record = encode(frame_of(as_depth_map(frame, self._scale)), Settings())
+            points = frame_of(rounded_depth_map(frame, self._scale)[0])
         except ValueError as error:
             raise ValueError(f"is no depth map: {error}") from None
+        if points.depths.max(initial=0) == MAX_DEPTH:
+            warn('These depth maps hold 65535. If that means "no depth", set those pixels to 0.')
+        record = encode(points, Settings())
         self.table[number] = record[:2]
         return decoded_words(record, self.form.depth.area)  # type: ignore[return-value]
 
@@ -80,6 +89,8 @@ class NewVideo:
         check_coordinates(frame)
         if 0 < np.abs(frame).max() < 1 / LARGEST_COORDINATE:
             raise ValueError("holds only values so small that their squares are 0 in float32")
+        if (~frame.any(axis=1)).sum() > 1:
+            warn("These clouds have points at (0, 0, 0). If those are invalid, leave them out.")
         if self._camera and not _is_made_by(frame.astype(np.float64), self._camera):
             raise ValueError(
                 "is a cloud that the config's camera did not make, or not in this unit, and a "

@@ -14,12 +14,15 @@ import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 import deflate
 
 from ntukit._core.errors import SourceError
+from ntukit._sources import limits
+from ntukit._sources.litter import is_litter
+from ntukit._sources.series import by_number, check_gaps, find_series
 from ntukit._store.codec.records import Record
 from ntukit._store.io.damage import DamageError
 from ntukit._store.io.place import Place
@@ -30,9 +33,9 @@ from ntukit._store.spec import Spec
 _FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
 _MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
 _BROKEN_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError
-ONE_FILE, STORED = "file", "stored"
+ONE_FILE, STORED, SERIES = "file", "stored", "series"
 UNMASKED = "depth"
-_NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*\.(?:png|npy|ply))", re.IGNORECASE | re.ASCII)
+_VANISHED = "it vanished while the command ran. Run it again."
 
 
 class Slot(NamedTuple):
@@ -46,13 +49,15 @@ class Slot(NamedTuple):
 
 class Copy(NamedTuple):
     name: str
-    kind: str  # ONE_FILE, STORED, or the series of its frames: see `frame_file` and `numbered_file`
+    kind: str  # ONE_FILE, STORED, a user's SERIES of frames, or NTU's: see `frame_file`
     archive: str | None
     path: str  # of its file or its folder; inside the archive, if there is one
     weight: int  # the bytes of its file, or the count of its frames
     key: str | None = None  # of the array to read
     row: str = ""  # where a table names it
     slot: Slot | None = None
+    invalid: float | None = None  # the value that stands for no point
+    span: tuple[int, int | None] | None = None  # its first and its last frame
 
     def __str__(self) -> str:
         return self.place(self.path)
@@ -61,10 +66,17 @@ class Copy(NamedTuple):
         """One of its files, for a message."""
         return display(self.archive, path) + (f" ({self.row})" if self.row else "")
 
-    def frame_number(self, path: str) -> int | None:
-        """None for a file that is not one of its frames."""
-        series = (numbered_file if self.row else frame_file)(os.path.basename(path))
-        return series[1] if series and series[0] == self.kind else None
+    def frames_among(self, total: int) -> range:
+        """Those of its span, in a recording of so many."""
+        first, last = self.span or (0, None)
+        if max(first, last or 0) >= total:
+            raise SourceError(
+                f"it has frames 0 to {total - 1}, and its span has frame {max(first, last or 0)}. "
+                "first_frame and last_frame count from 0, and both are included."
+            )
+        frames = range(first, total if last is None else last + 1)
+        limits.VIDEO_FRAMES.check(len(frames))
+        return frames
 
 
 class File(NamedTuple):
@@ -90,12 +102,6 @@ def frame_file(name: str) -> tuple[str, int] | None:
     """The kind and the number of a frame's file, such as ("mdepth", 1)."""
     match = _FRAME_FILE.fullmatch(name)
     return (match[1].lower(), int(match[2])) if match else None
-
-
-def numbered_file(name: str) -> tuple[str, int] | None:
-    """The same for a user's own frames, such as ("left_#.png", 1)."""
-    match = _NUMBERED.fullmatch(name)
-    return (f"{match[1]}#{match[3].lower()}", int(match[2])) if match else None
 
 
 @contextlib.contextmanager
@@ -133,11 +139,26 @@ def _on_disk(path: str) -> File:
     return File(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
 
 
-def only_file(files: list[File]) -> File:
-    """Of a copy that is one file."""
+def _only(files: list[File]) -> File:
+    if not files:
+        raise SourceError(_VANISHED)
     if len({(file.size, file.version) for file in files}) > 1:
-        raise SourceError("the zip has two different files of this name. Remove one of them.")
+        name = files[0].path.rpartition("/")[2]
+        raise SourceError(f"the zip has two different files of this name: {name}. Remove one.")
     return files[0]
+
+
+def _frames_among(copy: Copy, names: Iterable[str]) -> list[str]:
+    if copy.kind == SERIES:
+        ordered = find_series(frozenset(itertools.filterfalse(is_litter, names)), copy.key).names
+    else:
+        frames = {n: found[1] for n in names if (found := frame_file(n)) and found[0] == copy.kind}
+        if not frames:
+            raise SourceError(_VANISHED)
+        numbered = by_number(list(frames), list(frames.values()))
+        check_gaps(numbered, min(*numbered, 1), 1, "Extract or download the video again")
+        ordered = list(numbered.values())
+    return [ordered[t] for t in copy.frames_among(len(ordered))]
 
 
 def stamp(copy: Copy, files: list[File]) -> str:
@@ -145,7 +166,10 @@ def stamp(copy: Copy, files: list[File]) -> str:
     # Two recordings of a table may have files of one name, size and time, in different folders.
     place = os.path.normpath if copy.row else os.path.basename
     facts = sorted((place(file.path), file.size, file.version) for file in files)
-    return hashlib.blake2b((ascii(facts) + (copy.key or "")).encode(), digest_size=8).hexdigest()
+    options = (copy.key or "") + "".join(
+        repr(x) for x in (copy.invalid, copy.span) if x is not None
+    )
+    return hashlib.blake2b((ascii(facts) + options).encode(), digest_size=8).hexdigest()
 
 
 class _OpenZip:
@@ -203,28 +227,21 @@ class SourceFiles:
         return self._zips[key]
 
     def files(self, copy: Copy) -> list[File]:
-        """A copy's one file, or its frames' files in no particular order."""
-
-        def wanted(path: str) -> bool:
-            return copy.frame_number(path) is not None
-
+        """A copy's one file, or its frames' files in their order."""
         if copy.slot:  # It stands for the files that it was made from.
             entry, at = copy.slot.entry, copy.slot.number
             return [File(copy.name, entry.source_bytes[at], (entry.checksums[at],))]
         with blaming(copy):
-            if copy.archive and copy.kind == ONE_FILE:
-                files = self._zip(copy.archive).by_path.get(copy.path, [])
-            elif copy.archive:
-                in_folder = self._zip(copy.archive).folders.get(copy.path, [])
-                files = [file for file in in_folder if wanted(file.path)]
-            elif copy.kind == ONE_FILE:
-                files = [_on_disk(copy.path)]
-            else:
-                paths = (os.path.join(copy.path, name) for name in os.listdir(copy.path))
-                files = [_on_disk(path) for path in paths if wanted(path)]
-            if not files:
-                raise SourceError("it vanished while the command ran. Run it again.")
-        return files
+            if not copy.archive:
+                names = [] if copy.kind == ONE_FILE else _frames_among(copy, os.listdir(copy.path))
+                paths = [os.path.join(copy.path, name) for name in names]
+                return list(map(_on_disk, paths or [copy.path]))
+            if copy.kind == ONE_FILE:
+                return [_only(self._zip(copy.archive).by_path.get(copy.path, []))]
+            by_name = defaultdict(list)
+            for file in self._zip(copy.archive).folders.get(copy.path, []):
+                by_name[file.path.rpartition("/")[2]].append(file)
+            return [_only(by_name[name]) for name in _frames_among(copy, by_name)]
 
     def open(self, copy: Copy, file: File) -> IO[bytes]:
         if copy.archive and file.member:

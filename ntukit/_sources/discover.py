@@ -15,8 +15,10 @@ from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU, OFFICIAL_ARCHIVE
 from ntukit._sources.archives import how_to_unpack
 from ntukit._sources.copies import ONE_FILE, Copy, Failure, blaming, display, frame_file
-from ntukit._sources.found import Found, existing, is_litter
+from ntukit._sources.found import Found, existing
+from ntukit._sources.litter import is_litter
 from ntukit._sources.msr_bin import NOT_DAILY_ACTIVITY
+from ntukit._sources.recorded import how_to_get_frames
 from ntukit._sources.zips import list_zip
 
 _MAYBE_DEPTH = re.compile(
@@ -153,6 +155,9 @@ class _Search:
                 return advice
         if self.rgb_videos > rgb_videos_before:
             return f"{path}: it holds RGB videos, not depth. {_WHAT_TO_GIVE}"
+        for where in self.found.other_files:
+            if (where + os.sep).startswith(path + os.sep) and (advice := how_to_get_frames(where)):
+                return f"{where}: {advice}"
         copies = (copy for each in self.found.skeletons.values() for copy in each)
         if any(f"{copy.archive or copy.path}{os.sep}".startswith(path + os.sep) for copy in copies):
             return f"{path}: it holds skeletons, not depth. Give it after --skeletons."

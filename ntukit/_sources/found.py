@@ -1,19 +1,16 @@
-"""What some sources hold, and which of their files are of no account."""
+"""What some sources hold."""
 
 from __future__ import annotations
 
 import dataclasses
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure
-
-_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", ".spotlight-v100", ".trashes"}
-_SYSTEM_FOLDERS = {"$recycle.bin", "system volume information"}
 
 
 @dataclasses.dataclass
@@ -35,11 +32,10 @@ class Found:
     classes: list[str] = dataclasses.field(default_factory=list)
     missing: dict[str, str] = dataclasses.field(default_factory=dict)
 
-
-def is_litter(name: str) -> bool:
-    """Whether a system, and not a person, left a file or a folder of this name."""
-    lower = name.lower()
-    return lower in _LITTER or lower in _SYSTEM_FOLDERS or lower.startswith(("._", ".trash-"))
+    def set_invalid(self, values: Mapping[str, float]) -> None:
+        """Give these videos their `--invalid`."""
+        for name, copies in self.videos.items():
+            copies[:] = [copy._replace(invalid=values.get(name, copy.invalid)) for copy in copies]
 
 
 def expand_patterns(sources: Iterable[Any]) -> list[Any]:

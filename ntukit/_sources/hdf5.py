@@ -33,8 +33,10 @@ def read_hdf5(file: IO[bytes], size: int, choice: Choice) -> Contents:
                 raise SourceError(f"its {key!r} lies in other files. Save it in one.")
             if array.dtype.kind not in "uif":
                 raise SourceError(f"its {key!r} holds values of type {array.dtype}, not numbers.")
-            for shape in (array.shape, array.chunks or ()):
+            span = choice.span if array.ndim else None
+            rows = [len(range(len(array))[span])] if span else array.shape[:1]
+            for shape in ((*rows, *array.shape[1:]), array.chunks or ()):
                 check_size(shape, array.dtype.itemsize)
-            return Contents(array[...], others + attributes)
+            return Contents(array[span or ...], others + attributes, frames=span and len(array))
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, OverflowError) as error:
         raise SourceError(f"this HDF5 file cannot be read ({error}). Save it again.") from error

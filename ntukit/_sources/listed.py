@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import posixpath
-from collections import defaultdict
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from ntukit._core.errors import SourceError
 from ntukit._core.text import first_few, some_lines
 from ntukit._datasets.own import OWN
 from ntukit._sources.archives import how_to_unpack
-from ntukit._sources.copies import ONE_FILE, Copy, Failure, blaming, display, numbered_file
-from ntukit._sources.found import Found, existing, is_litter
+from ntukit._sources.copies import ONE_FILE, SERIES, Copy, Failure, blaming, display
+from ntukit._sources.found import Found, existing
+from ntukit._sources.litter import is_litter
 from ntukit._sources.read import READERS
-from ntukit._sources.table import read_table
+from ntukit._sources.recorded import how_to_get_frames
+from ntukit._sources.series import FRAME_ENDINGS, find_series
+from ntukit._sources.table import TableRow, span_of
 from ntukit._sources.zips import list_zip
+
+# What a zip's names may be in, if it does not say: Info-ZIP's, and Explorer's in some countries.
+_ZIP_ENCODINGS = ("utf-8", "gb18030", "cp949", "cp932", "cp950", "cp866", "cp850")
 
 
 class _Source:
@@ -25,8 +33,8 @@ class _Source:
     def __init__(self, path: str) -> None:
         self.path, self.archive = path, None if os.path.isdir(path) else path
         if self.archive and not path.lower().endswith(".zip"):
-            cause = how_to_unpack(path) or "with --table, a source is a folder or a zip."
-            raise SourceError(f"{path}: {cause}")
+            cause = how_to_unpack(path) or how_to_get_frames(path)
+            raise SourceError(f"{path}: {cause or 'with --table, a source is a folder or a zip.'}")
         folders = list_zip(path) if self.archive else {}
         self._sizes = {file.path: file.size for files in folders.values() for file in files}
         self._names = {k: [posixpath.basename(f.path) for f in v] for k, v in folders.items()}
@@ -34,7 +42,9 @@ class _Source:
     def full(self, below: str) -> str:
         """The path as a Copy has it."""
         below = "" if below == "." else below
-        return below if self.archive else os.path.normpath(os.path.join(self.path, below))
+        if not self.archive:
+            return os.path.normpath(os.path.join(self.path, below))
+        return next((x for x in _spellings(below) if x in self._sizes or x in self._names), below)
 
     def size(self, path: str) -> int | None:
         if self.archive:
@@ -55,6 +65,15 @@ class _Source:
             yield from (os.path.join(folder, name) for name in names if not is_litter(name))
 
 
+def _spellings(path: str) -> Iterator[str]:
+    """As `zipfile` may read it. That takes unmarked names for cp437, and macOS splits accents."""
+    forms = path, unicodedata.normalize("NFD", path)
+    yield from forms
+    for encoding, form in itertools.product(_ZIP_ENCODINGS, forms):
+        if (data := form.encode(encoding, "replace")).count(b"?") == form.count("?"):
+            yield data.decode("cp437").replace("\\", "/")
+
+
 def _leads_out(path: str, sources: Sequence[_Source]) -> bool:
     if path.split("/")[0] == ".." or (PureWindowsPath(path).drive and os.name != "nt"):
         return True
@@ -64,30 +83,30 @@ def _leads_out(path: str, sources: Sequence[_Source]) -> bool:
     return any(roots.isdisjoint((target, *target.parents)) for target in targets)
 
 
-def _copy_in(source: _Source, blank: Copy, notes: list[str]) -> Copy | None:
+def _copy_in(
+    source: _Source, blank: Copy, used: set[str], remarks: dict[str, list[str]]
+) -> Copy | None:
     """`blank` completed from what lies at its path, or None if nothing does."""
     copy = blank._replace(archive=source.archive, path=source.full(blank.path))
     with blaming(copy):
         if (size := source.size(copy.path)) is not None:
-            if os.path.splitext(copy.path)[1].lower() not in READERS.keys() - {".ply"}:
-                raise SourceError("a video is a folder of frames, or a .npy, .npz, .h5 or .mat.")
+            if os.path.splitext(copy.path)[1].lower() not in READERS:
+                kinds = "a video is a folder of frames, or a .npy, .npz, .h5, .mat or .tif."
+                raise SourceError(how_to_get_frames(copy.path) or kinds)
+            used.add(display(source.archive, copy.path))
             return copy._replace(weight=size)
         if (names := source.names(copy.path)) is None:
             return None
-        series = defaultdict(list)
-        for kind, number in filter(None, map(numbered_file, names)):
-            series[kind].append(number)
-        kinds = [kind for kind in sorted(series) if len(series) == 1 or (copy.key or "") in kind]
-        if not series:
-            raise SourceError("it holds no numbered .png, .npy or .ply files.")
-        if len(kinds) != 1:
-            raise SourceError(
-                f"it holds several series of frames: {first_few(sorted(series))}. Choose one "
-                "by a part of its files' names, with --key."
-            )
-    if (first := min(series[kinds[0]])) > 1:
-        notes.append(f"{copy} at {first}")
-    return copy._replace(kind=kinds[0], weight=len(series[kinds[0]]))
+        if not any(name.lower().endswith(FRAME_ENDINGS) for name in names):
+            for name in filter(how_to_get_frames, sorted(names)):
+                raise SourceError(f"{name}: {how_to_get_frames(name)}")
+        series = find_series(frozenset(names), copy.key)
+        frames = [series.names[t] for t in copy.frames_among(len(series.names))]
+    join = posixpath.join if source.archive else os.path.join
+    used.update(display(source.archive, join(copy.path, name)) for name in frames)
+    for heading, what in series.remarks:
+        remarks.setdefault(heading, []).append(f"{copy} {what}")
+    return copy._replace(kind=SERIES, weight=len(frames))
 
 
 def _locate(blanks: Sequence[Copy], paths: Iterable[str | os.PathLike[str]]) -> Found:
@@ -98,10 +117,11 @@ def _locate(blanks: Sequence[Copy], paths: Iterable[str | os.PathLike[str]]) -> 
             "These paths lead out of the source. Give a source that holds them, and paths below it."
             + some_lines(outside)
         )
-    late_starts: list[str] = []
+    used: set[str] = set()
+    remarks: dict[str, list[str]] = {}
     for blank in sorted(blanks):
         try:
-            copies = [copy for each in sources if (copy := _copy_in(each, blank, late_starts))]
+            copies = [copy for each in sources if (copy := _copy_in(each, blank, used, remarks))]
         except SourceError as error:
             found.failures.append(Failure(blank.name, str(error)))
             continue
@@ -110,39 +130,30 @@ def _locate(blanks: Sequence[Copy], paths: Iterable[str | os.PathLike[str]]) -> 
         else:
             below = first_few([source.path for source in sources])
             found.absent[blank.name] = f"{blank.row}: there is no {blank.path} in {below}."
-    if late_starts:
-        found.notes.append(f"Note: frame numbers begin above 1: {first_few(late_starts)}.")
-    places = defaultdict(list)
-    for copy in (copy for copies in found.videos.values() for copy in copies):
-        places[copy.archive, copy.path].append(copy)
-    for source in sources:
-        for path in source.all_files():
-            near = places.get((source.archive, os.path.dirname(path)), ())
-            is_frame = any(copy.frame_number(path) is not None for copy in near)
-            if not is_frame and (source.archive, path) not in places:
-                found.other_files.append(display(source.archive, path))
+    found.notes = [f"Note: {heading}: {first_few(where)}." for heading, where in remarks.items()]
+    files = (display(source.archive, path) for source in sources for path in source.all_files())
+    found.other_files = [file for file in files if file not in used]
     return found
 
 
-def find_listed(table: Path, sources: Iterable[str | os.PathLike[str]], key: str | None) -> Found:
+def _blank(name: str, row: Mapping[str, Any], key: str | None, where: str) -> Copy:
+    return Copy(name, ONE_FILE, None, row["path"], 0, key, where, span=span_of(row))
+
+
+def find_listed(
+    table: Path, rows: list[TableRow], sources: Iterable[str | os.PathLike[str]], key: str | None
+) -> Found:
     """The videos of a user's table."""
-    rows = read_table(table)
-    blanks = [
-        Copy(row.name, ONE_FILE, None, row.values["path"], 0, key, f"{table}, row {row.number}")
-        for row in rows
-    ]
+    blanks = [_blank(row.name, row.values, key, f"{table}, row {row.number}") for row in rows]
     found = _locate(blanks, sources)
     found.rows = {row.name: row.values for row in rows}
     return found
 
 
 def find_stored(
-    paths: Mapping[str, str], keys: Mapping[str, str], sources: Iterable[str | os.PathLike[str]]
+    rows: Mapping[str, Any], keys: Mapping[str, str], sources: Iterable[str | os.PathLike[str]]
 ) -> Found:
     """The videos that earlier tables named. They may come from other sources than these."""
-    blanks = [
-        Copy(name, ONE_FILE, None, path, 0, keys.get(name), f"the video {name}")
-        for name, path in paths.items()
-    ]
+    blanks = [_blank(name, row, keys.get(name), f"the video {name}") for name, row in rows.items()]
     roots = [_Source(path) for path in existing(sources) if os.path.isdir(path)]
     return _locate([blank for blank in blanks if not _leads_out(blank.path, roots)], sources)

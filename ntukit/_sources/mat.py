@@ -16,6 +16,7 @@ from ntukit._sources.contents import Choice, Contents, check_size
 from ntukit._sources.hdf5 import read_hdf5
 
 _HEADER_BYTES, _COMPRESSED = 128, 15
+_FLAGS_AT, _OBJECT = 16, 17  # An array's class is the low byte of its flags.
 _NUMERIC = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
 
 
@@ -24,12 +25,16 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> Contents:
     file.seek(0)
     if header.startswith(b"MATLAB 7.3"):  # HDF5 sees MATLAB's axes in reverse.
         contents = read_hdf5(file, size, choice)
-        return Contents(contents.values.T, contents.left_out, frames_last=True)  # type: ignore[union-attr]
+        return contents._replace(values=contents.values.T, frames_last=True)  # type: ignore[union-attr]
     scipy_io = require("scipy.io", "formats", "A .mat file")
     try:
-        plain = io.BytesIO(_inflated(file.read(size)))
+        limits.ARRAY_BYTES.check(size)
+        data, objects = _inflated(file.read(size))
+        plain = io.BytesIO(data)
         found = {name: (shape, kind) for name, shape, kind in scipy_io.whosmat(plain)}
+        found.pop("__function_workspace__", None)  # The objects' contents.
         key, others = choice.among(list(found))
+        others += ["a MATLAB object"] * objects
         shape, kind = found[key]
         if kind not in _NUMERIC:
             raise SourceError(f"its {key!r} is a MATLAB {kind}, and not an array of numbers.")
@@ -42,12 +47,15 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> Contents:
         raise SourceError(f"this MATLAB file cannot be read ({error}). Save it again.") from error
 
 
-def _inflated(data: bytes) -> bytes:
-    """The same file without compression, since SciPy would inflate it without a limit."""
+def _inflated(data: bytes) -> tuple[bytes, int]:
+    """The same file without compression, since SciPy would inflate it without a limit.
+
+    Also without its objects, such as a `datetime`, which SciPy cannot list. Those are counted.
+    """
     order = {b"IM": "<", b"MI": ">"}.get(data[_HEADER_BYTES - 2 : _HEADER_BYTES])
     if order is None:
         raise ValueError("it has no header of version 5 or later")
-    pieces, at, total = [data[:_HEADER_BYTES]], _HEADER_BYTES, 0
+    pieces, at, total, objects = [data[:_HEADER_BYTES]], _HEADER_BYTES, 0, 0
     while at < len(data):
         kind, length = struct.unpack_from(f"{order}II", data, at)
         piece, at = data[at : at + 8 + length], at + 8 + length
@@ -59,5 +67,8 @@ def _inflated(data: bytes) -> bytes:
         limits.ARRAY_BYTES.check(total)
         if kind == _COMPRESSED:
             piece = deflate.zlib_decompress(piece[8:], inflated_bytes)
-        pieces.append(piece)
-    return b"".join(pieces)
+        if struct.unpack_from(f"{order}I", piece, _FLAGS_AT)[0] & 255 == _OBJECT:
+            objects += 1
+        else:
+            pieces.append(piece)
+    return b"".join(pieces), objects

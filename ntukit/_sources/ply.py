@@ -10,7 +10,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
 from ntukit._sources import limits
-from ntukit._sources.contents import Choice, Contents
+from ntukit._sources.contents import Choice, Contents, points_among
 
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _OLD_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -46,10 +46,10 @@ def _parse(header: str, body: bytes) -> Contents:
     row = np.dtype([(words[-1], _ORDERS[form] + _TYPES[words[0]]) for words in properties])
     table = _from_text(body, count, names) if form == "ascii" else np.frombuffer(body, row, count)
     exact = np.result_type(np.float32, *(row[axis] for axis in "xyz"))
-    with np.errstate(over="ignore", invalid="ignore"):  # Such values are refused later.
-        points = np.stack([table[axis] for axis in "xyz"], axis=1).astype(exact)
-    left_out = [f"the property {name!r}" for name in names if name not in ("x", "y", "z")]
-    return Contents(points, left_out + [f"the element {name!r}" for name, n, _ in others if n])
+    points, left_out = points_among(table, names)
+    left_out += [f"the element {name!r}" for name, n, _ in others if n]
+    with np.errstate(over="ignore", invalid="ignore"):  # Such points are left out later.
+        return Contents(points.astype(exact), left_out)
 
 
 def _from_text(body: bytes, count: int, names: list[str]) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from ntukit._core.errors import SourceError
 from ntukit._datasets.own import OWN
 from ntukit._sources.copies import STORED, Copy, Slot
 from ntukit._sources.found import Found
-from ntukit._sources.table import read_table
+from ntukit._sources.table import TableRow, span_of
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.locate import is_store, local_path
 from ntukit._store.manifest import PARTS
@@ -34,7 +34,8 @@ def _copy(store: Catalog, name: str) -> Copy:
     entry = store.manifest.parts[store.part_of[number]]
     slot = Slot(store.path / PARTS / entry.name, entry, store.spec, int(store.slot_of[number]))
     where, key = f"{name} of {store.path}", store.manifest.keys.get(name)
-    return Copy(name, STORED, None, where, int(store.frames[number]), key, slot=slot)
+    frames, invalid = int(store.frames[number]), store.manifest.invalid.get(name)
+    return Copy(name, STORED, None, where, frames, key, slot=slot, invalid=invalid)
 
 
 def add_stored(found: Found, store: Catalog, names: Sequence[str] | None = None) -> None:
@@ -52,19 +53,20 @@ def add_stored(found: Found, store: Catalog, names: Sequence[str] | None = None)
     found.stores.append(str(store.path))
 
 
-def find_listed_in(stores: Sequence[Catalog], table: Path) -> Found:
+def find_listed_in(stores: Sequence[Catalog], table: Path, rows: list[TableRow]) -> Found:
     """A row's path is a video's name, or the path that the store's own table gave."""
     found = Found(datasets={OWN.key: None})
-    rows = read_table(table)
     for store in stores:
         stored = store.manifest.rows.videos if store.manifest.rows else {}
-        by_path = {row["path"]: name for name, row in stored.items()}
+        by_source = {(row["path"], span_of(row)): name for name, row in stored.items()}
         for row in rows:
-            path = row.values["path"]
-            is_same = stored.get(row.name, {}).get("path") == path
-            name = row.name if is_same else by_path.get(path) or store.find_name(path)
+            source = path, span = row.values["path"], span_of(row.values)
+            own = stored.get(row.name)
+            is_same = own and (own["path"], span_of(own)) == source
+            same = row.name if is_same else by_source.get(source)  # It has been cut already.
+            name = same or by_source.get((path, None)) or store.find_name(path)
             if name in store:
-                copy = _copy(store, name)._replace(name=row.name)
+                copy = _copy(store, name)._replace(name=row.name, span=None if same else span)
                 found.videos.setdefault(row.name, []).append(copy)
     found.rows = {row.name: row.values for row in rows}
     for row in (row for row in rows if row.name not in found.videos):

@@ -10,7 +10,7 @@ import zipfile
 from ntukit._core.errors import SourceError
 from ntukit._sources.archives import how_to_read_false_zip
 from ntukit._sources.copies import File, blaming, frame_file, zip_folders
-from ntukit._sources.found import is_litter
+from ntukit._sources.litter import is_litter
 
 _ENTRY_BYTES = 46  # of a directory entry, before its name, its extra field and its comment
 

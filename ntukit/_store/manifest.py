@@ -66,6 +66,7 @@ class Manifest:
     # be higher, and an append keeps them.
     unknown: dict[str, Any] = dataclasses.field(default_factory=dict)
     skeletons: list[SkeletonEntry] = dataclasses.field(default_factory=list)  # like `parts`
+    invalid: dict[str, float] = dataclasses.field(default_factory=dict)  # video: its --invalid
 
     @property
     def is_of_a_part(self) -> bool:
@@ -75,7 +76,9 @@ class Manifest:
         if "spec" not in state:  # From release 1.0.
             spec = Spec(state.pop("settings"), state.pop("geometry"))
             state = vars(Manifest(spec, **state))
-        vars(self).update({"skeletons": [], **state})
+        unknown = state["unknown"]  # to release 1.1
+        skeletons = _as_entries(SkeletonEntry, unknown.pop("skeletons", []))
+        vars(self).update({"skeletons": skeletons, "invalid": unknown.pop("invalid", {}), **state})
 
 
 def _keys(kind: Any) -> list[str]:
@@ -112,6 +115,8 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
     }
     if manifest.keys:
         body["keys"] = manifest.keys
+    if manifest.invalid:
+        body["invalid"] = manifest.invalid
     if manifest.skeletons:
         body["skeletons"] = _as_json(manifest.skeletons)
     if spec.format_version > 1:
@@ -169,6 +174,7 @@ def _parse(body: dict[str, Any]) -> Manifest:
         spec=spec,
         rows=rows,
         keys=body.pop("keys", {}),
+        invalid=body.pop("invalid", {}),
         parts=_as_entries(PartEntry, body.pop("parts")),
         skeletons=_as_entries(SkeletonEntry, body.pop("skeletons", [])),
         missing=body.pop("missing"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ntukit._core import options
+from ntukit._core.camera import focal_length
 from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.frames import stored_unit_mm
 from ntukit._core.text import count_text, first_few, size_text, some_lines
@@ -18,6 +19,7 @@ from ntukit._sources.discover import discover, set_aside_other_datasets, unpacki
 from ntukit._sources.found import Found, expand_patterns
 from ntukit._sources.listed import find_listed
 from ntukit._sources.stores import add_stored, find_listed_in, set_apart_stores
+from ntukit._sources.table import read_table
 from ntukit._store.catalog import Catalog
 from ntukit._store.io.access import shown
 from ntukit._store.io.locate import local_path
@@ -78,7 +80,7 @@ def _with_camera(spec: Spec, intrinsics: Sequence[float] | None, unit_mm: float)
         return spec
     if not isinstance(intrinsics, Iterable) or len(values := list(intrinsics)) != 4:
         options.refuse("--intrinsics", intrinsics, "four numbers: fx, fy, cx and cy")
-    focal = [options.positive("--intrinsics FX FY", value) for value in values[:2]]
+    focal = [focal_length("--intrinsics FX FY", value) for value in values[:2]]
     centre = [options.number("--intrinsics CX CY", value) for value in values[2:]]
     if stored_unit_mm(unit_mm) != 1 and spec.settings.depth_step_mm != 1:
         options.refuse("--depth-step-mm", spec.settings.depth_step_mm, "1 with this depth unit")
@@ -86,7 +88,12 @@ def _with_camera(spec: Spec, intrinsics: Sequence[float] | None, unit_mm: float)
 
 
 def _find(
-    stores: list[Catalog], files: list[Path], table: Path | None, key: str | None, videos: Any
+    stores: list[Catalog],
+    files: list[Path],
+    table: Any,
+    encoding: str | None,
+    key: str | None,
+    videos: Any,
 ) -> Found:
     names = None
     if videos is not None:
@@ -100,7 +107,8 @@ def _find(
             "With --table, give either stores or files. A later run can add the rest."
         )
     if table:
-        return find_listed_in(stores, table) if stores else find_listed(table, files, key)
+        rows = read_table(path := Path(table).expanduser(), encoding)
+        return find_listed_in(stores, path, rows) if stores else find_listed(path, rows, files, key)
     found = discover(files, key)
     for store in stores:
         add_stored(found, store, names)
@@ -159,6 +167,8 @@ def preprocess(
     forget_missing: bool = False,
     videos: Iterable[str] | str | os.PathLike[str] | None = None,
     skeletons: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
+    invalid: float | None = None,
+    table_encoding: str | None = None,
 ) -> Store:
     """Build a store, carry on with one, add to one or repair one, as `ntukit preprocess` does.
 
@@ -183,14 +193,21 @@ def preprocess(
         forget_missing: Drop the record of earlier builds' failures.
         videos: Names or lists, to take only those videos of a store that is the source.
         skeletons: Zips, folders or files of NTU's skeletons, or one of them.
+        invalid: A depth that stands for no point, such as 65535. In clouds, 0 is the origin.
+        table_encoding: That of the table, such as "cp949". None means UTF-8, UTF-16 or GBK.
     """
     started, out = time.perf_counter(), _folder_to_build_in(out)
     paths, skeleton_paths = _as_paths(sources), _as_paths(skeletons)
     if not paths and (table or videos or not skeleton_paths):
         options.refuse("sources", paths, "at least one zip, folder or file")
+    if not paths and not out.exists():
+        raise StoreError(f"--out {out}: there is no such store. Put its depth before --skeletons.")
     if table is None and intrinsics is not None:
         rule = "left out without --table: NTU and MSR-Action3D have their own cameras"
         options.refuse("--intrinsics", intrinsics, rule)
+    if table is None and table_encoding is not None:
+        options.refuse("--table-encoding", table_encoding, "left out without --table")
+    invalid = None if invalid is None else options.number("--invalid", invalid)
     spec = Spec(_settings(encoding, depth_step_mm, max_points))
     spec = _with_camera(spec, intrinsics, depth_unit_mm)
     stores, files = set_apart_stores(paths)
@@ -198,13 +215,15 @@ def preprocess(
     spec = specs[0] if not files and len(set(specs)) == 1 else spec
     with start_workers(workers, scheduler) as pool:
         if paths:
-            found = _find(stores, files, Path(table).expanduser() if table else None, key, videos)
+            found = _find(stores, files, table, table_encoding, key, videos)
         else:
             spec = inherited(spec, stored := open_catalog(out).spec)
             found = Found(datasets={stored.dataset_key: None})
         if len(found.datasets) > 1:
             with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
                 set_aside_other_datasets(found, read_manifest(out).spec.dataset)
+        if invalid is not None:
+            found.set_invalid(dict.fromkeys(found.videos, invalid))
         for message in found.notes:
             note(message)
         _note_unread(found)

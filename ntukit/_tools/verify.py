@@ -39,7 +39,7 @@ def find_copies(catalog: Catalog, sources: Sequence[str | Path]) -> Found:
     rows, keys = catalog.manifest.rows, catalog.manifest.keys
     stores, files = set_apart_stores(sources)
     if rows:
-        found = find_stored({name: row["path"] for name, row in rows.videos.items()}, keys, files)
+        found = find_stored(rows.videos, keys, files)
     else:
         found = discover(files, next(iter(keys.values()), None), skeletons_count=True)
         set_aside_other_datasets(found, catalog.dataset)
@@ -47,6 +47,7 @@ def find_copies(catalog: Catalog, sources: Sequence[str | Path]) -> Found:
             copies[:] = [copy._replace(key=keys.get(name)) for copy in copies]
     for store in stores:
         add_stored(found, store)
+    found.set_invalid(catalog.manifest.invalid)
     return found
 
 

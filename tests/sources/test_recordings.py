@@ -35,6 +35,7 @@ from recordings import (
     DEPTH_FORMS,
     FORMS,
     own_cloud,
+    pcd,
     ply,
     takes,
     write_takes,
@@ -127,7 +128,8 @@ REFUSED = {
     "fractions": ("a.npy", saving(MAPS / 1000), "fractions, such as"),
     "too deep": ("a.npy", saving(MAPS * np.full(1, 99)), "16 bits hold 0 to 65535"),
     "negative": ("a.npy", saving(-MAPS.astype(int)), "16 bits hold 0 to 65535"),
-    "NaN": ("a.npy", saving(np.where(MAPS, MAPS, np.nan)), "Write 0 for a pixel"),
+    "colour video": ("a.npy", saving(np.ones((2, 48, 64, 3), np.uint8)), "is no depth map"),
+    "clouds on their side": ("a.npy", saving(np.ones((2, 3, 500))), "save them as (points, 3)"),
     "frames last": ("a.npy", saving(MAPS.transpose(1, 2, 0)), "could go either way"),
     "transposed": ("a.npy", saving(MAPS.transpose(0, 2, 1)), "could go either way"),
     "three frames last": ("a.npy", saving(MAPS[:3].transpose(1, 2, 0)), "could go either way"),
@@ -141,7 +143,12 @@ REFUSED = {
         "'d', 't'. Choose one with --key",
     ),
     "absent": ("a.npy", lambda path: None, "there is no a.npy in"),
-    "other format": ("a.avi", lambda path: path.touch(), "a video is a folder of frames"),
+    "other format": ("a.txt", lambda path: path.touch(), "a video is a folder of frames"),
+    "video": ("a.avi", lambda path: path.touch(), "run `ffmpeg -i a.avi"),
+    "bag": ("a", frames({"x.bag": b""}), "x.bag: this is a RealSense or ROS recording"),
+    "8-bit pgm": ("a", frames({"1.pgm": b"P5 1 1 255\nx"}), "8-bit or colour image"),
+    "cut pgm": ("a", frames({"1.pgm": b"P5 9 9 999\nxx"}), "this image cannot be read"),
+    "cut pcd": ("a", frames({"1.pcd": pcd(np.ones((4, 3)))[:-24]}), "has 3 of its 4 points"),
     "no frames": ("a", frames({"x.jpg": b""}), "no numbered"),
     "two series": ("a", frames({"d1.png": FRAME, "rgb1.png": b""}), "d#.png, rgb#.png"),
     "gap": ("a", frames({"1.png": FRAME, "3.png": FRAME}), "frame 2 is missing"),
@@ -229,7 +236,9 @@ def test_ply_files_give_their_points_and_name_the_rest(form, dtype, count):
     assert contents.left_out == ["the property 'red'"]
 
 
-@pytest.mark.parametrize(("form", "module"), [("mat", "scipy.io"), ("h5", "h5py")])
+@pytest.mark.parametrize(
+    ("form", "module"), [("mat", "scipy.io"), ("h5", "h5py"), ("pcd a frame", "pypcd4")]
+)
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, form, module):
     table = write_takes(tmp_path / "in", form)
     monkeypatch.setitem(sys.modules, module, None)

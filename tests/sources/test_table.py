@@ -35,6 +35,17 @@ def test_whole_numbers_are_labels_and_a_name_may_be_given():
     assert [(row.name, row.values["label"]) for row in rows] == [("take.1", 7), ("007", 3)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_spans_as_spreadsheets_save_them(encoding):
+    text = 'path;label;First Frame;last-frame\r\n坐.npy;1;0,0;"9.0"\r\n坐.npy;1; 010;\r\n'
+    assert [
+        (row.name, *list(row.values.values())[2:]) for row in parse_table(text.encode(encoding))
+    ] == [
+        ("坐_0-9", 0, 9),
+        ("坐_10-end", 10),
+    ]
+
+
 @pytest.mark.parametrize(
     ("data", "text"),
     [
@@ -50,6 +61,9 @@ def test_whole_numbers_are_labels_and_a_name_may_be_given():
         (b"path,label,split\na,1,dev", "row 2: its split 'dev' is not train, val or test"),
         ("path,label\nMüller,1".encode("cp1252"), "its encoding is not UTF-8, UTF-16 or GBK"),
         ("path,label\na,café\n".encode("cp1252"), "its encoding is not"),
+        (b'path,label,last_frame\na,1,"1,200"', "row 2: its last_frame '1,200' is no plain whole"),
+        (b"path,label,first_frame\na,1,-1", "row 2: its first_frame '-1' is no plain whole"),
+        (b"path,label,first_frame,last_frame\na,1,5,4", "last_frame is before its first_frame"),
         (b"PK\x03\x04", "this is a workbook"),
     ],
 )

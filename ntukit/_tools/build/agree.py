@@ -89,6 +89,13 @@ def note_unusual_depth(spec: Spec, new: Sequence[list[Copy]]) -> None:
         note(
             "Note: this is unmasked depth, with the whole room in it. The papers use masked depth."
         )
+    if spec.geometry and spec.intrinsics:
+        (cx, cy), (height, width) = spec.intrinsics[2:], spec.grid.shape
+        if not (0 <= cx <= width and 0 <= cy <= height):
+            note(
+                f"Note: the frames are read as depth maps of {width} x {height} pixels, and the "
+                f"camera's centre ({cx:g}, {cy:g}) lies outside them. Check --intrinsics."
+            )
     usual = spec.dataset.frame_shape
     if spec.geometry and spec.dataset is not OWN and spec.grid.shape != usual:
         note(

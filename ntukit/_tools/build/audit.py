@@ -47,7 +47,7 @@ def _compare(
     files = sources.files(copy)
     if task.trust_stamps and stamp(copy, files) in known:
         return []
-    frames, _, _, left_out = read_for_store(sources, copy, files, task.spec, new=False)
+    frames, _, _, left_out, _ = read_for_store(sources, copy, files, task.spec, new=False)
     expected = (apply_loss(f, copy.name, t, task.spec.settings) for t, f in enumerate(frames))
     if difference := first_difference(expected, part.frames(slot)):
         raise SourceError(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
 from ntukit._datasets.own import TableRows
+from ntukit._sources.collect import Remarks
 from ntukit._sources.copies import Copy, Failure, File, SourceFiles, stamp
 from ntukit._sources.read import SourceVideo, read_video
 from ntukit._store.codec.records import Record, encode
@@ -52,6 +53,7 @@ class Converted(NamedTuple):
     folder: Path
     entry: PartEntry
     failures: list[Failure]
+    remarks: dict[str, Remarks]  # by video
 
 
 def read_for_store(
@@ -91,40 +93,46 @@ def encode_video(frames: list[Frame], name: str, settings: Settings) -> list[Rec
 
 
 def _add_video(
-    writer: PartWriter, sources: SourceFiles, copies: list[Copy], task: Conversion
+    writer: PartWriter,
+    sources: SourceFiles,
+    copies: list[Copy],
+    task: Conversion,
+    remarks: dict[str, Remarks],
 ) -> list[Failure]:
     """Add a video if all of its copies can be read and agree: a bad one may be the right one."""
     name, failures, stamps = copies[0].name, [], []
-    if len(copies) == 1 and (slot := copies[0].slot) and slot.spec == task.spec:
+    is_whole = len(copies) == 1 and copies[0].invalid is None and not copies[0].span
+    if is_whole and (slot := copies[0].slot) and slot.spec == task.spec:
         with contextlib.suppress(SourceError):  # It is met again below, and reported.
             records, (file,) = sources.records(slot), sources.files(copies[0])
             if task.checksums.get(name, file.version[0]) == file.version[0]:
                 writer.add(name, records, file.size, [stamp(copies[0], [file])])
                 return []
-    chosen: tuple[Copy, list[Frame], int] | None = None
+    chosen: tuple[Copy, SourceVideo, int] | None = None
     for copy in copies:
         try:
             files = sources.files(copy)
             new = name not in task.checksums
-            frames = read_for_store(sources, copy, files, task.spec, new=new).frames
+            video = read_for_store(sources, copy, files, task.spec, new=new)
         except SourceError as error:
             failures.append(Failure(name, str(error)))
             continue
         if chosen is None:
-            chosen = copy, frames, sum(file.size for file in files)
-        elif difference := first_difference(chosen[1], frames):
+            chosen = copy, video, sum(file.size for file in files)
+        elif difference := first_difference(chosen[1].frames, video.frames):
             cause = f"one name, {name}, with two different contents ({difference})"
             message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
             return [*failures, Failure(name, message)]
         stamps.append(stamp(copy, files))
     if failures or chosen is None:
         return failures
-    copy, frames, source_bytes = chosen
-    records = encode_video(frames, name, task.spec.settings)
+    copy, video, source_bytes = chosen
+    records = encode_video(video.frames, name, task.spec.settings)
     if name in task.checksums and task.checksums[name] != checksum_of(records):
         cause = f"it is not what the store held as {name}, so it cannot repair that"
         return [Failure(name, f"{copy}: {cause}. Give the original.")]
     writer.add(name, records, source_bytes, stamps)
+    remarks[name] = video.remarks
     return []
 
 
@@ -135,7 +143,8 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
     """
     folder = task.scratch / f"part-{uuid.uuid4().hex}"
     folder.mkdir()
-    failures = []
+    failures: list[Failure] = []
+    remarks: dict[str, Remarks] = {}
     try:
         writer = PartWriter(folder, task.spec, task.rows)
         with contextlib.closing(writer), contextlib.closing(SourceFiles()) as sources:
@@ -146,9 +155,9 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
                     writer.add(entry.videos[slot], part.records(slot), entry.source_bytes[slot], [])
                     ticker.tick()
             for copies in task.videos:
-                failures += _add_video(writer, sources, copies, task)
+                failures += _add_video(writer, sources, copies, task, remarks)
                 ticker.tick()
-            return Converted(folder, writer.finish(), failures)
+            return Converted(folder, writer.finish(), failures, remarks)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

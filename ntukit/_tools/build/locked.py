@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from ntukit._core.errors import StoreError
-from ntukit._sources.found import is_litter
+from ntukit._sources.litter import is_litter
 from ntukit._store.io.damage import DamageError
 from ntukit._store.io.file import let_go_below
 from ntukit._store.io.publish import publish_bytes, sync_folder

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ntukit._core.errors import SourceError, StoreError, note
-from ntukit._core.text import count_text, size_text
+from ntukit._core.text import count_text, first_few, size_text
+from ntukit._sources.collect import Remarks
 from ntukit._sources.copies import Copy, Failure
 from ntukit._sources.found import Found
 from ntukit._store.catalog import Catalog
@@ -53,6 +54,8 @@ def build(
             note(message)
         manifest = locked.manifest or Manifest(wanted, [])
         stored = Catalog(out, manifest)
+        given = {name for name, copies in found.videos.items() if copies[0].invalid is not None}
+        found.set_invalid({k: value for k, value in manifest.invalid.items() if k not in given})
         new = [copies for name, copies in found.videos.items() if name not in stored]
         agree.refuse_other_spec(out, manifest.spec, wanted, bool(new))
         outcome.already_stored = len(found.videos) - len(new)
@@ -85,7 +88,7 @@ def build(
         outcome.repaired = sum(name in damaged for e in outcome.written for name in e.videos)
         manifest.parts += outcome.written
         manifest.missing = {} if forget_missing else _missing_before(manifest, locked, found)
-        _record_missing_and_keys(manifest, found, outcome.failures)
+        _record_missing_and_options(manifest, found, outcome.failures)
         locked.finish(manifest)
         if skeletons and manifest.parts:  # A kill from here on leaves the depth usable.
             if manifest.spec.grid.shape != manifest.spec.dataset.frame_shape:
@@ -101,15 +104,24 @@ def _write_parts(
     locked: LockedStore, tasks: list[Conversion], workers: Workers
 ) -> tuple[list[PartEntry], list[Failure]]:
     executor, sizes = workers.executor, [task.size for task in tasks]
-    written, failures = [], []
+    written, failures, remarks = [], [], {}
     results = run_tasks(executor, convert, tasks, sizes, "converting", locked.scratch)
     with contextlib.closing(results):
         for _, result in results:
             failures += result.failures
+            remarks.update(result.remarks)
             if result.entry.videos:
                 locked.publish_part(result.folder, result.entry)
                 written.append(result.entry)
+    _note_remarks(remarks)
     return written, failures
+
+
+def _note_remarks(by_video: dict[str, Remarks]) -> None:
+    for remark in sorted({each for remarks in by_video.values() for each in remarks if each.text}):
+        numbers = {name: each[remark] for name, each in sorted(by_video.items()) if remark in each}
+        videos = f"{count_text(len(numbers), 'video')}: {first_few(list(numbers))}"
+        note(f"Note: {remark.text.format(max(numbers.values()))}. This concerns {videos}.")
 
 
 def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> dict[str, str]:
@@ -119,14 +131,15 @@ def _missing_before(manifest: Manifest, locked: LockedStore, found: Found) -> di
     return {key: why for key, why in missing.items() if key not in found.opened}
 
 
-def _record_missing_and_keys(manifest: Manifest, found: Found, failures: list[Failure]) -> None:
+def _record_missing_and_options(manifest: Manifest, found: Found, failures: list[Failure]) -> None:
     lost = {failure.what: failure.message for failure in failures if failure.lost}
     held = {name for entry in manifest.parts for name in entry.videos}
     missing = {**manifest.missing, **lost}
     manifest.missing = {what: missing[what] for what in sorted(missing) if what not in held}
-    new_keys = {name: copies[0].key for name, copies in found.videos.items() if name not in lost}
-    keys = {**manifest.keys, **new_keys}
+    taken = {k: copies[0] for k, copies in found.videos.items() if k in held and k not in lost}
+    keys = {**manifest.keys, **{name: copy.key for name, copy in taken.items()}}
     manifest.keys = {name: key for name, key in keys.items() if key and name in held}
+    manifest.invalid.update({k: c.invalid for k, c in taken.items() if c.invalid is not None})
 
 
 def _check_space(out: Path, needed: int, videos: int, *, refuse: bool) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from ntukit._core.errors import SourceError, note
-from ntukit._core.text import some_lines
+from ntukit._core.text import first_few, some_lines
 from ntukit._datasets.own import TableRows
 from ntukit._sources.copies import Failure
 from ntukit._sources.found import Found
+from ntukit._sources.table import span_of
 from ntukit._store.catalog import Catalog
 
 
@@ -42,11 +44,24 @@ class Correction:
         if rows and (twins := rows.classes_spelt_alike()):
             heading = "Note: these are separate classes, though their names are alike."
             note(heading + some_lines(twins))
+        if rows and (shared := self._rows_with_one_source(rows)):
+            note(
+                "Note: these rows share a recording, and get the same frames of it. To give each "
+                "its own span, add the columns first_frame and last_frame." + some_lines(shared)
+            )
         if gone := [
             cause for name, cause in self._found.absent.items() if name in self._old.videos
         ]:
             heading = "Note: these videos are stored already, so only their rows are taken."
             note(heading + some_lines(gone))
+
+    def _rows_with_one_source(self, rows: TableRows) -> list[str]:
+        """Of this table, or with a span: another table's path may lie in another source."""
+        users = defaultdict(list)
+        for name, row in rows.videos.items():
+            if span_of(row) or name in (self._found.rows or ()):
+                users[row["path"], span_of(row)].append(name)
+        return [f"{path}: {first_few(v)}" for (path, _), v in users.items() if len(v) > 1]
 
 
 def merged(known: TableRows | None, part: TableRows | None) -> TableRows | None:

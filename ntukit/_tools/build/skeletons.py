@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError, note
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._sources import limits
-from ntukit._sources.copies import Copy, Failure, SourceFiles, blaming, only_file, stamp
+from ntukit._sources.copies import Copy, Failure, SourceFiles, blaming, stamp
 from ntukit._sources.discover import discover_skeletons
 from ntukit._sources.found import Found
 from ntukit._sources.skeleton import read_skeleton
@@ -52,7 +52,7 @@ def find_skeletons(
         note("Note: the sources have skeletons too. To store them, name them after --skeletons.")
     copies: dict[str, list[SkeletonCopy]] = {k: [*v] for k, v in given.skeletons.items()}
     for store in stores:
-        for name in store.skeletons.places.keys() & found.videos:
+        for name in store.skeletons.places.keys() & found.videos.keys() - given.skeletons.keys():
             copies.setdefault(name, []).append(store.skeletons.slot_of(name))
     return copies, given.failures
 
@@ -76,9 +76,8 @@ class _Reader(SourceFiles):
             except DamageError as error:
                 raise SourceError(str(error)) from None
         else:
-            files = self.files(copy)
+            (file,) = self.files(copy)
             with blaming(copy):
-                file = only_file(files)
                 limits.SKELETON_BYTES.check(file.size)
                 skeleton = read_skeleton(self.read(copy, file))
         if skeleton.shape[1] != frames:

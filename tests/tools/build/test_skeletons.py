@@ -109,7 +109,7 @@ def test_two_different_skeletons_of_a_video_are_refused(tmp_path, out, zipped, e
 
 def test_what_cannot_work_is_refused_before_any_work(tmp_path, depth, zipped):
     for words, cause in [
-        (["--skeletons", zipped], "is no ntukit store"),
+        (["--skeletons", zipped], "no such store. Put its depth before --skeletons"),
         ([zipped], "it holds skeletons, not depth. Give it after --skeletons"),
         ([depth, "--skeletons", depth], "it holds no .skeleton file"),
         ([depth, "--skeletons", tmp_path / "nowhere"], "nowhere: no such file"),
@@ -160,6 +160,8 @@ def test_a_lost_manifest_an_append_and_a_copy_keep_them(tmp_path, out, depth, zi
     small = build(tmp_path / "small", out, "--max-points=9", "--videos", *NAMES[1:])
     assert (joints(out)[:3], joints(small.path)) == (expected, expected[1:])
     assert "skeletons are left out" in preprocess(tmp_path / "xyz", out, "--encoding=xyz").err
+    shutil.rmtree(out / "skeletons")
+    assert joints(build(tmp_path / "mended", out, "--skeletons", zipped).path)[:3] == expected
 
 
 def test_a_skeleton_source_is_never_safe_to_delete(out, depth, zipped):
