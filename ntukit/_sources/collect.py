@@ -41,7 +41,7 @@ _ROUNDED = Remark("depth is rounded to the store's unit, by up to {:.2g} mm", "t
 _COLUMNS = Remark("of {:g} columns, the first three are taken as x, y and z", "more columns")
 _NOT_FINITE = Remark("NaN and infinity are stored as no point", "NaN or infinity")
 _INVALID = Remark("", "the value of --invalid")
-_ON_GRID = Remark("", "the points' pixels")
+_ON_GRID = Remark("each frame is read as points on a pixel grid, (H, W, 3)", "the points' pixels")
 
 
 class Collector:
@@ -97,7 +97,7 @@ class Collector:
         limits.FRAME_POINTS.check(values.size // values.shape[-1])
         dtype, is_own = values.dtype, self._spec.dataset is OWN
         is_plain = values.shape[1:] == (3,) and dtype.kind == "f"
-        is_picture = values.ndim == 3 and dtype.itemsize == 1
+        is_picture = values.ndim == 3 and (dtype.itemsize == 1 or dtype.kind == "u")
         if dtype.kind not in "uif" or dtype.itemsize > 8 or is_picture or not (is_plain or is_own):
             raise ValueError(
                 f"has shape {values.shape} and type {dtype}, so it is no depth map, and not (P, 3) "

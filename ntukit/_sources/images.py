@@ -7,7 +7,7 @@ import re
 from typing import IO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from ntukit._core.errors import SourceError
 from ntukit._sources import limits
@@ -39,4 +39,6 @@ def read_image(file: IO[bytes], size: int, choice: Choice) -> Contents:
     except (SourceError, MemoryError):
         raise
     except Exception as error:  # Pillow raises whatever a bad file leads it to.
-        raise SourceError(f"this image cannot be read ({error}). Save it again.") from error
+        cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
+        way_out = "Save it again, with 16-bit integers or 32-bit floats"
+        raise SourceError(f"this image cannot be read{cause}. {way_out}.") from error

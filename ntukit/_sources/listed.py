@@ -24,7 +24,7 @@ from ntukit._sources.table import TableRow, span_of
 from ntukit._sources.zips import list_zip
 
 # What a zip's names may be in, if it does not say: Info-ZIP's, and Explorer's in some countries.
-_ZIP_ENCODINGS = ("utf-8", "gb18030", "cp949", "cp932", "cp950", "cp866", "cp850")
+_ZIP_ENCODINGS = ("utf-8", "gb18030", "cp949", "cp932", "cp950", "cp866", "cp850", "cp852", "cp857")
 
 
 class _Source:
@@ -102,8 +102,8 @@ def _copy_in(
                 raise SourceError(f"{name}: {how_to_get_frames(name)}")
         series = find_series(frozenset(names), copy.key)
         frames = [series.names[t] for t in copy.frames_among(len(series.names))]
-    join = posixpath.join if source.archive else os.path.join
-    used.update(display(source.archive, join(copy.path, name)) for name in frames)
+    folder = f"{copy.path}/".lstrip("/") if source.archive else os.path.join(copy.path, "")
+    used.update(display(source.archive, folder + name) for name in frames)
     for heading, what in series.remarks:
         remarks.setdefault(heading, []).append(f"{copy} {what}")
     return copy._replace(kind=SERIES, weight=len(frames))

@@ -8,23 +8,19 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
-from typing import Any, Dict, List, NamedTuple
+from typing import Dict, List, NamedTuple
 
 from ntukit._core.errors import SourceError
 from ntukit._core.text import first_few
+from ntukit._sources.times import CLOCK, SECONDS, as_ticks, steps_of
 
 _PREFERRED = (".png", ".npy", ".ply")
 FRAME_ENDINGS = (*_PREFERRED, ".pgm", ".tif", ".tiff", ".pcd", ".npz", ".mat", ".h5", ".hdf5")
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII | re.DOTALL)
-_CLOCK = (
-    r"20\d\d[-_.]?\d\d[-_.]?\d\d[-_T ]\d\d[-_.:]?\d\d[-_.:]?\d\d(?:[-_.,]\d+)?(?!\d)"
-    r"|\d\d[-.:]\d\d[-.:]\d\d[-_.,]\d+"
-)
-_FIELD = re.compile(rf"({_CLOCK}|\d+\.\d+|1\d{{9}}[-_]\d{{3,9}}(?!\d)|\d+)", re.ASCII)
+_FIELD = re.compile(rf"({CLOCK}|{SECONDS}|\d+)", re.ASCII)
 _LEAST_TIME = 10**9  # Seconds since 1970. No counter is as large.
-_LEAST_UNEVEN_STEP = 10  # Milliseconds, unlike a counter, rise by 33 and then by 34.
-_PAUSE = 1.75  # times the usual step
+_LEAST_UNEVEN_STEP = 4  # Milliseconds, unlike a counter, rise by 8 and then by 9.
+_PAUSE, _BREAK = 1.75, 1000  # times the usual step
 
 Groups = Dict[str, List[str]]  # names by their kind, such as "left_#.png"
 
@@ -45,12 +41,13 @@ def find_series(files: frozenset[str], key: str | None) -> Series:
         raise SourceError(f"it holds no numbered files that end in {', '.join(FRAME_ENDINGS)}.")
     for group in (_by_last_number, _by_fields):
         groups = group(names)
-        kinds = _narrowed(groups, lambda kind: (key or "") in kind)
+        kinds = _narrowed(groups, lambda kind: (key or "").lower() in kind.lower())
+        kinds = _narrowed(kinds, lambda kind: (key or "") in kind)
         kinds = _narrowed(kinds, lambda kind: kind.endswith(_PREFERRED))
         if len(kinds) == 1:
             series = _in_order(groups[kinds[0]])
             others = sorted(_by_fields(set(names) - set(series.names)))
-            if others and not (key and key in kinds[0]):
+            if others and not (key and key.lower() in kinds[0].lower()):
                 heading = "other series of frames are left out, and --key chooses one"
                 series.remarks.append((heading, f"has {first_few(others)}"))
             return series
@@ -115,7 +112,7 @@ def _in_order(names: Sequence[str]) -> Series:
             _around_last_number(names[0])[0],
             [_around_last_number(n)[1] for n in names],
         )
-        steps = set(_steps(numbers))
+        steps = set(steps_of(numbers))
         is_fraction = re.search(r"(?<![^\W_])\d+\.$|\d{9}[-_.]$", before)
         if steps <= {1} or (steps & {0, 1} and not is_fraction):
             return _counted(names, numbers)
@@ -124,48 +121,19 @@ def _in_order(names: Sequence[str]) -> Series:
         if not _is_time(column):
             orders.append((_counted, list(map(int, column))))
         else:
-            values, unit = _times(column)
-            is_counter = max(values) < _LEAST_TIME and unit in _steps(values)  # Such as cam0.0001
-            numbers = [int(value / unit) for value in values]
+            numbers, second = as_ticks(column)
+            is_counter = max(numbers) < _LEAST_TIME * second and 1 in steps_of(numbers)  # cam0.0001
             orders.append((_counted if is_counter else _timed, numbers))
     rows = sorted(zip(*(numbers for _, numbers in orders)))
     if any(list(column) != sorted(column) for column in zip(*rows)):
         raise SourceError(
-            f"the numbers in its files' names give two orders, as in {names[0]}. Keep one of them."
+            f"the numbers in its files' names give two orders, as in {names[0]}. If they are "
+            "two series, choose one with --key."
         )
     if not orders:
         raise SourceError(f"{names[0]} and {names[1]} are one frame. Remove one of them.")
     order, numbers = max(orders, key=lambda each: (len(set(each[1])), each[0] is _counted))
     return order(names, numbers)
-
-
-def _times(fields: Sequence[str]) -> tuple[list[Fraction], Fraction]:
-    """In seconds, and what their last digit counts."""
-    is_clock, wholes, parts = re.fullmatch(_CLOCK, fields[0]), [], []
-    for field in fields:
-        if is_clock:
-            count = 14 if re.match(r"\d{4}", field) else 6
-            digits = re.sub(r"\D", "", field)
-            hours, minutes, seconds = (int(digits[count - at :][:2]) for at in (6, 4, 2))
-            days = int(digits[: count - 6] or 0)
-            wholes.append(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
-            parts.append(digits[count:])
-        else:
-            whole, part, *_ = [*re.split(r"\D", field), ""]
-            wholes.append(int(whole))
-            parts.append(part)
-    width = max(map(len, parts))
-    # ROS writes nanoseconds after a point, without their leading zeros.
-    is_count = width == 9 and not any(part.startswith("0") for part in parts)
-    if any(re.search(r"[.,]\d+$", field) for field in fields) and not is_count:
-        parts = [part.ljust(width, "0") for part in parts]
-    unit = Fraction(1, 10**width)
-    return [whole + int(part or 0) * unit for whole, part in zip(wholes, parts)], unit
-
-
-def _steps(numbers: Sequence[Any]) -> list[Any]:
-    ordered = sorted(numbers)
-    return [later - earlier for earlier, later in zip(ordered, ordered[1:])]
 
 
 def by_number(names: Sequence[str], numbers: Sequence[int]) -> dict[int, str]:
@@ -189,7 +157,7 @@ def check_gaps(numbers: dict[int, str], first: int, step: int, way_out: str) -> 
 
 
 def _counted(names: Sequence[str], numbers: Sequence[int]) -> Series:
-    found, steps = by_number(names, numbers), _steps(numbers)
+    found, steps = by_number(names, numbers), steps_of(numbers)
     step, first = int(min(steps, default=1)), min(found)
     if step >= _LEAST_UNEVEN_STEP and any(each % step for each in steps):
         return _timed(names, numbers)
@@ -201,8 +169,14 @@ def _counted(names: Sequence[str], numbers: Sequence[int]) -> Series:
 
 
 def _timed(names: Sequence[str], numbers: Sequence[int]) -> Series:
-    ordered, steps = list(by_number(names, numbers).values()), _steps(numbers)
-    if max(steps) > _PAUSE * statistics.median_low(steps):
-        heading = "frames come at uneven times, and are stored as if they came at even ones"
-        return Series(ordered, [(heading, f"after {ordered[steps.index(max(steps))]}")])
-    return Series(ordered, [])
+    ordered, steps = list(by_number(names, numbers).values()), steps_of(numbers)
+    if len({_around_last_number(name)[1] - t for t, name in enumerate(ordered)}) == 1:
+        return Series(ordered, [])  # A counter follows the time.
+    ratio, last = max(steps) / statistics.median_low(steps), ordered[steps.index(max(steps))]
+    if ratio > _BREAK:
+        raise SourceError(
+            f"the times in its files' names leap after {last}, as between two recordings or at "
+            "midnight. Give each recording a folder, or number the frames."
+        )
+    heading = "frames come at uneven times, and are stored as if they came at even ones"
+    return Series(ordered, [(heading, f"after {last}")] if ratio > _PAUSE else [])

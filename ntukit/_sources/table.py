@@ -100,8 +100,8 @@ def _records(text: str) -> Iterator[tuple[int, dict[str | None, str]]]:
             continue
         if twice := [column for column in _COLUMNS if header.count(column) > 1]:
             raise ValueError(f"its header has the column {twice[0]!r} twice. Remove one.")
-        spans = [column for column in header if _SPAN_LIKE.fullmatch(column)]
-        if spans and not set(spans) & set(_COLUMNS):
+        spans = [each for each in header if _SPAN_LIKE.fullmatch(each) and each not in _COLUMNS]
+        if spans and not {"first_frame", "last_frame"}.issubset(header):
             note(
                 f"Note: the table's column {spans[0]!r} is ignored. To take a span of a recording, "
                 "use the columns first_frame and last_frame."

@@ -128,7 +128,7 @@ REFUSED = {
     "fractions": ("a.npy", saving(MAPS / 1000), "fractions, such as"),
     "too deep": ("a.npy", saving(MAPS * np.full(1, 99)), "16 bits hold 0 to 65535"),
     "negative": ("a.npy", saving(-MAPS.astype(int)), "16 bits hold 0 to 65535"),
-    "colour video": ("a.npy", saving(np.ones((2, 48, 64, 3), np.uint8)), "is no depth map"),
+    "colour video": ("a.npy", saving(np.ones((2, 48, 64, 4), np.uint16)), "is no depth map"),
     "clouds on their side": ("a.npy", saving(np.ones((2, 3, 500))), "save them as (points, 3)"),
     "frames last": ("a.npy", saving(MAPS.transpose(1, 2, 0)), "could go either way"),
     "transposed": ("a.npy", saving(MAPS.transpose(0, 2, 1)), "could go either way"),

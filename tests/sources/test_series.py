@@ -26,6 +26,14 @@ def named(stems):
         "s2_9_640x480 s2_10_640x480",
         "1700000000.933333 1700000000.966667 1700000001.000000",
         "depth_1700000000.95 depth_1700000001 depth_1700000001.05 depth_1700000001.1",
+        "0 8 17 25",
+        "take1.6 take1.8 take1.10 take1.12",
+        "1700000000.974 1700000001.7 1700000001.40 1700000001.73 1700000001.106",
+        "12.0 12.50000000 12.100000000",
+        "12_29_59_967 12_30_00_000 12_30_00_033",
+        "122959_500000 123000_000000 123000_500000",
+        "20240105_000059_cam0 20240105_000060_cam0 20240105_000061_cam0",
+        "20240105_120001_0008 20240105_120001_0009 20240105_120002_0010",
         "0.0 0.05 0.1 0.15",
         "t9.933 t9.967 t10.000",
         "1700000000966 1700000001000 1700000001033",
@@ -53,6 +61,8 @@ def test_frames_come_in_the_order_of_their_values(stems):
         ("take1.9 take1.10 take1.12", "frame 11 is missing"),
         ("1_1700000000.1 2_1700000000.2 4_1700000000.4", "frame 3 is missing"),
         ("cam0.0001 cam0.0002 cam1.0001 cam1.0002", "there is a gap"),
+        ("23-59-59-933 23-59-59-967 00-00-00-000 00-00-00-033", "leap after 00-00-00-033"),
+        ("20240105_120001_0 20240105_120001_1 20240105_130501_0 20240105_130501_1", "leap after"),
         ("1 01 2", "01.png and 1.png are both frame 1"),
         ("1_cam0 2_cam0 3_cam0 1_cam1 2_cam1", "several series of frames: #_cam0.png, #_cam1.png"),
         ("c0_1 c0_2 c1_3 c1_4", "several series"),
@@ -77,4 +87,4 @@ def test_a_pause_and_another_series_are_remarked():
     assert ("uneven times" in heading, where) == (True, "after 0.067.png")
     found = series("ir0 ir1 d0.npz d1.npz")
     assert (found.names, found.remarks[0][1]) == (named("ir0 ir1"), "has d#.npz")
-    assert series("ir0 ir1 d0.npz d1.npz", "d") == (named("d0.npz d1.npz"), [])
+    assert series("ir0 ir1 d0.npz d1.npz", "D") == (named("d0.npz d1.npz"), [])

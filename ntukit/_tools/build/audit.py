@@ -53,6 +53,8 @@ def _compare(
         raise SourceError(
             f"{copy} and the store: one name, {copy.name}, with two different contents "
             f"({difference}). The store keeps its own; build a new store if this copy is right."
+            + " Its span or --invalid may have changed."
+            * (bool(copy.span) or copy.invalid is not None)
         )
     return [f"{what} in {copy}" for what in left_out]
 
