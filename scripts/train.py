@@ -46,3 +46,5 @@ if __name__ == "__main__":
         main()
     except NtukitError as error:
         sys.exit(f"error: {error}")
+    except UnicodeDecodeError as error:
+        sys.exit(f"error: a --config file is not in UTF-8 ({error}). Save it as UTF-8.")

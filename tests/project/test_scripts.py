@@ -138,3 +138,6 @@ def test_a_yaml_config_reads_under_any_locale(tmp_path):
     flags = ["fit", "--config", tmp_path / "a.yaml", "--print_config"]
     printed = subprocess.check_output([sys.executable, ROOT / "scripts/train.py", *flags], env=env)
     assert "path: 数据.zarr" in printed.decode()
+    (tmp_path / "a.yaml").write_text("data:\n  path: a.zarr\n", "utf-16")
+    said = subprocess.run([sys.executable, ROOT / "scripts/train.py", *flags], capture_output=True)
+    assert said.stderr.strip().endswith(b"Save it as UTF-8.")

@@ -206,7 +206,7 @@ def test_rows_that_share_a_recording_are_told_of_spans():
     said = run(*CAMERA_FLAGS, rows="a.npy,0,x\na.npy,1,y", header="path,label,name").err
     assert "add the columns first_frame and last_frame.\n  a.npy: x, y" in said
     assert "give first_frame and last_frame" in run(rows="a.npy,0\na.npy,1").err
-    assert "'start' is ignored" in run(rows="a.npy,0,3", header="path,label,start").err
+    assert "'start' is ignored" in run(rows="a.npy,0,3", header="path,label,start,last_frame").err
 
 
 @pytest.mark.parametrize(
@@ -231,3 +231,11 @@ def test_bad_flags_give_the_way_on(take):
     (take / "b.mkv").touch()
     for result in (run(source=take / "b.mkv"), preprocess("s", take)):
         assert "b.mkv: this is a video file" in result.err
+
+
+def test_a_list_in_another_encoding_is_told_so(tmp_path):
+    np.save("in/a.npy", MAPS)
+    run(*CAMERA_FLAGS, rows="a.npy,0,걷기", header="path,label,name")
+    (tmp_path / "a.list").write_text("걷기 9\r\n", "cp949")
+    with pytest.raises(ValueError, match="save the list as UTF-8"):
+        ntukit.ClipSampler("s", None, "a.list")

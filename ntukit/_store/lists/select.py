@@ -85,7 +85,8 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
         if name is None:
             faults[number] = f"{text[:60]!r} is not `name`, `name frames` or `name frames label`"
         elif name not in catalog:
-            faults[number] = f"the store has no video {name}"
+            hint = "" if name.isascii() else ". If that is garbled, save the list as UTF-8"
+            faults[number] = f"the store has no video {name}{hint}"
         elif rival:
             faults[number] = f'it may mean "{name}" or "{rival}". Put the name in double quotes.'
         else:
