@@ -1,0 +1,150 @@
+"""What release 1.2 added, which every later release must give and load too.
+
+`tests/data/release-1.2` was written by that release. Never write those files again.
+"""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from torch.utils.data.distributed import DistributedSampler
+
+import ntukit
+
+from bodies import as_stored, write_skeletons
+from helpers import ROOT, assert_holds, build, cli, digest, name
+from pins import assert_same_batches, frames, summary, videos
+
+PINS = ROOT / "tests" / "data" / "release-1.2"
+VIDEOS = {key: videos()[key] for key in (name(1, 1), name(1, 2), name(3, 1))}
+SMALL = {"frames_per_clip": 3, "num_points": 6}
+SHARED = {**SMALL, "share_points": True, "max_roll_rad": 0.3}
+SAMPLES = {
+    "shared": {**SHARED, "num_views": 2, "extras": ("indices", "frames")},
+    "people": {**SMALL, "people_only": True, "extras": ("indices", "joints", "parts")},
+}
+TABLE = "path,label,first_frame,last_frame\nlong.npy,wave,1,3\nlong.npy,sit,4,\n"
+
+
+def body(t, actor):
+    """A zigzag beside the points of `pins.frames`."""
+    j = np.arange(25)
+    x, y = -0.9 + 0.55 * actor + j * 7 % 25 / 250, 0.1 + j * (0.04 - actor / 200) + t / 100
+    return np.column_stack([x, y, 1 + j * 3 % 25 / 200, 1 + j % 2])
+
+
+def skeletons():
+    """Two actors in the first video, one in the second, and no file for the third."""
+    counts = zip(VIDEOS.items(), (2, 1))
+    return {
+        key: [{a: body(t, a) for a in range(actors) if t != 4} for t in range(len(maps))]
+        for (key, maps), actors in counts
+    }
+
+
+def write_own(folder):
+    """The source of `own.zarr`, and the flags for it."""
+    folder.mkdir()
+    np.save(folder / "long.npy", np.where(frames(0), frames(0), 65535).astype(np.uint16))
+    folder.with_suffix(".csv").write_text(TABLE)
+    return folder, "--table", folder.with_suffix(".csv"), "--intrinsics", 30, 30, 16, 12
+
+
+def pinned(file):
+    return json.loads((PINS / file).read_text())
+
+
+def test_the_store_with_skeletons_opens_whole_and_takes_its_source_again(tmp_path):
+    source = write_skeletons(tmp_path / "a.zip", skeletons())
+    store = build(shutil.copytree(PINS / "bodies.zarr", tmp_path / "s"), "--skeletons", source)
+    assert_holds(store, VIDEOS)
+    joints, states = store[name(1, 1)].joints(ntukit.Camera(fx=1, fy=1, cx=0, cy=0, units_per_mm=1))
+    column, row, mm, state = as_stored(body(5, 1)).T
+    np.testing.assert_allclose(joints[5, 1], np.c_[column * mm, row * mm, mm], rtol=1e-5)
+    assert (states[5, 1].tolist(), states[4].any()) == (state.tolist(), False)
+    assert cli("verify", PINS / "bodies.zarr", "--against", source, "--workers=1").status == 3
+
+
+def test_the_store_of_spans_remembers_how_it_was_read(tmp_path):
+    assert_holds(PINS / "own.zarr", {"long_1-3": frames(0)[1:4], "long_4-end": frames(0)[4:]})
+    source, *_ = write_own(tmp_path / "in")
+    assert cli("verify", PINS / "own.zarr", "--against", source, "--workers=1").status == 3
+
+
+def samples(kind):
+    return ntukit.ClipSampler(PINS / "bodies.zarr", SAMPLES[kind], train=True, seed=7).batch(
+        [1, 3], 2
+    )
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_samples(kind):
+    found = samples(kind)
+    for key, expected in pinned("samples.json")[kind].items():
+        np.testing.assert_allclose(found[key], expected, atol=2e-5, err_msg=key)
+
+
+def shared_clip():
+    return ntukit.sample_clip(frames(0), {**SHARED, "camera": "kinect"}, 2, train=True, seed=7)
+
+
+def test_a_shared_clip_in_memory():
+    np.testing.assert_allclose(shared_clip(), pinned("samples.json")["in memory"], atol=2e-5)
+
+
+def loader(window):
+    sampler = ntukit.ClipSampler(PINS / "bodies.zarr", SHARED, train=True, seed=7)
+    dataset = ntukit.ClipDataset(sampler)
+    order = DistributedSampler(dataset, 1, 0)  # `shuffle=True` differs between torch's versions.
+    return ntukit.DataLoader(dataset, 2, sampler=order, window_videos=window)
+
+
+@pytest.mark.parametrize("window", [None, 2])
+def test_a_dataloader_resumes_from_its_state(window):
+    state, rest = pinned("loaders.json")[str(window)]
+    (resumed := loader(window)).load_state_dict(state)
+    assert_same_batches([summary(batch) for batch in resumed], rest)
+
+
+def handles(with_lightning):
+    """By relative paths."""
+    config, store = ntukit.ClipConfig(**SAMPLES["people"]), ntukit.open_store("bodies.zarr")
+    if with_lightning:
+        data = ntukit.NTUDataModule("bodies.zarr", config, batch_size=2, shuffle="windowed")
+        next(iter(train := data.train_dataloader()))
+        return [data, train]
+    return [
+        config,
+        store[name(1, 2)],
+        ntukit.ClipDataset(ntukit.ClipSampler(store, config)),
+        ntukit.compat.pstnet.NTU60Subject(
+            store, None, 3, 2, 6, False, config={"people_only": True}
+        ),
+        ntukit.compat.load(f"bodies.zarr/{name(1, 2)}.npz", allow_pickle=True)["data"] * 100,
+    ]
+
+
+def test_pickles_give_what_new_objects_give(monkeypatch):
+    monkeypatch.chdir(PINS)
+
+    def results(config, video, dataset, drop_in, clouds):
+        arrays = *video.joints(), drop_in[1][0], clouds[3]
+        return config, digest([dataset[1]]), [each.tolist() for each in arrays]
+
+    assert results(*pickle.loads((PINS / "handles.pickle").read_bytes())) == results(
+        *handles(False)
+    )
+
+
+@pytest.mark.needs("pytorch_lightning")
+def test_a_pickled_datamodule_and_its_loader(monkeypatch):
+    monkeypatch.chdir(PINS)
+
+    def results(data, train):
+        return digest(data.test_dataloader()), train.state_dict(), digest(train)
+
+    assert results(*pickle.loads((PINS / "lightning.pickle").read_bytes())) == results(
+        *handles(True)
+    )
