@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import Mapping, NamedTuple, Union
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from ntukit._tools.build.locked import LockedStore
 from ntukit._tools.build.progress import Ticker, in_parts, run_tasks
 
 SkeletonCopy = Union[Copy, SkeletonSlot]  # a file, or a skeleton of another store
-SkeletonCopies = Mapping[str, Sequence[SkeletonCopy]]
+SkeletonCopies = Mapping[str, "Sequence[SkeletonCopy]"]
 
 
 def find_skeletons(
