@@ -56,7 +56,7 @@ class Collector:
 
     def add(self, values: Array, is_image: bool = False) -> None:
         if values.ndim == 3 and values.shape[2] == 1:
-            values, is_image = values[..., 0], True
+            values, is_image = values[..., 0], values.shape[1] != 3
         cloud = not is_image and is_cloud(values, self._spec, self._columns)
         if not (cloud or is_image):
             check_not_points(values.shape, self._spec)
@@ -82,16 +82,18 @@ class Collector:
     def _remark(self, remark: Remark, number: float = 0) -> None:
         self.remarks[remark] = max(self.remarks.get(remark, 0), number)
 
-    def _is_invalid(self, values: Array) -> Array | None:
-        """None if there is no such value."""
-        if self._invalid is None or not (found := np.isclose(values, self._invalid, 1e-6, 0)).any():
-            return None
-        self._remark(_INVALID)
-        return np.asarray(found)
+    def _is_invalid(self, values: Array, invalid: float) -> Array:
+        is_float = values.dtype.kind == "f"
+        found: Array = np.isclose(values, invalid, 1e-6, 0) if is_float else values == invalid
+        if found.any():
+            self._remark(_INVALID)
+        return found
 
     def _without_invalid(self, cloud: Array) -> Array:
-        is_invalid = self._is_invalid(cloud[:, 2] if self._invalid else np.abs(cloud).sum(axis=1))
-        return cloud if is_invalid is None else cloud[~is_invalid]
+        if self._invalid is None:
+            return cloud
+        values = cloud[:, 2] if self._invalid else np.abs(cloud).max(axis=1)
+        return cloud[~self._is_invalid(values, self._invalid)]
 
     def _as_cloud(self, values: Array) -> Array:
         limits.FRAME_POINTS.check(values.size // values.shape[-1])
@@ -116,10 +118,11 @@ class Collector:
             self._remark(_ON_GRID)
         cloud = self._without_invalid(cloud)
         check_coordinates(cloud)
-        if len(cloud) and (share := 1 - cloud.any(axis=1).mean()):
+        if not cloud[:, 2].all() and (share := 1 - cloud.any(axis=1).mean()):
             self._remark(_ORIGIN, share)
+        deepest = float(cloud[:, 2].max(initial=0))
         for value in (MAX_DEPTH, MAX_DEPTH / 1000):
-            if abs(float(cloud[:, 2].max(initial=0)) / value - 1) < 1e-6:
+            if abs(deepest / value - 1) < 1e-6:
                 self._remark(_SATURATED, value)
         return cloud
 
@@ -130,8 +133,8 @@ class Collector:
                 f"its frames have shape {values.shape}, so they are depth maps and not (P, 3) "
                 "clouds, and depth needs a camera. Give --intrinsics FX FY CX CY."
             )
-        if (is_invalid := self._is_invalid(values)) is not None:
-            values = np.where(is_invalid, values.dtype.type(0), values)
+        if self._invalid is not None:
+            values = np.where(self._is_invalid(values, self._invalid), values.dtype.type(0), values)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             self._remark(_NOT_FINITE)
         image, rounding = rounded_depth_map(values, scale)
