@@ -34,6 +34,7 @@ def read_image(file: IO[bytes], size: int, choice: Choice) -> Contents:
                         f"it is an 8-bit or colour image (mode {image.mode}), but depth is grey, "
                         "with 16 bits or floats. Use the original depth maps."
                     )
+                image.load()  # NumPy 1 would swallow its errors.
                 pages.append(np.array(image))
             return Contents(np.stack(pages) if count > 1 else pages[0])
     except (SourceError, MemoryError):
