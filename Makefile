@@ -27,10 +27,11 @@ test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python $(PYTEST)
 
 # Kernels check no bounds, so their tests also run with Numba's checks on.
+SAMPLING ?= tests/sampling tests/loading/test_even_frames.py
 test-bounds: .venv/dev-installed
-	$(BOUNDS) $(BIN)/python $(PYTEST) tests/sampling tests/ops/test_back_ends.py tests/store/test_records.py \
-	  tests/store/test_reading.py tests/store/test_inflate.py tests/loading/test_even_frames.py \
-	  tests/sources/test_png.py tests/sources/test_fuzzed.py
+	$(BOUNDS) $(BIN)/python $(PYTEST) $(SAMPLING) tests/ops/test_back_ends.py tests/store/test_records.py \
+	  tests/store/test_reading.py tests/store/test_inflate.py tests/sources/test_png.py \
+	  tests/sources/test_fuzzed.py
 
 # The Triton kernels without a GPU: run by Triton's interpreter, and compiled for real GPUs.
 test-triton: .venv/dev-installed
