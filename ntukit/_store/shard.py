@@ -96,11 +96,11 @@ class Shard:
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """The offset and size of the piece of the file that holds these bytes of the array."""
-        rows = self.index[start // CHUNK_BYTES : count_chunks(stop)]
         if start == stop:
             return 0, 0
-        offset = int(rows[:, 0].min())
-        return offset, int(rows.sum(axis=1).max()) - offset
+        rows = self.index[start // CHUNK_BYTES : count_chunks(stop)].tolist()
+        first = min(rows)[0]
+        return first, max(map(sum, rows)) - first
 
     def read(self, start: int, stop: int, held: tuple[int, Array] | None = None) -> Array:
         """These bytes of the array, with one read of the file or from a piece of it in memory."""
@@ -118,10 +118,10 @@ class Shard:
         return self._inflate(start, stop, base, stored)
 
     def _inflate(self, start: int, stop: int, base: int, stored: Array) -> Array:
-        chunks = range(start // CHUNK_BYTES, count_chunks(stop))
-        out = np.empty((len(chunks), CHUNK_BYTES), np.uint8)
-        for chunk, target in zip(chunks, out):
-            offset, size = self.index[chunk]
-            if not inflate(stored[offset - base : offset - base + size].tobytes(), target):
-                raise damaged(self.path, f"chunk {chunk} fails its checksum")
+        first = start // CHUNK_BYTES
+        rows = self.index[first : count_chunks(stop)].tolist()
+        out = np.empty((len(rows), CHUNK_BYTES), np.uint8)
+        for at, (offset, size) in enumerate(rows):
+            if not inflate(stored[offset - base : offset - base + size].tobytes(), out[at]):
+                raise damaged(self.path, f"chunk {first + at} fails its checksum")
         return out.reshape(-1)[start % CHUNK_BYTES :][: stop - start]

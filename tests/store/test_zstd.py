@@ -33,6 +33,15 @@ def test_each_form_is_plain_zstd_and_wastes_little(monkeypatch, with_c, values, 
     assert not zstd.inflate(zstandard.compress(out.tobytes()), out)
 
 
+@pytest.mark.parametrize("end", [8, 100, -1])
+def test_a_cut_frame_does_no_harm_to_the_next(end):
+    chunk, out = RNG.integers(0, 16, SIZE).astype(np.uint8), np.empty(SIZE, np.uint8)
+    frame = zstd.compress(chunk.tobytes())
+    assert not zstd.inflate(frame[:end], out)
+    assert zstd.inflate(frame, out)
+    np.testing.assert_array_equal(out, chunk)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Windows has no pread")
 def test_no_linux_stack_falls_to_the_slow_path():
     assert native.is_native()

@@ -21,7 +21,7 @@ HEADER = b"\x28\xb5\x2f\xfd\x64" + (CHUNK_BYTES - 256).to_bytes(2, "little")
 _NO_SEARCH = -50_000  # A level at which zstd looks for next to no repeats.
 _ALLOWANCE = CHUNK_BYTES // 20  # What a chunk may grow by, to inflate faster.
 _LEVEL, _CHECKSUM, _CODE_LITERALS = 100, 201, 1002  # Parameter numbers from zstd.h.
-_OF_THREAD = threading.local()  # a compressor for each level
+_OF_THREAD = threading.local()  # a compressor for each level, and a decompressor
 
 
 @functools.lru_cache(maxsize=None)
@@ -71,8 +71,10 @@ def inflate(frame: bytes, out: Array) -> bool:
     """Decompress one chunk into `out`, and say whether it passed its checksum."""
     if not frame.startswith(HEADER):
         return False
+    if not hasattr(_OF_THREAD, "decompressor"):  # Making one takes as long as inflating a chunk.
+        _OF_THREAD.decompressor = zstandard.ZstdDecompressor()
     try:
-        chunk = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+        chunk = _OF_THREAD.decompressor.decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError:
         return False
     out[:] = np.frombuffer(chunk, np.uint8)
