@@ -94,7 +94,7 @@ class Skeletons:
         return SkeletonSlot(part.folder, part.entry, slot)
 
     def preload(self, names: Iterable[str]) -> None:
-        """Hold their parts in memory, compressed."""
+        """Hold their parts in memory, as they are stored."""
         for part in dict.fromkeys(self.places[name][0] for name in names if name in self.places):
             part.preload()
 

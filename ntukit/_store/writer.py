@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import deflate
@@ -12,7 +12,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._datasets.own import TableRows
 from ntukit._store.codec.records import Record, in_stream_order
-from ntukit._store.codec.zstd import CHUNK_BYTES, compress
+from ntukit._store.codec.zstd import CHUNK_BYTES, compress, leave_uncoded
 from ntukit._store.io.publish import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, JOINT_ROWS, STREAM, Layout, seal_of
 from ntukit._store.manifest import Manifest, PartEntry, SkeletonEntry, write_manifest
@@ -29,8 +29,10 @@ def stored_size(data: bytes) -> int:
 class _ShardWriter:
     """Appends bytes to a new array, holding less than one chunk of them."""
 
-    def __init__(self, group: Path, layout: Layout) -> None:
-        self._group, self._layout = group, layout
+    def __init__(
+        self, group: Path, layout: Layout, encode: Callable[[bytes], bytes] = compress
+    ) -> None:
+        self._group, self._layout, self._encode = group, layout, encode
         path = layout.shard_path(group)
         path.parent.mkdir(parents=True)
         self._file = path.open("xb")
@@ -45,7 +47,7 @@ class _ShardWriter:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
-        self._sizes.append(self._file.write(compress(bytes(self._pending[:CHUNK_BYTES]))))
+        self._sizes.append(self._file.write(self._encode(bytes(self._pending[:CHUNK_BYTES]))))
         del self._pending[:CHUNK_BYTES]
 
     def finish(self, seal: bytes = b"") -> None:
@@ -116,7 +118,7 @@ class SkeletonWriter:
     def __init__(self, folder: Path, spec: Spec) -> None:
         self._folder, self._entry = folder, SkeletonEntry()
         self._manifest = Manifest(spec, [], skeletons=[self._entry])
-        self._joints = _ShardWriter(folder, JOINT_ROWS)
+        self._joints = _ShardWriter(folder, JOINT_ROWS, leave_uncoded)
 
     def add(self, name: str, skeleton: Array, stamps: list[str]) -> None:
         self._joints.append(values := skeleton.astype("<f4"))

@@ -33,6 +33,13 @@ def test_each_form_is_plain_zstd_and_wastes_little(monkeypatch, with_c, values, 
     assert not zstd.inflate(zstandard.compress(out.tobytes()), out)
 
 
+def test_an_uncoded_chunk_lies_in_its_frame_as_it_is():
+    chunk, out = RNG.integers(0, 16, SIZE).astype(np.uint8).tobytes(), np.empty(SIZE, np.uint8)
+    assert chunk in zstd.leave_uncoded(chunk)
+    assert zstd.inflate(zstd.leave_uncoded(chunk[:9]), out)
+    assert out.tobytes() == chunk[:9].ljust(SIZE, b"\0")
+
+
 @pytest.mark.parametrize("end", [8, 100, -1])
 def test_a_cut_frame_does_no_harm_to_the_next(end):
     chunk, out = RNG.integers(0, 16, SIZE).astype(np.uint8), np.empty(SIZE, np.uint8)

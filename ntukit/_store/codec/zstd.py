@@ -61,7 +61,15 @@ def compress(chunk: bytes) -> bytes:
     smallest = _at_level(chunk, 1)
     allowed = len(smallest) + _ALLOWANCE
     faster = _at_level(chunk, _NO_SEARCH) if allowed >= CHUNK_BYTES else _huffman_only(chunk)
-    frame = faster if faster and len(faster) <= allowed else smallest
+    return _checked(faster if faster and len(faster) <= allowed else smallest)
+
+
+def leave_uncoded(chunk: bytes) -> bytes:
+    """The same, for an array that is small and read often. Inflating it only copies and checks."""
+    return _checked(_at_level(chunk.ljust(CHUNK_BYTES, b"\0"), _NO_SEARCH))
+
+
+def _checked(frame: bytes) -> bytes:
     if not frame.startswith(HEADER):
         raise RuntimeError("this release of zstandard writes frames that ntukit cannot read")
     return frame
