@@ -23,6 +23,7 @@ from ntukit._store.writer import PartWriter
 from ntukit._tools.build.executors import start_workers
 from ntukit._tools.build.locked import claim
 
+from bodies import body, write_skeletons
 from helpers import NTUKIT, assert_holds, build, cli, members, name, preprocess, video, write_zip
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
@@ -97,13 +98,14 @@ def test_20_kills_at_random_moments(tmp_path, many, many_zip):
     assert unfinished >= 10
 
 
-@pytest.mark.full
-def test_200_kills_at_random_moments(tmp_path, videos, source):
+def killed_builds(folder, count, *arguments, start_from=None):
     """Each build is forked from this process, so a kill meets the build, not its imports."""
-    rng, fork, unfinished = random.Random(0), multiprocessing.get_context("fork"), 0
-    for trial in range(-2, 200):  # The first two are not killed, and tell how long a build takes.
-        out, started = tmp_path / str(trial), time.monotonic()
-        process = fork.Process(target=preprocess, args=(out, source))
+    rng, fork = random.Random(0), multiprocessing.get_context("fork")
+    for trial in range(-2, count):  # The first two are not killed, and tell how long a build takes.
+        out = folder / str(trial)
+        if start_from:
+            shutil.copytree(start_from, out)
+        process, started = fork.Process(target=preprocess, args=(out, *arguments)), time.monotonic()
         process.start()
         if trial < 0:
             process.join()
@@ -113,6 +115,13 @@ def test_200_kills_at_random_moments(tmp_path, videos, source):
             build_s *= 1.01 if process.is_alive() else 0.9  # The machine's speed drifts.
             process.kill()
             process.join()
+        yield out
+
+
+@pytest.mark.full
+def test_200_kills_at_random_moments(tmp_path, videos, source):
+    unfinished = 0
+    for out in killed_builds(tmp_path, 200, source):
         if (out / "zarr.json").exists():
             assert_holds(out, videos)
         else:
@@ -121,6 +130,23 @@ def test_200_kills_at_random_moments(tmp_path, videos, source):
                 ntukit.open_store(out)
         assert_carries_on(out, source, videos)
     assert unfinished >= 100
+
+
+@pytest.mark.full
+def test_100_kills_while_skeletons_are_added(tmp_path, videos, store):
+    bodies = {key: [{0: body(seed=len(maps))}] * len(maps) for key, maps in videos.items()}
+    flags, unfinished = ("--skeletons", write_skeletons(tmp_path / "bodies.zip", bodies)), 0
+
+    def joints(built):
+        return [built[key].joints()[0].tobytes() for key in videos]
+
+    expected = joints(build(shutil.copytree(store.path, tmp_path / "whole"), *flags))
+    for out in killed_builds(tmp_path, 100, *flags, start_from=store.path):
+        assert_holds(out, videos)
+        unfinished += any(out.glob("skeletons/0*")) and (out / ".ntukit-build").exists()
+        assert joints(build(out, *flags)) == expected
+        assert sorted(path.name for path in out.iterdir()) == ["parts", "skeletons", "zarr.json"]
+    assert unfinished >= 25
 
 
 @pytest.mark.parametrize(("workers", "parts"), [(1, 1), (2, 1), (2, 0)])
