@@ -6,6 +6,7 @@ taken for good. Here the consumer shares only a queue and one-shot locks, both w
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import functools
 import queue
@@ -44,6 +45,18 @@ class Task:
         return self._result
 
 
+def _start(thread: threading.Thread) -> None:
+    """From a bare thread, which Ctrl-C cannot reach.
+
+    `start` takes a lock of the whole process. On Python 3.14, Ctrl-C can leave it taken, and then
+    no new thread ever runs.
+    """
+    task = Task(thread.start)
+    _thread.start_new_thread(task.run, ())
+    task.done.acquire()
+    task.result()
+
+
 class ThreadPool:
     def __init__(self, size: int, name: str) -> None:
         self._size, self._name = size, name
@@ -63,7 +76,7 @@ class ThreadPool:
         if not self._is_stopped and len(self._threads) < self._size:
             try:
                 thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-                thread.start()
+                _start(thread)
                 self._threads.append(thread)
             except RuntimeError as error:
                 if "shutdown" not in str(error):  # Python 3.12 starts none while it exits.
