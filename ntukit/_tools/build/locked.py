@@ -175,14 +175,19 @@ class LockedStore:
 
 def _holding(build: Path) -> contextlib.AbstractContextManager[object]:
     """The system frees its lock after a kill too. Without one, a file names the owner."""
-    for lock in (filelock.FileLock(build / "lock"), filelock.SoftFileLock(build / "owner")):
+    owner = filelock.SoftFileLock(build / "owner")
+    for lock in (filelock.FileLock(build / "lock"), owner):
         try:
-            return lock.acquire(timeout=0)
+            held = lock.acquire(timeout=0)
         except filelock.Timeout:
             break
         except (NotImplementedError, OSError):
-            if isinstance(lock, filelock.SoftFileLock):
+            if lock is owner:
                 raise
+            continue
+        if lock is owner or not isinstance(lock, filelock.SoftFileLock):
+            return held
+        lock.release()  # It fell back by itself. In filelock 3.32, a second build could take it.
     raise StoreError(
         f"Another build is running on {build.parent}. Wait for it to end, or give another --out. "
         f"If none runs, this file system has no locks: delete {lock.lock_file} and run this again."
