@@ -106,7 +106,10 @@ def test_workers_get_their_videos_from_the_window(web, config):
     web.requests.clear()
     list(loader)
     loader.close()
-    assert len(web.requests) <= len(data.split.train) + len(data._catalog.manifest.parts)
+    # A worker that is not forked opens each part once, with a HEAD and a GET for each file.
+    methods = [method for method, _ in web.requests]
+    reads = methods.count("GET") - methods.count("HEAD")
+    assert reads <= len(data.split.train) + len(data._catalog.manifest.parts)
 
 
 def test_without_memory_files_preload_still_holds_a_remote_store(web, config, monkeypatch):
