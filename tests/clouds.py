@@ -4,12 +4,17 @@ import io
 import zipfile
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 import ntukit
 
 KINDS = ["scattered", "zeros", "repeated", "on a grid", "not finite"]
+with_custom_ops = pytest.mark.skipif(
+    not hasattr(getattr(torch, "library", None), "custom_op"),
+    reason="before torch 2.4, the operators break the graph",
+)
 
 
 def frames(kind, count=150):

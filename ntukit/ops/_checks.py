@@ -1,4 +1,4 @@
-"""Checks of the operators' arguments. They read no values, so they never wait for a GPU."""
+"""Checks of the operators' arguments. They read no points, so they do not wait for a GPU."""
 
 from __future__ import annotations
 
@@ -47,10 +47,9 @@ def clouds(**given: Tensor) -> None:
 
 
 def scalar(value: Any) -> Any:
-    """`torch.compile` turns a NumPy scalar into an array."""
-    return (
-        value.item() if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0 else value
-    )
+    """`torch.compile` turns a NumPy scalar into an array, or in torch 2.1 into a tensor."""
+    is_array = isinstance(value, (np.generic, np.ndarray, Tensor))
+    return value.item() if is_array and value.ndim == 0 else value
 
 
 def count_within(count: int, points: Tensor) -> int:

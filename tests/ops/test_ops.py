@@ -11,7 +11,7 @@ import ntukit
 from ntukit import ops
 from ntukit.ops import _numba
 
-from clouds import centres_for, frames
+from clouds import centres_for, frames, with_custom_ops
 
 POINTS = frames("scattered")
 CENTRES = centres_for(POINTS)
@@ -134,7 +134,7 @@ def test_autocast_changes_nothing(device):
     assert found[1].tolist() == layer(POINTS)[1].tolist()
 
 
-@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+@with_custom_ops
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_model_compiles_as_one_graph(device, dynamic):

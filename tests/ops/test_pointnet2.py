@@ -12,7 +12,7 @@ from ntukit.compat import _extension as ext
 from ntukit.compat import pointnet2
 
 import twins
-from clouds import KINDS, centres_for, each_centre, frames, real_frames
+from clouds import KINDS, centres_for, each_centre, frames, real_frames, with_custom_ops
 from helpers import write_tree
 
 PACKAGES = ["pointnet2", "pointnet2_ops"]
@@ -161,7 +161,7 @@ def test_a_gradient_in_half_precision_is_summed_in_float32():
     assert (sums.dtype, sums.tolist()) == (torch.float16, [[[5000, 0]]])
 
 
-@pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
+@with_custom_ops
 def test_a_layer_compiles_as_one_graph():
     group = wrapped("group_points")
 

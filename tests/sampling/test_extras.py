@@ -190,8 +190,9 @@ def test_gather_tubes_refuses_points_that_its_indices_are_not_for(store):
 @pytest.mark.skipif(not hasattr(torch, "compile"), reason="this torch has no compiler")
 def test_gather_tubes_compiles_as_one_graph_and_keeps_to_its_device(store):
     batch = tensors(store, TUBES, 6)
+    expected = ntukit.gather_tubes(batch)  # Before the compiler meets the name, for torch 2.1.
     compiled = torch.compile(lambda b: ntukit.gather_tubes(b), fullgraph=True, backend="aot_eager")
-    assert all(map(torch.equal, compiled(batch), ntukit.gather_tubes(batch)))
+    assert all(map(torch.equal, compiled(batch), expected))
     moved = ntukit.gather_tubes({key: value.to("meta") for key, value in batch.items()})
     assert [each.device.type for each in moved] == ["meta", "meta"]
 
@@ -206,7 +207,9 @@ def test_gather_tubes_takes_narrow_indices_and_bfloat16(store, dtype):
         np.testing.assert_allclose(each.float(), expected, atol=0.05)
 
 
-@pytest.mark.skipif(not hasattr(torch, "export"), reason="this torch cannot export")
+@pytest.mark.skipif(
+    not hasattr(getattr(torch, "export", None), "Dim"), reason="this torch has no export.Dim"
+)
 def test_gather_tubes_exports_for_any_batch_size(store):
     class Model(torch.nn.Module):
         def forward(self, batch):
