@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +83,18 @@ def _read(store: Path, side: str, seconds: float = float("inf"), **settings: Any
     ]
 
 
+def _read_apart(*arguments: Any, **settings: Any) -> list[str]:
+    """In a new process, whose memory holds nothing of the sections before."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_read, *arguments, **settings).result()
+
+
 def _steps(source: Path, store: Path) -> Iterator[list[str]]:
     yield ["preprocess", *_run(preprocess_command(source, store)), "", "", ""]
     yield ["verify", *_run([sys.executable, "-m", "ntukit", "verify", str(store)]), "", "", ""]
-    yield ["a training epoch, windowed", *_read(store, "train", shuffle="windowed")]
-    yield ["the test side", *_read(store, "test")]
-    yield ["a full shuffle, its start", *_read(store, "train", _SECONDS_OF_FULL_SHUFFLE)]
+    yield ["a training epoch, windowed", *_read_apart(store, "train", shuffle="windowed")]
+    yield ["the test side", *_read_apart(store, "test")]
+    yield ["a full shuffle, its start", *_read_apart(store, "train", _SECONDS_OF_FULL_SHUFFLE)]
 
 
 def rehearsal(work: Workspace) -> None:
