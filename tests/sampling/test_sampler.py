@@ -77,11 +77,12 @@ def test_the_cache_changes_nothing(large, step, cache_mb):
 
 def test_the_cache_is_bounded(large):
     config, peaks = ClipConfig(frames_per_clip=6, num_points=16), {}
-    for cache_mb in (0, 0, 1, 64):  # The first run loads the kernels and the store's tables.
+    # The least of three leaves out what happens once: loading kernels, or a growing dict or set.
+    for cache_mb in (0, 1, 64) * 3:
         sampler = ClipSampler(large, config, cache_mb=cache_mb)
         tracemalloc.start()
         sampler.sample_batch(range(len(sampler)))
-        peaks[cache_mb] = tracemalloc.get_traced_memory()[1]
+        peaks[cache_mb] = min(peaks.get(cache_mb, np.inf), tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 1.01e6 < 3e6 < peaks[64] - peaks[0]
 
