@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import multiprocessing
 import pickle
 import sys
 import warnings
@@ -106,9 +107,9 @@ def test_workers_get_their_videos_from_the_window(web, config):
     web.requests.clear()
     list(loader)
     loader.close()
-    # A worker that is not forked opens each part once, with a HEAD and a GET for each file.
-    methods = [method for method, _ in web.requests]
-    reads = methods.count("GET") - methods.count("HEAD")
+    reads = len(web.requests)
+    if multiprocessing.get_start_method() != "fork":  # Such a worker opens each part once.
+        reads -= 2 * sum(method == "HEAD" for method, _ in web.requests)  # A GET follows each.
     assert reads <= len(data.split.train) + len(data._catalog.manifest.parts)
 
 
