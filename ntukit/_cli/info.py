@@ -17,7 +17,7 @@ from ntukit._datasets.splits import split_table
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.plan import count_starts
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.publish import tree_size
+from ntukit._store.files.publish import tree_size
 from ntukit._store.store import open_catalog
 from ntukit._tools.floors import estimate_floors
 

@@ -18,6 +18,7 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
 from ntukit._core.pickled import Restoring
+from ntukit._core.urls import shown, without_secrets
 from ntukit._datasets import splits
 from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._datasets.own import LabelledNames
@@ -40,8 +41,8 @@ from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_prese
 from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
+from ntukit._store.files.credentials import Access, access_for
 from ntukit._store.held import Needs
-from ntukit._store.io.access import Access, access_for, shown, without_secrets
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
 

@@ -15,8 +15,8 @@ from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
 from ntukit._sampling.store_plan import PlannedBatch, StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.codec.inflate import inflate_plain
+from ntukit._store.files.native import safe_from_ctrl_c
 from ntukit._store.held import Downloads, Wholes
-from ntukit._store.io.native import safe_from_ctrl_c
 from ntukit._store.origins import Origins
 from ntukit._store.video import camera_for
 

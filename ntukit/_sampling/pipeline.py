@@ -34,7 +34,7 @@ from ntukit._sampling.stages import DAMAGED, Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.codec.decoded import GROUP, words_for
 from ntukit._store.fetch import make_fetcher
-from ntukit._store.io.native import Decompressor
+from ntukit._store.files.native import Decompressor
 
 
 class Output(NamedTuple):

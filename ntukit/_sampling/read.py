@@ -11,7 +11,7 @@ from ntukit._sampling.cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
 from ntukit._store.codec.records import HEAD, TAIL, Record
 from ntukit._store.fetch import FAILED, START, STOP, Fetcher, Span, inflate_piece, read_chunks
-from ntukit._store.io.file import NO_FILE
+from ntukit._store.files.file import NO_FILE
 
 NO_FRAME = -1
 

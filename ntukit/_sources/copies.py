@@ -24,8 +24,8 @@ from ntukit._sources import limits
 from ntukit._sources.litter import is_litter
 from ntukit._sources.series import by_number, check_gaps, find_series
 from ntukit._store.codec.records import Record
-from ntukit._store.io.damage import DamageError
-from ntukit._store.io.place import Place
+from ntukit._store.files.damage import DamageError
+from ntukit._store.files.paths import StorePath
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
 from ntukit._store.spec import Spec
@@ -41,7 +41,7 @@ _VANISHED = "it vanished while the command ran. Run it again."
 class Slot(NamedTuple):
     """Where a video lies in a store."""
 
-    folder: Place
+    folder: StorePath
     entry: PartEntry
     spec: Spec
     number: int

@@ -12,7 +12,7 @@ from ntukit._sources.copies import STORED, Copy, Slot
 from ntukit._sources.found import Found
 from ntukit._sources.table import TableRow, span_of
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.locate import is_store, local_path
+from ntukit._store.files.roots import is_store, local_path
 from ntukit._store.manifest import PARTS
 from ntukit._store.store import Store, catalog_of
 

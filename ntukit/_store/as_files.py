@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from ntukit._core.errors import MissingVideoFileError
+from ntukit._core.urls import is_url, shown
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.access import is_url, shown
-from ntukit._store.io.locate import is_store
+from ntukit._store.files.roots import is_store
 from ntukit._store.layout import METADATA
 from ntukit._store.store import open_catalog
 

@@ -18,13 +18,13 @@ from ntukit._core.pools import run_all
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
-from ntukit._store.io.access import Access
-from ntukit._store.io.damage import DamageError, exists
-from ntukit._store.io.file import File, let_go_below
-from ntukit._store.io.locate import locate
-from ntukit._store.io.place import Inside, Place, is_remote
-from ntukit._store.io.remote import REQUESTS_AT_ONCE
-from ntukit._store.io.zipped import Zip
+from ntukit._store.files.credentials import Access
+from ntukit._store.files.damage import DamageError, exists
+from ntukit._store.files.file import File, let_go_below
+from ntukit._store.files.paths import StorePath, VolumePath, is_remote
+from ntukit._store.files.remote import REQUESTS_AT_ONCE
+from ntukit._store.files.roots import root_of
+from ntukit._store.files.zipped import Zip
 from ntukit._store.layout import METADATA, count_chunks
 from ntukit._store.manifest import PARTS, SKELETONS, Manifest, read_manifest
 from ntukit._store.part import Part
@@ -61,8 +61,10 @@ class Sizes(NamedTuple):
 class Catalog(Unnamed):
     """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
 
-    def __init__(self, path: Place | str, manifest: Manifest, access: str | None = None) -> None:
-        self.path = locate(path, access) if isinstance(path, str) else path
+    def __init__(
+        self, path: StorePath | str, manifest: Manifest, access: str | None = None
+    ) -> None:
+        self.path = root_of(path, access) if isinstance(path, str) else path
         self.access, self.is_remote = access and Access(access), is_remote(self.path)
         self.manifest, self.spec = manifest, manifest.spec
         self.dataset, entries = manifest.spec.dataset, manifest.parts
@@ -186,7 +188,7 @@ class Catalog(Unnamed):
     def close(self) -> None:
         for group in (PARTS, SKELETONS):
             let_go_below(self.path / group)
-        if isinstance(self.path, Inside):
+        if isinstance(self.path, VolumePath):
             self.path.volume.close()
 
     def _load(self, number: int) -> None:
@@ -239,6 +241,6 @@ class Catalog(Unnamed):
             ) from None
 
     def _is_gone(self) -> bool:
-        if isinstance(self.path, Inside) and isinstance(self.path.volume, Zip):
+        if isinstance(self.path, VolumePath) and isinstance(self.path.volume, Zip):
             return not exists(self.path.volume.place)
         return not any(exists(group / METADATA) for group in (self.path, self.path / PARTS))

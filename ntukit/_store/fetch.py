@@ -13,7 +13,7 @@ from ntukit._jit.traced import copy_items
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec.inflate import WORK_BYTES, inflate_plain
 from ntukit._store.codec.zstd import CHUNK_BYTES
-from ntukit._store.io.native import Decompressor, pread_address
+from ntukit._store.files.native import Decompressor, pread_address
 
 START, STOP = 0, 1
 FAILED = -1

@@ -13,8 +13,8 @@ from ntukit._core.arrays import Array
 from ntukit._core.pools import run_all
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import read_spans
-from ntukit._store.io.file import File
-from ntukit._store.io.native import pread_address, safe_from_ctrl_c
+from ntukit._store.files.file import File
+from ntukit._store.files.native import pread_address, safe_from_ctrl_c
 
 _MOST_WHOLE_BYTES = 256 * 10**6
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntukit._store.codec.zstd import CHUNK_BYTES
-from ntukit._store.io.damage import damaged, retrying
-from ntukit._store.io.place import Place
+from ntukit._store.files.damage import damaged, retrying
+from ntukit._store.files.paths import StorePath
 
 METADATA = "zarr.json"
 SEAL_BYTES = 16
@@ -75,7 +75,7 @@ class Layout(NamedTuple):
         metadata = self._metadata(num_bytes, _ONE_BYTE if self.dtype == "uint8" else _LITTLE)
         (group / self.name / METADATA).write_bytes(json.dumps(metadata, indent=2).encode())
 
-    def check_metadata(self, group: Place, num_bytes: int) -> None:
+    def check_metadata(self, group: StorePath, num_bytes: int) -> None:
         """Refuse an array that zarr-python would read in another way than ntukit does."""
         path, expected = group / self.name / METADATA, self._metadata(num_bytes, _LITTLE)
         try:

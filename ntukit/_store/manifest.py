@@ -14,9 +14,9 @@ from typing import Any
 
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import TableRows
-from ntukit._store.io.damage import damaged, exists, retrying
-from ntukit._store.io.place import Place
-from ntukit._store.io.publish import publish_bytes
+from ntukit._store.files.damage import damaged, exists, retrying
+from ntukit._store.files.paths import StorePath
+from ntukit._store.files.publish import publish_bytes
 from ntukit._store.layout import METADATA
 from ntukit._store.spec import Geometry, Settings, Spec
 
@@ -129,11 +129,11 @@ def write_manifest(manifest: Manifest, group: Path, scratch: Path) -> None:
     publish_bytes(group_metadata(ntukit=body, crc32=_checksum(body)), group / METADATA, scratch)
 
 
-def _damaged(path: Place, cause: object) -> StoreError:
+def _damaged(path: StorePath, cause: object) -> StoreError:
     return damaged(path, cause, "`ntukit preprocess` with the store's sources writes it anew.")
 
 
-def read_manifest(group: Place) -> Manifest:
+def read_manifest(group: StorePath) -> Manifest:
     path = group / METADATA
     if not exists(path):
         raise _damaged(path, "there is no such file")

@@ -11,9 +11,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
 from ntukit._store.catalog import Catalog
 from ntukit._store.fetch import Span
+from ntukit._store.files.damage import DamageError
+from ntukit._store.files.file import NO_FILE, File, InMemory, most_kept
 from ntukit._store.held import Downloads, HeldVideo, Wholes
-from ntukit._store.io.damage import DamageError
-from ntukit._store.io.file import NO_FILE, File, InMemory, most_kept
 
 # A video is read from a descriptor, where its part's file begins at `start`, or, with NO_FILE,
 # from a `Span`. It may have a cache that threads share, given by address and length.

@@ -13,8 +13,8 @@ from ntukit._core.frames import Frame
 from ntukit._jit.jit import in_python
 from ntukit._store.codec.decoded import decode, words_for
 from ntukit._store.codec.records import Record, record_places, record_sizes
-from ntukit._store.io.damage import DamageError, damaged
-from ntukit._store.io.place import Place, is_remote
+from ntukit._store.files.damage import DamageError, damaged
+from ntukit._store.files.paths import StorePath, is_remote
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
 from ntukit._store.shard import Shard
@@ -29,7 +29,9 @@ class Part:
     A `slot` is a video's position in the part.
     """
 
-    def __init__(self, folder: Place, entry: PartEntry, spec: Spec, thorough: bool = False) -> None:
+    def __init__(
+        self, folder: StorePath, entry: PartEntry, spec: Spec, thorough: bool = False
+    ) -> None:
         self.entry, self._spec = entry, spec
         self.first_rows = np.cumsum([0, *entry.frames])
         table_bytes = int(self.first_rows[-1]) * FRAMES.row_bytes

@@ -13,9 +13,9 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
-from ntukit._store.io.damage import DamageError, damaged, retrying
-from ntukit._store.io.file import KEPT, File, InMemory, keep
-from ntukit._store.io.place import Place, is_remote, open_file
+from ntukit._store.files.damage import DamageError, damaged, retrying
+from ntukit._store.files.file import KEPT, File, InMemory, keep
+from ntukit._store.files.paths import StorePath, is_remote, open_file
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
@@ -28,8 +28,10 @@ class Shard:
     Each request to a server takes long, so an array that is needed `whole` comes in one.
     """
 
-    def __init__(self, group: Place, layout: Layout, num_bytes: int, whole: bool = False) -> None:
-        self.path: Place = layout.shard_path(group)
+    def __init__(
+        self, group: StorePath, layout: Layout, num_bytes: int, whole: bool = False
+    ) -> None:
+        self.path: StorePath = layout.shard_path(group)
         self._key, self._is_remote = (str(self.path), object()), is_remote(group)
         weakref.finalize(self, KEPT.pop, self._key, None).atexit = False
         self._content = None

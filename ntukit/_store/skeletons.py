@@ -11,8 +11,8 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._datasets.body import JOINTS, empty_skeleton
-from ntukit._store.io.damage import damaged
-from ntukit._store.io.place import Place, is_remote, open_file
+from ntukit._store.files.damage import damaged
+from ntukit._store.files.paths import StorePath, is_remote, open_file
 from ntukit._store.layout import JOINT_ROWS
 from ntukit._store.manifest import SKELETONS, SkeletonEntry
 from ntukit._store.shard import Shard
@@ -23,7 +23,7 @@ _KEPT_VIDEOS = 4096  # about 160 MB
 class SkeletonPart:
     """Skeletons end to end in one array. A `slot` is a video's position there."""
 
-    def __init__(self, folder: Place, entry: SkeletonEntry) -> None:
+    def __init__(self, folder: StorePath, entry: SkeletonEntry) -> None:
         self.folder, self.entry = folder, entry
         bodies = np.cumsum([0, *np.multiply(entry.actors, entry.frames)])
         self._starts = (bodies * JOINTS * JOINT_ROWS.row_bytes).tolist()
@@ -64,7 +64,7 @@ class SkeletonPart:
 class SkeletonSlot(NamedTuple):
     """Where a skeleton lies, for another process."""
 
-    folder: Place
+    folder: StorePath
     entry: SkeletonEntry
     number: int
 
@@ -75,7 +75,7 @@ class SkeletonSlot(NamedTuple):
 class Skeletons:
     """By the names of their videos. The last few thousand that were read are kept."""
 
-    def __init__(self, root: Place, entries: Sequence[SkeletonEntry]) -> None:
+    def __init__(self, root: StorePath, entries: Sequence[SkeletonEntry]) -> None:
         self.parts = [SkeletonPart(root / SKELETONS / entry.name, entry) for entry in entries]
         self.places = {
             name: (part, slot) for part in self.parts for slot, name in enumerate(part.entry.videos)

@@ -17,12 +17,13 @@ from ntukit._core.errors import StoreError, warn
 from ntukit._core.extras import require_zarr
 from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few, size_text
+from ntukit._core.urls import shown
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.access import access_for, shown
-from ntukit._store.io.damage import exists
-from ntukit._store.io.locate import local_path, locate
-from ntukit._store.io.place import Place
+from ntukit._store.files.credentials import access_for
+from ntukit._store.files.damage import exists
+from ntukit._store.files.paths import StorePath
+from ntukit._store.files.roots import local_path, root_of
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import BUILD_FOLDER, PARTS, PENDING, read_manifest
 from ntukit._store.video import Video
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     import zarr
 
 
-def _has(root: Place, *steps: str) -> bool:
+def _has(root: StorePath, *steps: str) -> bool:
     """For files that only add to a message. Servers often refuse to say what they lack."""
     with contextlib.suppress(StoreError):
         return exists(root.joinpath(*steps))
@@ -41,7 +42,7 @@ def _has(root: Place, *steps: str) -> bool:
 def open_catalog(path: str | os.PathLike[str], access: str | None = None) -> Catalog:
     """Read a store's manifest, and warn if the store is not all that it was meant to be."""
     access = access or access_for(path, None)
-    root = locate(shown(path), access)
+    root = root_of(shown(path), access)
     if not exists(root / METADATA):
         if _has(root, BUILD_FOLDER) or _has(root, BUILD_FOLDER, PENDING):
             raise StoreError(

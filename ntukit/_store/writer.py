@@ -13,7 +13,7 @@ from ntukit._core.arrays import Array
 from ntukit._datasets.own import TableRows
 from ntukit._store.codec.records import Record, in_stream_order
 from ntukit._store.codec.zstd import CHUNK_BYTES, compress, leave_uncoded
-from ntukit._store.io.publish import sync_tree, tree_size
+from ntukit._store.files.publish import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, JOINT_ROWS, STREAM, Layout, seal_of
 from ntukit._store.manifest import Manifest, PartEntry, SkeletonEntry, write_manifest
 from ntukit._store.spec import Spec

@@ -17,7 +17,7 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError
 from ntukit._datasets.body import ACTORS, JOINTS
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.locate import locate
+from ntukit._store.files.roots import root_of
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import read_manifest
 from ntukit._store.video import Video
@@ -37,7 +37,7 @@ def _content_of(catalog: Catalog) -> str:
 @functools.lru_cache(maxsize=4)
 def _opened_again(path: str, content: str, access: str | None) -> Catalog:
     """Once for each process, however many of Dask's tasks it gets."""
-    root = locate(path, access)
+    root = root_of(path, access)
     catalog = Catalog(root, read_manifest(root), access)
     if _content_of(catalog) != content:
         raise StoreError(f"{path} has changed since as_zarr() was called. Open the store again.")

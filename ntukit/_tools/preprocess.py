@@ -14,6 +14,7 @@ from ntukit._core.camera import focal_length
 from ntukit._core.errors import SourceError, StoreError, note
 from ntukit._core.frames import stored_unit_mm
 from ntukit._core.text import count_text, first_few, size_text, some_lines
+from ntukit._core.urls import shown
 from ntukit._datasets.known import DATASETS
 from ntukit._sources.discover import discover, set_aside_other_datasets, unpacking_advice
 from ntukit._sources.found import Found, expand_patterns
@@ -21,8 +22,7 @@ from ntukit._sources.listed import find_listed
 from ntukit._sources.stores import add_stored, find_listed_in, set_apart_stores
 from ntukit._sources.table import read_table
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.access import shown
-from ntukit._store.io.locate import local_path
+from ntukit._store.files.roots import local_path
 from ntukit._store.lists.select import typed_videos
 from ntukit._store.manifest import read_manifest
 from ntukit._store.spec import Settings, Spec

@@ -14,8 +14,8 @@ from ntukit._sources.found import Found
 from ntukit._sources.listed import find_stored
 from ntukit._sources.stores import add_stored, set_apart_stores
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.damage import damaged
-from ntukit._store.io.locate import local_path
+from ntukit._store.files.damage import damaged
+from ntukit._store.files.roots import local_path
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import PARTS, SKELETONS, group_metadata
 from ntukit._tools.build.audit import audit_parts

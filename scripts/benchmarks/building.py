@@ -24,7 +24,7 @@ import ntukit
 from ntukit._core.text import size_text
 from ntukit._datasets.ntu import NTU
 from ntukit._sources.png import decode_png, split_png
-from ntukit._store.io.publish import tree_size
+from ntukit._store.files.publish import tree_size
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.workspace import Workspace, new_names, preprocess, preprocess_command

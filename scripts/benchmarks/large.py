@@ -22,7 +22,7 @@ from ntukit._core.frames import frame_of
 from ntukit._core.text import size_text
 from ntukit._sampling.sampler import engine_of
 from ntukit._store.codec.records import encode
-from ntukit._store.io.publish import tree_size
+from ntukit._store.files.publish import tree_size
 from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
 from ntukit.compat.p4transformer import NTU60Subject

@@ -18,7 +18,7 @@ import psutil
 import ntukit
 from ntukit._core.machine import usable_cores
 from ntukit._core.text import size_text
-from ntukit._store.io.publish import tree_size
+from ntukit._store.files.publish import tree_size
 
 from benchmarks.measure import evict, table
 from benchmarks.workspace import Workspace, preprocess_command

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store.io import remote
+from ntukit._store.files import remote
 
 from helpers import NTU, assert_same_array, cli, digest, flip, name, store_of, stream_file, video
 from servers import web_server

@@ -15,7 +15,7 @@ import torch
 
 import ntukit
 from ntukit._loading import preload
-from ntukit._store.io import zipped
+from ntukit._store.files import zipped
 from ntukit.compat.pstnet import NTU60Subject
 
 from helpers import assert_holds, cli, digest, flip, preprocess, snapshot, stream_file, zip_folder

@@ -11,7 +11,7 @@ import ntukit
 from ntukit._loading import preload
 from ntukit._loading.window import Window
 from ntukit._store import fetch
-from ntukit._store.io import native
+from ntukit._store.files import native
 
 from helpers import digest, name, store_of
 

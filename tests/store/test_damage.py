@@ -6,7 +6,7 @@ import pytest
 
 import ntukit
 from ntukit._store.codec import zstd
-from ntukit._store.io import native
+from ntukit._store.files import native
 
 from helpers import cli, flip, name, store_of, stream_file, video
 

@@ -5,7 +5,7 @@ import pytest
 import zstandard
 
 from ntukit._store.codec import zstd
-from ntukit._store.io import native
+from ntukit._store.files import native
 
 RNG, SIZE = np.random.default_rng(0), zstd.CHUNK_BYTES
 

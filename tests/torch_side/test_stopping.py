@@ -13,7 +13,7 @@ import ntukit
 from ntukit._core import pools
 from ntukit._loading import window
 from ntukit._store import catalog
-from ntukit._store.io import file, native
+from ntukit._store.files import file, native
 from ntukit.compat.pstnet import NTU60Subject
 
 

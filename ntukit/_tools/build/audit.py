@@ -12,8 +12,8 @@ import numpy as np
 from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure, SourceFiles, stamp
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.damage import DamageError
-from ntukit._store.io.place import Place
+from ntukit._store.files.damage import DamageError
+from ntukit._store.files.paths import StorePath
 from ntukit._store.manifest import PARTS, PartEntry, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.spec import Spec
@@ -25,7 +25,7 @@ from ntukit._tools.build.progress import Ticker, run_tasks
 
 @dataclasses.dataclass
 class Audit:
-    folder: Place
+    folder: StorePath
     entry: PartEntry
     spec: Spec
     slots: dict[int, list[Copy]]  # the videos that the store reads from this part

@@ -18,7 +18,7 @@ from ntukit._sources.collect import Remarks
 from ntukit._sources.copies import Copy, Failure, File, SourceFiles, stamp
 from ntukit._sources.read import SourceVideo, read_video
 from ntukit._store.codec.records import Record, encode
-from ntukit._store.io.place import Place
+from ntukit._store.files.paths import StorePath
 from ntukit._store.manifest import PartEntry
 from ntukit._store.part import Part
 from ntukit._store.spec import Geometry, Settings, Spec
@@ -30,7 +30,7 @@ from ntukit._tools.build.progress import Ticker
 class Carried(NamedTuple):
     """Sound videos to take over from a damaged part."""
 
-    folder: Place
+    folder: StorePath
     entry: PartEntry
     slots: list[int]
 

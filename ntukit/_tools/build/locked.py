@@ -13,9 +13,9 @@ import filelock
 
 from ntukit._core.errors import StoreError
 from ntukit._sources.litter import is_litter
-from ntukit._store.io.damage import DamageError
-from ntukit._store.io.file import let_go_below
-from ntukit._store.io.publish import publish_bytes, sync_folder
+from ntukit._store.files.damage import DamageError
+from ntukit._store.files.file import let_go_below
+from ntukit._store.files.publish import publish_bytes, sync_folder
 from ntukit._store.layout import METADATA
 from ntukit._store.manifest import (
     BUILD_FOLDER,

@@ -20,8 +20,8 @@ from ntukit._sources.discover import discover_skeletons
 from ntukit._sources.found import Found
 from ntukit._sources.skeleton import read_skeleton
 from ntukit._store.catalog import Catalog
-from ntukit._store.io.damage import DamageError
-from ntukit._store.io.place import Place
+from ntukit._store.files.damage import DamageError
+from ntukit._store.files.paths import StorePath
 from ntukit._store.manifest import SkeletonEntry, read_manifest
 from ntukit._store.skeletons import SkeletonPart, SkeletonSlot
 from ntukit._store.spec import Spec
@@ -93,7 +93,7 @@ class _Reader(SourceFiles):
 
 
 class _Check(NamedTuple):
-    folder: Place
+    folder: StorePath
     entry: SkeletonEntry
     slots: dict[int, Sequence[SkeletonCopy]]  # the skeletons that the store reads from this part
     trust_stamps: bool

@@ -19,7 +19,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.ctrl_c import ctrl_c_held
 from ntukit._store.codec import zstd
-from ntukit._store.io.file import read_at
+from ntukit._store.files.file import read_at
 
 _WORD = ctypes.c_ssize_t
 

@@ -7,10 +7,10 @@ import os
 import re
 from pathlib import Path
 
-from ntukit._store.io.access import is_url
-from ntukit._store.io.place import Inside, Place
-from ntukit._store.io.remote import Remote
-from ntukit._store.io.zipped import Zip
+from ntukit._core.urls import is_url
+from ntukit._store.files.paths import StorePath, VolumePath
+from ntukit._store.files.remote import Remote
+from ntukit._store.files.zipped import Zip
 
 _SHARD = re.compile(rb"parts[/\\]\d+[/\\](stream|frames)[/\\]c[/\\]0")
 
@@ -26,13 +26,13 @@ def local_path(path: str | os.PathLike[str]) -> Path | None:
     return Path(path).expanduser().absolute()
 
 
-def locate(path: str | os.PathLike[str], access: str | None = None) -> Place:
+def root_of(path: str | os.PathLike[str], access: str | None = None) -> StorePath:
     """A URL comes without its secrets. Nothing is opened yet."""
     if (local := local_path(path)) is not None:
-        return Inside(Zip(local)) if os.path.isfile(local) else local
-    place = Inside(Remote(str(path), access))
+        return VolumePath(Zip(local)) if os.path.isfile(local) else local
+    place = VolumePath(Remote(str(path), access))
     is_zip = str(place).lower().endswith(".zip") and not str(place).startswith("zip:")
-    return Inside(Zip(place)) if is_zip else place
+    return VolumePath(Zip(place)) if is_zip else place
 
 
 def is_store(source: str | os.PathLike[str]) -> bool:

@@ -11,28 +11,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ntukit._core.errors import OptionError, StoreError
+from ntukit._core.urls import PRIVATE, is_url, shown
 
-# A password, any user of a web server, and a query. Azure's `container@account` is no secret.
-_PRIVATE = re.compile(r"(?<=://)[^/@:]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/]*@|\?[^\s'\"]*")
 _MALFORMED = re.compile(r"\w\w+:(/(?!/)|//[^/@:\[]*:(?!\d*/)[^@]*/.*@)")
-
-
-def is_url(path: object) -> bool:
-    return isinstance(path, str) and "://" in path
-
-
-def shown(path: str | os.PathLike[str]) -> str:
-    """A path as it is, or a URL without its secrets."""
-    return _PRIVATE.sub("", str(path)) if is_url(path) else os.fspath(path)
-
-
-def without_secrets(settings: Any) -> Any:
-    """Hyperparameters, in which they may lie at any depth."""
-    if type(settings) in (dict, list, tuple):
-        if not isinstance(settings, dict):
-            return type(settings)(map(without_secrets, settings))
-        return {k: without_secrets(v) for k, v in settings.items() if k != "storage_options"}
-    return shown(settings) if is_url(settings) else settings
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -52,10 +33,10 @@ class Secrets(NamedTuple):
 
     def scrub(self, text: str) -> str:
         """A library's message without them."""
-        words = [unquote(w) for x in _PRIVATE.findall(self.url) for w in re.split("[:@?&=]", x)]
+        words = [unquote(w) for x in PRIVATE.findall(self.url) for w in re.split("[:@?&=]", x)]
         for secret in sorted([*words, *_texts(self.options)], key=len, reverse=True):
             text = text.replace(secret, "***") if len(secret) > 3 else text
-        return _PRIVATE.sub("", text)
+        return PRIVATE.sub("", text)
 
 
 _KNOWN: dict[str, Secrets] = {}

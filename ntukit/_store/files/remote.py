@@ -16,10 +16,11 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import MissingExtraError, NtukitError, StoreError
-from ntukit._store.io.access import Access, secrets_of, shown
-from ntukit._store.io.damage import PAUSES_S
-from ntukit._store.io.file import File
-from ntukit._store.io.place import Volume
+from ntukit._core.urls import shown
+from ntukit._store.files.credentials import Access, secrets_of
+from ntukit._store.files.damage import PAUSES_S
+from ntukit._store.files.file import File
+from ntukit._store.files.paths import Volume
 
 REQUESTS_AT_ONCE = 32
 _SILENCE_S = 60

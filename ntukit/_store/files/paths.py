@@ -7,7 +7,7 @@ import dataclasses
 from pathlib import Path
 from typing import Union
 
-from ntukit._store.io.file import File, LocalFile
+from ntukit._store.files.file import File, LocalFile
 
 
 class Volume(abc.ABC):
@@ -30,7 +30,7 @@ class Volume(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
-class Inside:
+class VolumePath:
     """A key of a volume, with the few methods of a `Path` that reading needs."""
 
     volume: Volume
@@ -41,10 +41,10 @@ class Inside:
 
     __repr__ = __str__
 
-    def joinpath(self, *steps: str) -> Inside:
-        return Inside(self.volume, "/".join(filter(None, (self.key, *steps))))
+    def joinpath(self, *steps: str) -> VolumePath:
+        return VolumePath(self.volume, "/".join(filter(None, (self.key, *steps))))
 
-    def __truediv__(self, step: str) -> Inside:
+    def __truediv__(self, step: str) -> VolumePath:
         return self.joinpath(step)
 
     def read_bytes(self) -> bytes:
@@ -54,12 +54,12 @@ class Inside:
         return self.volume.exists(self.key)
 
 
-Place = Union[Path, Inside]
+StorePath = Union[Path, VolumePath]
 
 
-def open_file(place: Place) -> File:
-    return place.volume.open(place.key) if isinstance(place, Inside) else LocalFile(place)
+def open_file(place: StorePath) -> File:
+    return place.volume.open(place.key) if isinstance(place, VolumePath) else LocalFile(place)
 
 
-def is_remote(place: Place) -> bool:
-    return isinstance(place, Inside) and place.volume.is_remote
+def is_remote(place: StorePath) -> bool:
+    return isinstance(place, VolumePath) and place.volume.is_remote

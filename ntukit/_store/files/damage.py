@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ntukit._core.errors import StoreError
-from ntukit._store.io.place import Place
+from ntukit._store.files.paths import StorePath
 
 _Result = TypeVar("_Result")
 PAUSES_S = (0.0, 0.05, 0.25, 1.0)
@@ -26,7 +26,7 @@ def damaged(path: object, cause: object, way_out: str = _REPAIR) -> StoreError:
     return DamageError(f"{path} is damaged or missing: {cause}. {way_out}")
 
 
-def unreadable(path: Place, error: OSError) -> StoreError:
+def unreadable(path: StorePath, error: OSError) -> StoreError:
     name = errno.errorcode.get(error.errno or 0, "an I/O error")
     way_out = "Check the disk or the mount."
     if error.errno == errno.EMFILE:
@@ -39,11 +39,11 @@ def unreadable(path: Place, error: OSError) -> StoreError:
     )
 
 
-def exists(path: Place) -> bool:
+def exists(path: StorePath) -> bool:
     return retrying(path, path.exists)
 
 
-def retrying(path: Place, read: Callable[[], _Result]) -> _Result:
+def retrying(path: StorePath, read: Callable[[], _Result]) -> _Result:
     """Read again after a failure, as a USB disk or a network file system may need."""
     for pause_s in PAUSES_S:
         try:

@@ -17,9 +17,9 @@ from typing import IO, Any
 
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.text import first_few, size_text
-from ntukit._store.io.damage import damaged, retrying
-from ntukit._store.io.file import File, LocalFile, Piece, Stream
-from ntukit._store.io.place import Place, Volume, is_remote, open_file
+from ntukit._store.files.damage import damaged, retrying
+from ntukit._store.files.file import File, LocalFile, Piece, Stream
+from ntukit._store.files.paths import StorePath, Volume, is_remote, open_file
 
 _HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extras
 _BROKEN = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error
@@ -47,7 +47,7 @@ class _Unpacked:
 
 
 class Zip(Volume):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: StorePath) -> None:
         self.place, self.is_remote = place, is_remote(place)
         self._listed: dict[str, zipfile.ZipInfo] | None = None
         self._starts: dict[str, int] = {}
