@@ -5,7 +5,7 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadgroup
 BOUNDS := NUMBA_BOUNDSCHECK=1
 OLDEST := .venv-oldest
 MINIO := .venv/minio
-TRITON := $(CURDIR)/.venv/triton
+TRITONS ?= $(CURDIR)/.venv/tritons
 
 .PHONY: demo test test-oldest test-bounds test-triton test-gpu test-windows test-arm test-full fuzz lint docs
 
@@ -33,11 +33,17 @@ test-bounds: .venv/dev-installed
 	  tests/store/test_reading.py tests/store/test_inflate.py tests/sources/test_png.py \
 	  tests/sources/test_fuzzed.py
 
-# The Triton kernels without a GPU: run by Triton's interpreter, and compiled for real GPUs.
+# The Triton kernels without a GPU: compiled for real GPUs by each version of Triton that ntukit
+# uses, and run by the interpreter of the last.
 test-triton: .venv/dev-installed
-	$(BIN)/python -c 'import triton' 2>/dev/null || test -d $(TRITON) || \
-	  $(BIN)/python -m pip install --quiet --no-deps --target $(TRITON) triton
-	PYTHONPATH=$(TRITON) TRITON_INTERPRET=1 $(BIN)/python $(PYTEST) -m triton tests/ops
+	set -e; \
+	versions=$$($(BIN)/python -c 'from ntukit.ops._dispatch import COMPILED_FOR; print(*COMPILED_FOR)'); \
+	for version in $$versions; do \
+	  test -d "$(TRITONS)/$$version" || $(BIN)/python -m pip install --quiet --no-deps \
+	    --target "$(TRITONS)/$$version" "triton==$$version.*"; \
+	done; \
+	NTUKIT_TRITONS="$(TRITONS)" PYTHONPATH="$(TRITONS)/$$version" TRITON_INTERPRET=1 \
+	  $(BIN)/python $(PYTEST) -m triton tests/ops
 
 test-gpu: .venv/dev-installed
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else f"torch {torch.__version__} finds no CUDA GPU on this machine, so nothing was tested. `make test-triton` checks the Triton kernels without one.")'

@@ -20,6 +20,15 @@ from ntukit.ops import _numba, _plain
 _Operator = TypeVar("_Operator", bound="Callable[..., Any]")
 _TRIAL_POINTS = 2500  # More than one tile of any Triton kernel, and no multiple of one.
 
+_UP_TO_HOPPER = ("7.0", "7.5", "8.0", "8.6", "8.9", "9.0")
+_UP_TO_BLACKWELL = (*_UP_TO_HOPPER, "10.0", "12.0")
+# Each version of Triton, with the capabilities that `make test-triton` compiles the kernels for.
+# Nothing else is tried, because Triton's compiler can abort the process, which no `except` catches.
+COMPILED_FOR = {
+    **dict.fromkeys(("2.2", "2.3", "3.0", "3.1", "3.2"), _UP_TO_HOPPER),
+    **dict.fromkeys(("3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9"), _UP_TO_BLACKWELL),
+}
+
 
 def _trial_arguments(name: str, device: torch.device) -> tuple[Any, ...]:
     """On a coarse grid, so that there are ties. The balls are full, padded and empty."""
@@ -35,23 +44,33 @@ def _trial_arguments(name: str, device: torch.device) -> tuple[Any, ...]:
     }[name]
 
 
+def _why_not_triton(name: str, device: torch.device) -> str | None:
+    """None if the operator's kernel is known to compile here, and gives what plain torch gives."""
+    if torch.version.hip:
+        return "is not checked on AMD's GPUs"
+    version = ".".join(importlib.import_module("triton").__version__.split(".")[:2])
+    capability = ".".join(map(str, torch.cuda.get_device_capability(device)))
+    if capability not in COMPILED_FOR.get(version, ()):
+        return f"is not checked with Triton {version} on a GPU of capability {capability}"
+    arguments = _trial_arguments(name, device)
+    found = getattr(importlib.import_module("ntukit.ops._triton"), name)(*arguments)
+    expected = getattr(_plain, name)(*arguments)
+    return None if all(map(torch.allclose, found, expected)) else "gave a wrong result"
+
+
 @functools.lru_cache(maxsize=None)
 def on_gpu(name: str, device: torch.device) -> Any:
-    """Triton's operator, if it gives what plain torch gives on this device."""
-    plain = getattr(_plain, name)
+    """Triton's operator if it can be trusted on this device, and else that in plain torch."""
     if importlib.util.find_spec("triton") is None:
-        return plain
-    arguments = _trial_arguments(name, device)
-    expected = plain(*arguments)
+        return getattr(_plain, name)
     try:
-        operator = getattr(importlib.import_module("ntukit.ops._triton"), name)
-        if all(map(torch.allclose, operator(*arguments), expected)):
-            return operator
-        cause = "gave a wrong result"
+        cause = _why_not_triton(name, device)
     except Exception as error:  # Triton's errors have no common class.
         cause = f"failed ({type(error).__name__}: {error})"
+    if cause is None:
+        return getattr(importlib.import_module("ntukit.ops._triton"), name)
     warn(f"{name} runs in plain torch on {device}, which is slower. Its Triton kernel {cause}.")
-    return plain
+    return getattr(_plain, name)
 
 
 def _for_device(name: str, device: torch.device) -> Any:

@@ -80,9 +80,11 @@ def ball_kernel(axes, centres, out, limit, total, rows, count, tile: tl.constexp
         first = tl.minimum(first, tl.min(tl.where(is_near, numbers, total), 0))
         found += tl.sum(is_near.to(tl.int32), 0)
         at += tile
-    for start in range(found, count, tile):
+    # A loop that began at `found`, the result of a `while`, would abort Triton's compiler.
+    for start in range(0, count, tile):
         rest = start + tl.arange(0, tile)
-        tl.store(result + rest, (first % total).to(tl.int64), mask=rest < count)
+        is_unfilled = (rest >= found) & (rest < count)
+        tl.store(result + rest, (first % total).to(tl.int64), mask=is_unfilled)
 
 
 @triton.jit(do_not_specialize=_SIZES)

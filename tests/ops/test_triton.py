@@ -1,16 +1,20 @@
-"""A Triton kernel is used only if it passes its trial, and it compiles for real GPUs."""
+"""A Triton kernel is used only where it is known to compile, and only if it passes its trial."""
 
 import importlib.machinery
+import itertools
 import os
+import re
 import subprocess
 import sys
 import types
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
 
 from ntukit.ops import _dispatch, _numba, _plain
+from ntukit.ops._dispatch import COMPILED_FOR
 
 NAMES = ["farthest_points", "ball_query", "nearest"]
 CPU = torch.device("cpu")
@@ -23,8 +27,11 @@ def _no_trial_yet():
     _dispatch.on_gpu.cache_clear()
 
 
-def pretend(monkeypatch, name, operator):
-    triton = types.SimpleNamespace(__spec__=importlib.machinery.ModuleSpec("triton", None))
+def pretend(monkeypatch, name, operator, version="3.1.0", capability=(8, 6)):
+    triton = types.SimpleNamespace(
+        __spec__=importlib.machinery.ModuleSpec("triton", None), __version__=version
+    )
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setitem(sys.modules, "triton", triton)
     monkeypatch.setitem(
         sys.modules, "ntukit.ops._triton", types.SimpleNamespace(**{name: operator})
@@ -61,6 +68,27 @@ def test_a_wrong_kernel_gives_one_warning_and_plain_torch(monkeypatch, name, fau
     assert ("no C compiler" if fault == "an error" else "gave a wrong result") in message
 
 
+@pytest.mark.parametrize(
+    ("version", "capability", "rocm", "cause"),
+    [
+        ("2.1.0", (8, 6), None, "Triton 2.1 on a GPU of capability 8.6"),
+        ("3.10.0+git1234", (8, 6), None, "Triton 3.10 on"),
+        ("2.3.1", (6, 1), None, "capability 6.1"),
+        ("3.2.0", (12, 0), None, "capability 12.0"),
+        ("3.1.0", (9, 0), "6.2", "AMD"),
+    ],
+)
+def test_no_kernel_is_tried_where_it_is_not_known_to_compile(
+    monkeypatch, version, capability, rocm, cause
+):
+    calls = []
+    pretend(monkeypatch, "ball_query", lambda *given: calls.append(given), version, capability)
+    monkeypatch.setattr(torch.version, "hip", rocm)
+    operator, (message,) = chosen_twice("ball_query")
+    assert (operator, calls) == (_plain.ball_query, [])
+    assert cause in message
+
+
 def test_without_triton_it_is_plain_torch_in_silence(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     assert chosen_twice("nearest") == (_plain.nearest, [])
@@ -75,35 +103,28 @@ def test_other_devices_get_plain_torch():
     "device",
     [pytest.param("cpu", marks=pytest.mark.triton), pytest.param("cuda", marks=pytest.mark.gpu)],
 )
-def test_the_real_kernels_pass_their_trials(name, device):
+def test_the_real_kernels_pass_their_trials(monkeypatch, name, device):
+    if device == "cpu":
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
     operator, messages = chosen_twice(name, torch.device(device))
     assert (operator.__module__, messages) == ("ntukit.ops._triton", [])
 
 
-COMPILE = """
-import sys, triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from ntukit.ops import _triton as ours
-
-pointers = dict(axes="*fp32", nearest="*fp32", centres="*fp32", out="*i64")
-kinds = dict(pointers, limit="fp32", tile="constexpr")
-for kernel, options in [
-    (ours.farthest_kernel, ours.FRAME_OPTIONS),
-    (ours.ball_kernel, ours.CENTRE_OPTIONS),
-    (ours.nearest_kernel, ours.CENTRE_OPTIONS),
-]:
-    options, signature = dict(options), {key: kinds.get(key, "i32") for key in kernel.arg_names}
-    assert [each.name for each in kernel.params if each.is_constexpr] == ["tile"]
-    source = ASTSource(kernel, signature, {"tile": options.pop("tile")})
-    code = triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32), options).asm
-    print(code["cubin"][1:4].decode(), "fma." in code["ptx"], "mul.rn" in code["ptx"])
-"""
-
-
 @pytest.mark.triton
-@pytest.mark.parametrize("capability", [75, 86, 90])
-def test_the_kernels_compile_for_a_gpu_without_fused_arithmetic(capability, tmp_path):
+@pytest.mark.parametrize("version", COMPILED_FOR)
+def test_the_kernels_compile_without_fused_arithmetic(version, tmp_path):
+    """`make test-triton` installs each version into a folder of that name in NTUKIT_TRITONS."""
+    installed, capabilities = Path(os.environ["NTUKIT_TRITONS"], version), COMPILED_FOR[version]
+    assert list(installed.glob(f"triton-{version}.*.dist-info"))
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-c", COMPILE, str(capability)]
-    assert subprocess.check_output(command, env=env, text=True) == "ELF False True\n" * 3
+    env["PYTHONPATH"] = os.pathsep.join([str(installed), *sys.path])
+    script = Path(__file__).with_name("compile_kernels.py")
+    subprocess.run([sys.executable, script, *capabilities], env=env, check=True)
+
+    compiled = []
+    for binary in tmp_path.rglob("*.cubin"):
+        code = binary.with_suffix(".ptx").read_text()
+        assert (binary.read_bytes()[1:4], "fma." in code, "mul.rn" in code) == (b"ELF", False, True)
+        compiled.append((binary.stem, ".".join(re.findall(r"\.target sm_(\d+)(\d)", code)[0])))
+    kernels = "farthest_kernel", "ball_kernel", "nearest_kernel"
+    assert sorted(compiled) == sorted(itertools.product(kernels, capabilities))
