@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import shlex
 import time
 import warnings
 from pathlib import Path
@@ -17,6 +18,10 @@ from ntukit._tools.demo.synthetic import DEMO_NAMES, write_skeletons, write_zip
 
 def _step(text: str) -> None:
     print(f"\n== {text}", flush=True)
+
+
+def _command(*words: object) -> str:
+    return shlex.join(["ntukit", *map(str, words)])
 
 
 def _pull_batches(store: Path) -> None:
@@ -56,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if args.zip_only:
         return 0
 
-    _step(f"ntukit preprocess {source} --skeletons {skeletons} --out {store}")
+    _step(_command("preprocess", source, "--skeletons", skeletons, "--out", store))
     sources = str(source.absolute()), f"--skeletons={skeletons}"
     if status := main(["preprocess", *sources, f"--out={store}"]):
         return status
@@ -68,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     print(_train(store))
 
     picture = folder / "clip.gif"
-    _step(f"ntukit show {store} {DEMO_NAMES[1]} --out {picture}")
+    _step(_command("show", store, DEMO_NAMES[1], "--out", picture))
     if importlib.util.find_spec("matplotlib") is None:
         print('Left out: pictures need the plot extra, pip install ".[plot]" in the clone.')
         return 0

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ntukit import __version__
+from ntukit._core.urls import hide_secrets, is_spoilt_url, is_url
 
 _EXAMPLES = {
     "demo": ["ntukit demo"],
@@ -30,11 +31,13 @@ class Unset(str):
 
 
 def _path(text: str) -> Path:
+    if is_url(text) or is_spoilt_url(text):
+        raise argparse.ArgumentTypeError("give a path on this machine, and not a URL")
     return Path(text).expanduser()
 
 
-def _place(text: str) -> Path | str:
-    return text if "://" in text else _path(text)
+def _path_or_url(text: str) -> Path | str:
+    return text if is_url(text) else Path(text).expanduser()
 
 
 def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
@@ -47,7 +50,9 @@ def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
         allow_abbrev=False,  # An abbreviation would break when a release adds a flag.
     )
     if store:
-        parser.add_argument("store", metavar="STORE", type=_place, help="a folder, a zip or a URL")
+        parser.add_argument(
+            "store", metavar="STORE", type=_path_or_url, help="a folder, a zip or a URL"
+        )
     return parser.add_argument
 
 
@@ -63,8 +68,20 @@ def _add_config(add: Any) -> None:
 
 
 def _add_preprocess(add: Any) -> None:
-    add("sources", metavar="SOURCE", nargs="*", type=_place, help="zips, folders, files or stores")
-    add("--out", required=True, metavar="STORE", type=_place, help="a new store, or one to add to")
+    add(
+        "sources",
+        metavar="SOURCE",
+        nargs="*",
+        type=_path_or_url,
+        help="zips, folders, files or stores",
+    )
+    add(
+        "--out",
+        required=True,
+        metavar="STORE",
+        type=_path_or_url,
+        help="a new store, or one to add to",
+    )
     add("--skeletons", metavar="SOURCE", nargs="+", type=_path, help="NTU's zips, folders or files")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
     add("--table-encoding", metavar="NAME", help="such as cp949 (default: UTF-8, UTF-16 or GBK)")
@@ -102,6 +119,9 @@ def _add_preprocess(add: Any) -> None:
 
 
 class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(hide_secrets(message))
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Each command's own parser knows the flag that a misspelt one is nearest to."""
         flags = [flag for action in self._actions for flag in action.option_strings]
@@ -143,7 +163,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--against",
         metavar="SOURCE",
         nargs="+",
-        type=_place,
+        type=_path_or_url,
         help="sources to compare with; exits with 0 only if they can be deleted",
     )
     _add_workers(add)

@@ -1,4 +1,4 @@
-"""The errors, the warning and the notes that ntukit gives."""
+"""The errors, the warning and the notes that ntukit gives. None shows a URL's secrets."""
 
 from __future__ import annotations
 
@@ -7,9 +7,14 @@ import os
 import sys
 import warnings
 
+from ntukit._core.urls import hide_secrets
+
 
 class NtukitError(Exception):
     """Base of ntukit's own errors, such as those for a bad option, source or store."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(hide_secrets(each) if isinstance(each, str) else each for each in args))
 
 
 class StoreError(NtukitError):
@@ -49,7 +54,7 @@ class NtukitWarning(UserWarning):
 
 def note(message: str) -> None:
     """A command's results go to stdout, and all else here."""
-    print(message, file=sys.stderr, flush=True)
+    print(hide_secrets(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -59,4 +64,4 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, NtukitWarning, stacklevel=level)
+    warnings.warn(hide_secrets(message), NtukitWarning, stacklevel=level)

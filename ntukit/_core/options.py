@@ -7,12 +7,15 @@ import functools
 import inspect
 import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from ntukit._core.errors import OptionError, UnknownOptionError
+from ntukit._core.urls import is_spoilt_url, is_url, shown
 
 _Function = TypeVar("_Function", bound="Callable[..., Any]")
 _Fields = TypeVar("_Fields")
@@ -57,6 +60,13 @@ def flag(option: str, value: object) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         refuse(option, value, "True or False")
     return bool(value)
+
+
+def local_path(option: str, value: str | os.PathLike[str]) -> Path:
+    """A URL is refused here, before the system can put its secrets in an error or a file's name."""
+    if is_url(value) or is_spoilt_url(value):
+        refuse(option, shown(value), "a path on this machine. Only a store is read from a URL.")
+    return Path(value).expanduser()
 
 
 def _nearest(word: object, known: Collection[str]) -> str:

@@ -6,9 +6,9 @@ import dataclasses
 import glob
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
+from ntukit._core import options
 from ntukit._core.errors import SourceError
 from ntukit._sources.copies import Copy, Failure
 
@@ -50,7 +50,7 @@ def expand_patterns(sources: Iterable[Any]) -> list[Any]:
 
 
 def existing(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
-    paths = [os.path.abspath(Path(source).expanduser()) for source in sources]
+    paths = [os.path.abspath(options.local_path("source", source)) for source in sources]
     for path in paths:
         if not os.path.exists(path):
             raise SourceError(f"{path}: no such file or folder. Check the path.")

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ntukit._core.errors import MissingVideoFileError
-from ntukit._core.urls import is_url, shown
+from ntukit._core.urls import is_spoilt_url, is_url, shown
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.roots import is_store
 from ntukit._store.layout import METADATA
@@ -24,7 +24,7 @@ def store_at(path: Any) -> Catalog | None:
     """Each process opens a store once, and again if a build has changed it."""
     if not isinstance(path, (str, os.PathLike)):
         return None
-    if is_url(path):
+    if is_url(path) or is_spoilt_url(path):
         return _opened(str(path).rstrip("/"), None)
     root = os.path.abspath(os.path.expanduser(path))
     try:

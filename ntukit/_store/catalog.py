@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shlex
 import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -111,10 +112,10 @@ class Catalog(Unnamed):
 
     def need_skeletons(self, purpose: str) -> None:
         if not self.skeletons:
-            why = self.spec.why_no_skeletons
+            why, out = self.spec.why_no_skeletons, shlex.quote(str(self.path))
             raise StoreError(
                 f"{purpose} needs skeletons, and {self.path} has none. "
-                + (why or f"Add them: ntukit preprocess --skeletons SOURCE... --out {self.path}")
+                + (why or f"Add them: ntukit preprocess --skeletons SOURCE... --out {out}")
             )
 
     def skeleton(self, video: int) -> Array:

@@ -107,7 +107,7 @@ def _find(
             "With --table, give either stores or files. A later run can add the rest."
         )
     if table:
-        rows = read_table(path := Path(table).expanduser(), encoding)
+        rows = read_table(path := options.local_path("--table", table), encoding)
         return find_listed_in(stores, path, rows) if stores else find_listed(path, rows, files, key)
     found = discover(files, key)
     for store in stores:

@@ -12,6 +12,9 @@ import pytest
 import torch
 
 import ntukit
+from ntukit import compat
+from ntukit._cli.main import main
+from ntukit.compat.pstnet import NTU60Subject
 
 from helpers import cli, digest
 from servers import SECRET
@@ -121,3 +124,72 @@ def test_a_url_that_would_show_its_password_is_refused(web):
         with pytest.raises(ValueError, match="URL is malformed") as caught:
             ntukit.open_store(spoilt)
         assert_silent(caught.value)
+
+
+MISUSES = {
+    "a list": lambda url, store: ntukit.ClipSampler(store, videos=url),
+    "a name": lambda url, store: ntukit.ClipSampler(store, videos=[str(url)]),
+    "meta": lambda url, store: NTU60Subject(store, url),
+    "an option": lambda url, store: ntukit.ClipConfig.preset(url),
+    "a table": lambda url, store: ntukit.preprocess(".", "out", table=url, workers=1),
+    "a source": lambda url, store: ntukit.preprocess(url, "out", workers=1),
+    "out": lambda url, store: ntukit.preprocess(store, url, workers=1),
+    "videos": lambda url, store: ntukit.preprocess(store, "out", videos=url, workers=1),
+    "skeletons": lambda url, store: ntukit.preprocess(store, "out", skeletons=url, workers=1),
+    "load": lambda url, store: compat.load(url),
+    "listdir": lambda url, store: compat.listdir(url),
+    "a picture": lambda url, store: ntukit.show(store, store.names[0], CLIP).save(url),
+}
+CLIP = {"frames_per_clip": 2, "num_points": 8}
+
+
+@pytest.fixture
+def absent_url(web, tmp_path, monkeypatch):
+    """It has two secrets. Afterwards, nothing in the working folder may be named after it."""
+    (folder := tmp_path / "work").mkdir()
+    monkeypatch.chdir(folder)
+    yield web.url.replace("://", f"://ann:{SECRET}@") + f"/absent.png?token={SECRET}"
+    assert_silent(list(folder.rglob("*")))
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+@pytest.mark.parametrize("argument", MISUSES)
+def test_no_argument_shows_one(absent_url, store, caplog, capsys, argument, kind):
+    caplog.set_level(logging.DEBUG, "fsspec")
+    with pytest.raises(ntukit.NtukitError) as caught:
+        MISUSES[argument](kind(absent_url), store)
+    whole = traceback.format_exception(caught.type, caught.value, caught.tb)
+    assert_silent(*whole, repr(caught.value), caplog.text, capsys.readouterr())
+
+
+@pytest.mark.needs("pytorch_lightning")
+@pytest.mark.parametrize("option", ["videos", "exclude"])
+def test_the_datamodule_refuses_a_list_behind_a_url_before_it_saves_it(absent_url, store, option):
+    with pytest.raises(ValueError, match=f"{option}=.*must be a path on this machine") as caught:
+        ntukit.NTUDataModule(store.path, **{option: absent_url})
+    assert_silent(caught.value)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "URL",
+        "demo URL",
+        "info STORE URL",
+        "info STORE --num-points URL",
+        "verify STORE --against URL",
+        "export STORE --format npz --out URL",
+        "export STORE --format npz --out out --videos URL",
+        "show STORE URL --out a.png",
+        "preprocess STORE --out URL",
+        "preprocess STORE --out out --table URL",
+        "preprocess --out STORE --skeletons URL",
+    ],
+)
+def test_no_flag_shows_one(absent_url, store, capsys, command):
+    words = [{"URL": absent_url, "STORE": str(store.path)}.get(w, w) for w in command.split()]
+    with pytest.raises(SystemExit, match=r"[12]"):
+        sys.exit(main(words))
+    said = capsys.readouterr()
+    assert "error" in said.err
+    assert_silent(said)

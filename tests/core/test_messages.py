@@ -1,5 +1,8 @@
 """A mistake is named, with the way out."""
 
+import shlex
+import shutil
+
 import numpy as np
 import pytest
 
@@ -95,3 +98,10 @@ def test_frames_of_another_size_do_not_get_ntus_camera_in_silence(store, config)
     for read in (lambda: ClipSampler(store, config), lambda: store[store.names[0]].points(0)):
         with pytest.warns(ntukit.NtukitWarning, match="64 x 48 pixels.* the camera 'pstnet'"):
             read()
+
+
+def test_a_path_in_a_printed_command_stays_one_word(store, tmp_path):
+    path = shutil.copytree(store.path, tmp_path / "Ann's data; echo x")
+    with pytest.raises(ntukit.StoreError) as caught:
+        ntukit.open_store(path)[store.names[0]].joints()
+    assert shlex.split(str(caught.value).partition("--out ")[2]) == [str(path)]

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 import uuid
 from collections.abc import Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ntukit._core.errors import OptionError, StoreError
-from ntukit._core.urls import PRIVATE, is_url, shown
-
-_MALFORMED = re.compile(r"\w\w+:(/(?!/)|//[^/@:\[]*:(?!\d*/)[^@]*/.*@)")
+from ntukit._core.urls import hide_secrets, is_spoilt_url, is_url, shown
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -33,10 +30,12 @@ class Secrets(NamedTuple):
 
     def scrub(self, text: str) -> str:
         """A library's message without them."""
-        words = [unquote(w) for x in PRIVATE.findall(self.url) for w in re.split("[:@?&=]", x)]
+        parts = urlsplit(self.url)
+        words = [parts.password or parts.username or "", *parts.query.split("&")]
+        words += [*map(unquote, words), *dict(parse_qsl(parts.query)).values()]
         for secret in sorted([*words, *_texts(self.options)], key=len, reverse=True):
             text = text.replace(secret, "***") if len(secret) > 3 else text
-        return PRIVATE.sub("", text)
+        return hide_secrets(text)
 
 
 _KNOWN: dict[str, Secrets] = {}
@@ -58,17 +57,27 @@ def _remember(token: str, secrets: Secrets | None) -> Access:
 ForkingPickler.register(Access, lambda token: (_remember, (str(token), _KNOWN.get(token))))
 
 
+def check_url(path: str | os.PathLike[str]) -> None:
+    """Refuse a URL in which a piece of the password could be taken for the server or the path."""
+    try:
+        is_clear = (
+            not is_url(path) or urlsplit(str(path)).hostname == urlsplit(shown(path)).hostname
+        )
+    except ValueError:
+        is_clear = False
+    if not is_clear or is_spoilt_url(path):
+        raise OptionError(  # It may hold a secret, so it is not shown.
+            "The store's URL is malformed. Give it as text and not as a Path, and percent-encode "
+            "its password: / is %2F."
+        )
+
+
 def access_for(path: str | os.PathLike[str], storage_options: Any) -> Access | None:
     """None if there is nothing to hide."""
     if storage_options is not None and not isinstance(storage_options, Mapping):
         kind = type(storage_options).__name__  # Its value must not be shown.
         raise OptionError(f"storage_options must be a dict of fsspec's options, not a {kind}.")
-    text = os.fspath(path)
-    if any(map(_MALFORMED.match, text.split("::"))) and not os.path.exists(text):
-        raise OptionError(  # It may hold a secret, so it is not shown.
-            "The store's URL is malformed. Give it as text and not as a Path, and percent-encode "
-            "its password: / is %2F."
-        )
+    check_url(path)
     if not is_url(path) or (not storage_options and shown(path) == path):
         return None
     return _remember(uuid.uuid4().hex, Secrets(str(path), dict(storage_options or {})))

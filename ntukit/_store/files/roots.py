@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from ntukit._core.urls import is_url
+from ntukit._store.files.credentials import check_url
 from ntukit._store.files.paths import StorePath, VolumePath
 from ntukit._store.files.remote import Remote
 from ntukit._store.files.zipped import Zip
@@ -17,6 +18,7 @@ _SHARD = re.compile(rb"parts[/\\]\d+[/\\](stream|frames)[/\\]c[/\\]0")
 
 def local_path(path: str | os.PathLike[str]) -> Path | None:
     """None for a URL of anything but a local file."""
+    check_url(path)
     if is_url(path):
         from fsspec.core import strip_protocol
 

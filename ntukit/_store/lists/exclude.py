@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
+from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text, some_lines
 from ntukit._store.catalog import Catalog
@@ -25,7 +25,10 @@ def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
     if catalog.manifest.rows:
         return select_videos(videos, catalog)
     if isinstance(videos, str):
-        option, text = f"exclude={videos!r}", read_text(Path(videos).expanduser(), catalog)
+        option, text = (
+            f"exclude={videos!r}",
+            read_text(options.local_path("exclude", videos), catalog),
+        )
         text, item = _without_preamble(text, catalog), "line"
     else:
         option, text, item = "exclude", "\n".join(videos), "item"

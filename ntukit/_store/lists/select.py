@@ -16,8 +16,11 @@ from ntukit._store.lists.lines import Line, read_lines
 
 
 def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
-    if videos is None or isinstance(videos, (str, os.PathLike)):
-        return None if videos is None else os.fspath(videos)
+    if videos is None:
+        return None
+    if isinstance(videos, (str, os.PathLike)):
+        options.local_path(option, videos)
+        return os.fspath(videos)
     if not isinstance(videos, Iterable):
         options.refuse(option, videos, "a list of names or the path of a .list file")
     return [str(name) for name in videos]
@@ -30,7 +33,7 @@ def select_videos(
     if videos is None:
         return list(catalog.names)
     if isinstance(videos, (str, os.PathLike)):
-        return _read_list(Path(videos).expanduser(), catalog)
+        return _read_list(options.local_path("videos", videos), catalog)
     if not isinstance(videos, Iterable):
         options.refuse("videos", videos, "a list of names or the path of a .list file")
     return [catalog.names[catalog.number(name)] for name in videos]

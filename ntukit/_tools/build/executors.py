@@ -84,7 +84,7 @@ def _dask(address: str, count: int | None) -> Iterator[Workers]:
     try:
         client = dask.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise NtukitError(f"--scheduler {address}: cannot connect ({error}).") from error
+        raise NtukitError(f"--scheduler {address}: cannot connect ({error}).") from None
     with client:
         try:
             yield Workers(client.get_executor(pure=False), count or sum(client.nthreads().values()))

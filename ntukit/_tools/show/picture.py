@@ -48,7 +48,7 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.png` strip, an animated `.gif`, or an `.html` page with a 3D view."""
-        out = Path(path).expanduser()
+        out = options.local_path("path", path)
         write = writer_for(out, "path")
         out.parent.mkdir(parents=True, exist_ok=True)
         write(self._scene, out)
