@@ -30,8 +30,8 @@ test-oldest: $(OLDEST)/installed
 SAMPLING ?= tests/sampling tests/loading/test_even_frames.py
 test-bounds: .venv/dev-installed
 	$(BOUNDS) $(BIN)/python $(PYTEST) $(SAMPLING) tests/ops/test_back_ends.py tests/store/test_records.py \
-	  tests/store/test_reading.py tests/store/test_inflate.py tests/sources/test_png.py \
-	  tests/sources/test_fuzzed.py
+	  tests/store/test_reading.py tests/store/test_inflate.py tests/build/readers/test_png.py \
+	  tests/build/readers/test_fuzzed.py
 
 # The Triton kernels without a GPU: compiled for real GPUs by each version of Triton that ntukit
 # uses, and run by the interpreter of the last.

@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each on first use.
 from . import compat as compat
 from . import ops as ops
+from ._build.preprocess import preprocess as preprocess
 from ._core.camera import Camera as Camera
 from ._core.errors import NtukitError as NtukitError
 from ._core.errors import NtukitWarning as NtukitWarning
@@ -18,7 +19,6 @@ from ._store.lists.split import split as split
 from ._store.store import Store as Store
 from ._store.store import open_store as open_store
 from ._store.video import Video as Video
-from ._tools.preprocess import preprocess as preprocess
 from ._tools.show.picture import show as show
 from ._torch.dataset import ClipDataset as ClipDataset
 from ._torch.loader import DataLoader as DataLoader

@@ -12,7 +12,7 @@ import atheris
 from parsers import PARSERS
 
 # Kernels cannot be instrumented, so they run with Numba's bounds checks instead.
-MODULES = ("ntukit._sources.", "ntukit._store.lists.select", "ntukit._store.shard", "pickletools")
+MODULES = ("ntukit._build.", "ntukit._store.lists.select", "ntukit._store.shard", "pickletools")
 
 if __name__ == "__main__":
     for each in gc.get_objects():

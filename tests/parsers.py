@@ -1,7 +1,7 @@
 """Each parser that ntukit has of its own, with sound inputs to start from.
 
 A parser reads its bytes, or refuses them with the error that it declares. Anything else is a fault.
-`sources/test_fuzzed.py` tries a few changes of each input, and `fuzz.py` tries many.
+`build/readers/test_fuzzed.py` tries a few changes of each input, and `fuzz.py` tries many.
 """
 
 import contextlib
@@ -18,16 +18,16 @@ import numpy as np
 import zstandard
 
 import ntukit
+from ntukit._build.copies import blaming
+from ntukit._build.find.table import parse_table
+from ntukit._build.readers.arrays import Choice
+from ntukit._build.readers.msr_bin import read_bin
+from ntukit._build.readers.npy import read_numpy
+from ntukit._build.readers.ply import read_ply
+from ntukit._build.readers.png import decode_png
+from ntukit._build.readers.skeleton import read_skeleton
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import frame_of
-from ntukit._sources.contents import Choice
-from ntukit._sources.copies import blaming
-from ntukit._sources.msr_bin import read_bin
-from ntukit._sources.npy import read_numpy
-from ntukit._sources.ply import read_ply
-from ntukit._sources.png import decode_png
-from ntukit._sources.skeleton import read_skeleton
-from ntukit._sources.table import parse_table
 from ntukit._store.codec import zstd
 from ntukit._store.codec.decoded import decode
 from ntukit._store.codec.records import Record, encode

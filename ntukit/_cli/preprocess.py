@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from ntukit._build.preprocess import PartlyBuiltError, preprocess
 from ntukit._core.errors import note
 from ntukit._core.text import count_text
-from ntukit._tools.preprocess import PartlyBuiltError, preprocess
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
+from ntukit._build.find.found import expand_patterns
+from ntukit._build.verify import find_copies, reason_to_keep, verify
+from ntukit._build.workers import start_workers
 from ntukit._core.text import count_text
-from ntukit._sources.found import expand_patterns
 from ntukit._store.store import open_catalog
-from ntukit._tools.build.executors import start_workers
-from ntukit._tools.verify import find_copies, reason_to_keep, verify
 
 _SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && rm -r SOURCE`.
 

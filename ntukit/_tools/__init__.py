@@ -1,1 +1,1 @@
-"""What the commands do: build, verify, export, show, bench and demo."""
+"""What the commands do: export, show, bench and demo."""

@@ -21,9 +21,9 @@ import psutil
 from PIL import Image
 
 import ntukit
+from ntukit._build.readers.png import decode_png, split_png
 from ntukit._core.text import size_text
 from ntukit._datasets.ntu import NTU
-from ntukit._sources.png import decode_png, split_png
 from ntukit._store.files.publish import tree_size
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import ntukit
-from ntukit._sources.copies import SourceFiles
-from ntukit._sources.discover import discover_skeletons
-from ntukit._sources.skeleton import read_skeleton
+from ntukit._build.copies import SourceFiles
+from ntukit._build.find.by_name import discover_skeletons
+from ntukit._build.readers.skeleton import read_skeleton
 from ntukit._store.files.publish import tree_size
 from ntukit._store.store import catalog_of
 from ntukit._tools.demo.synthetic import DEMO_NAMES, write_skeletons

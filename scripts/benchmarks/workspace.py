@@ -13,12 +13,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import ntukit
+from ntukit._build.transaction import claim
 from ntukit._datasets.ntu import NTU
 from ntukit._store.codec.records import Record
 from ntukit._store.manifest import Manifest
 from ntukit._store.spec import Geometry, Spec
 from ntukit._store.writer import PartWriter
-from ntukit._tools.build.locked import claim
 from ntukit._tools.demo.synthetic import DEMO_NAMES, write_zip
 
 from benchmarks import legacy

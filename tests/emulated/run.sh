@@ -7,12 +7,12 @@ shift
 place=$PWD/.venv/$system
 
 tests=(tests/emulated tests/releases tests/sampling/test_{kernels,sharing}.py tests/store/test_{inflate,records}.py
-  tests/sources/test_png.py)
+  tests/build/readers/test_png.py)
 if [ "$system" = windows ]; then
   packages=(wine wine64) conda=win-64 wheels=x86_64-pc-windows-msvc
   site=$place/python/Lib/site-packages
   python=(wine "$place/python/python.exe")
-  tests+=(tests/sampling tests/store tests/sources tests/loading tests/ops/test_ops.py tests/tools/test_{export,verify}.py tests/torch_side/test_resuming.py)
+  tests+=(tests/sampling tests/store tests/build/{find,readers} tests/build/test_{series,verify}.py tests/loading tests/ops/test_ops.py tests/tools/test_export.py tests/torch_side/test_resuming.py)
   export WINEPREFIX=$place/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b KMP_AFFINITY=disabled
 else
   packages=(qemu-user-static libc6-arm64-cross) conda=linux-aarch64 wheels=aarch64-manylinux_2_28

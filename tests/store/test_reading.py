@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import ntukit
+from ntukit._build import progress
 from ntukit._store import writer
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
 from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
 from ntukit._store.files import damage, file, native
-from ntukit._tools.build import progress
 
 from helpers import (
     assert_same_array,

@@ -1,0 +1,1 @@
+"""Finding videos in zips, folders and stores, by their names or by a table."""

@@ -1,0 +1,181 @@
+"""A user's table of recordings, as people and spreadsheets save it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ntukit._build.readers.video import READERS
+from ntukit._core.errors import SourceError, note
+from ntukit._core.text import count_text, decode_text, some_lines
+
+_COLUMNS = ("path", "label", "name", "subject", "split", "first_frame", "last_frame")
+_SPAN_LIKE = re.compile(r"(start|begin|first|end|stop|last)(_?frame)?|frame_?(start|end)")
+_SIDES = {"": "", "train": "train", "val": "val", "test": "test"}
+_SIDES.update(training="train", valid="val", validation="val", testing="test")
+_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
+_MOST_CLASSES = 100_000
+_NAME_IT = (
+    'Save it as "CSV UTF-8", or name its encoding with --table-encoding: cp949 for Korean, cp932 '
+    "for Japanese, cp1251 for Russian, cp1252 for Western Europe."
+)
+
+
+class TableRow(NamedTuple):
+    number: int  # as a spreadsheet counts
+    name: str
+    values: dict[str, Any]  # as `TableRows` keeps them
+
+
+def span_of(row: Mapping[str, Any]) -> tuple[int, int | None] | None:
+    """The first and the last frame that a row gives."""
+    span = row.get("first_frame", 0), row.get("last_frame")
+    return None if span == (0, None) else span
+
+
+def read_table(path: Path, encoding: str | None) -> list[TableRow]:
+    try:
+        return parse_table(path.read_bytes(), encoding)
+    except OSError as error:
+        raise SourceError(f"--table {path}: cannot be read ({error.strerror}).") from error
+    except ValueError as error:
+        raise SourceError(f"--table {path}: {error}") from error
+
+
+def _as_text(data: bytes, encoding: str | None) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ValueError('this is a workbook. Save it as "CSV UTF-8".')
+    try:
+        if encoding:
+            return data.decode(encoding).replace("\ufeff", "")
+        text, encoding = decode_text(data)
+    except LookupError:
+        raise ValueError(f"--table-encoding {encoding} is no known encoding. {_NAME_IT}") from None
+    except ValueError:
+        tried = encoding or "UTF-8, UTF-16 or GBK"
+        raise ValueError(f"its encoding is not {tried}. {_NAME_IT}") from None
+    if encoding == "gb18030" and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
+        note(f"Note: the table reads as GBK. If {word[0]!r} is garbled, that is wrong. {_NAME_IT}")
+    return text
+
+
+def parse_table(data: bytes, encoding: str | None = None) -> list[TableRow]:
+    text = _as_text(data, encoding)
+    try:
+        records = list(_records(text))
+    except csv.Error as error:
+        raise ValueError(f"it is no CSV file ({error}).") from None
+    rows, faults = [], []
+    for number, cells in records:
+        try:
+            rows.append(_as_row(number, cells))
+        except ValueError as error:
+            faults.append(f"row {number}: {error}")
+    rows = _with_spans_named(rows, {number for number, cells in records if cells.get("name")})
+    faults += _conflicts(rows)
+    if faults:
+        raise ValueError(f"it has {count_text(len(faults), 'fault')}." + some_lines(faults))
+    if not rows:
+        raise ValueError("it has no row below its header.")
+    return rows
+
+
+def _records(text: str) -> Iterator[tuple[int, dict[str | None, str]]]:
+    """The rows below the header, by column. What lies past the header's end is under None."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        rows = [[cell.strip() for cell in row] for row in reader]
+        lowered = [[re.sub(r"\W?_?frame$", "_frame", x.lower()) for x in row] for row in rows]
+        header = next((row for row in lowered if "path" in row and "label" in row), None)
+        if header is None:
+            continue
+        if twice := [column for column in _COLUMNS if header.count(column) > 1]:
+            raise ValueError(f"its header has the column {twice[0]!r} twice. Remove one.")
+        spans = [each for each in header if _SPAN_LIKE.fullmatch(each) and each not in _COLUMNS]
+        if spans and not {"first_frame", "last_frame"}.issubset(header):
+            note(
+                f"Note: the table's column {spans[0]!r} is ignored. To take a span of a recording, "
+                "use the columns first_frame and last_frame."
+            )
+        for at in range(lowered.index(header) + 1, len(rows)):
+            padded = rows[at] + [""] * len(header)
+            cells: dict[str | None, str] = {c: v for c, v in zip(header, padded) if c in _COLUMNS}
+            if any(cells.values()) and lowered[at] != header:  # Tables may have been joined.
+                yield at + 1, {**cells, None: "".join(padded[len(header) :])}
+        return
+    first = next((line for line in text.splitlines() if line.strip()), "")
+    raise ValueError(f"no row has both of the columns path and label. It begins {first[:60]!r}.")
+
+
+def _whole_or_text(cell: str) -> int | str:
+    match = _WHOLE.fullmatch(cell)
+    return int(match[1]) if match else cell
+
+
+def _as_row(number: int, cells: dict[str | None, str]) -> TableRow:
+    if cells[None]:
+        raise ValueError("it has more cells than the header. Quote a cell that holds a separator")
+    for column in ("path", "label"):
+        if not cells[column]:
+            raise ValueError(f"its {column} is empty")
+    if any(re.search(r"[\0-\x1f]", cell) for cell in cells.values()):
+        raise ValueError("a cell holds a line break or a tab. Is a quotation mark left open?")
+    path = posixpath.normpath(cells["path"].replace("\\", "/"))
+    label = _whole_or_text(cells["label"])
+    if isinstance(label, int) and not 0 <= label < _MOST_CLASSES:
+        raise ValueError(f"its label {label} is not from 0 to {_MOST_CLASSES - 1:,}")
+    values: dict[str, Any] = {"path": path, "label": label}
+    if "subject" in cells:
+        values["subject"] = _whole_or_text(cells["subject"])
+    if "split" in cells:
+        if cells["split"].lower() not in _SIDES:
+            raise ValueError(f"its split {cells['split']!r} is not train, val or test")
+        values["split"] = _SIDES[cells["split"].lower()]
+    for column in filter(cells.get, ("first_frame", "last_frame")):
+        values[column] = frame = _whole_or_text(cells[column])
+        if isinstance(frame, str) or frame < 0:
+            raise ValueError(f"its {column} {cells[column]!r} is no plain whole number from 0")
+    if values.get("last_frame", math.inf) < values.get("first_frame", 0):
+        raise ValueError("its last_frame is before its first_frame")
+    stem, ending = posixpath.splitext(path)
+    name = cells.get("name") or (stem if ending.lower() in READERS else path)
+    return TableRow(number, name, values)
+
+
+def _with_spans_named(rows: list[TableRow], named: set[int]) -> list[TableRow]:
+    """Spans that would share their recording's name get their frames after it."""
+    uses = Counter(row.name for row in rows)
+    return [
+        row._replace(name=f"{row.name}_{span[0]}-{'end' if span[1] is None else span[1]}")
+        if (span := span_of(row.values)) and uses[row.name] > 1 and row.number not in named
+        else row
+        for row in rows
+    ]
+
+
+def _conflicts(rows: list[TableRow]) -> Iterator[str]:
+    first_use: dict[str, int] = {}
+    paths = {row.number: row.values["path"] for row in rows}
+    for row in rows:
+        if (first := first_use.setdefault(row.name, row.number)) != row.number:
+            twice = f"row {row.number}: the name {row.name!r} is given twice, in row {first} too"
+            is_shared = paths[first] == row.values["path"] and not span_of(row.values)
+            yield (
+                twice + ". For spans of one recording, give first_frame and last_frame" * is_shared
+            )
+    kinds = {type(row.values["label"]): row for row in reversed(rows)}
+    if len(kinds) > 1:
+        number, text = kinds[int], kinds[str]
+        yield (
+            f"row {text.number}: its label {text.values['label']!r} is a class name, but that of "
+            f"row {number.number} is the number {number.values['label']}. Use one kind for all"
+        )

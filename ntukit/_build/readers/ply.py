@@ -1,0 +1,59 @@
+"""The vertices of a PLY file. The libraries for it are under the GPL, or load whole meshes."""
+
+from __future__ import annotations
+
+import re
+from typing import IO
+
+import numpy as np
+
+from ntukit._build import limits
+from ntukit._build.readers.arrays import Choice, Contents, points_among
+from ntukit._core.arrays import Array
+from ntukit._core.errors import SourceError
+
+_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_OLD_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_TYPES = {**_OLD_TYPES, "float": "f4", "double": "f8"}
+_TYPES.update({np.dtype(code).name: code for code in _TYPES.values()})
+
+
+def read_ply(file: IO[bytes], size: int, choice: Choice) -> Contents:
+    data = file.read(size)
+    end = re.search(rb"\nend_header[ \t]*\r?\n", data)
+    try:
+        if not data.startswith(b"ply") or end is None:
+            raise ValueError("it has no PLY header")
+        return _parse(data[: end.start()].decode("latin-1"), data[end.end() :])
+    except (ValueError, LookupError) as error:
+        raise SourceError(f"this is no PLY file of points: {error}.") from error
+
+
+def _parse(header: str, body: bytes) -> Contents:
+    lines = [words for words in map(str.split, header.splitlines()) if words]
+    form = {words[0]: words for words in lines}["format"][1]
+    elements: list[tuple[str, int, list[list[str]]]] = []
+    for words in lines:
+        if words[0] == "element":
+            elements.append((words[1], int(words[2]), []))
+        elif words[0] == "property":
+            elements[-1][2].append(words[1:])
+    (first, count, properties), *others = elements
+    names = [words[-1] for words in properties]
+    if first != "vertex" or count < 0 or not {"x", "y", "z"} <= set(names):
+        raise ValueError("its first element is not a vertex with x, y and z")
+    limits.FRAME_POINTS.check(count)
+    row = np.dtype([(words[-1], _ORDERS[form] + _TYPES[words[0]]) for words in properties])
+    table = _from_text(body, count, names) if form == "ascii" else np.frombuffer(body, row, count)
+    exact = np.result_type(np.float32, *(row[axis] for axis in "xyz"))
+    points, left_out = points_among(table, names)
+    left_out += [f"the element {name!r}" for name, n, _ in others if n]
+    with np.errstate(over="ignore", invalid="ignore"):  # Such points are left out later.
+        return Contents(points.astype(exact), left_out)
+
+
+def _from_text(body: bytes, count: int, names: list[str]) -> dict[str, Array]:
+    rows = [line.split() for line in body.splitlines() if line.strip()][:count]
+    if len(rows) < count or any(len(row) != len(names) for row in rows):
+        raise ValueError(f"it does not have {count:,} rows of {len(names)} numbers")
+    return dict(zip(names, np.array(rows, np.float64).reshape(count, len(names)).T))

@@ -1,1 +1,0 @@
-"""Finding videos in zips, folders and legacy files, and reading them."""

@@ -1,1 +1,0 @@
-"""Building a store: the routine, its tasks, and where they run."""
