@@ -7,10 +7,11 @@ that it finds, and a damaged root can be written anew.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ntukit._core.errors import StoreError
 from ntukit._datasets.own import TableRows
@@ -24,6 +25,25 @@ NEWEST_FORMAT = 2
 PARTS, SKELETONS = "parts", "skeletons"
 BUILD_FOLDER = ".ntukit-build"
 PENDING = "pending.json"  # Lies in BUILD_FOLDER from a build's first write until it is complete.
+MASKED, UNMASKED = "masked", "unmasked"  # NTU's two kinds of depth maps
+# A part's lists that earlier releases did not write, and the item that their videos have.
+_OPTIONAL_LISTS = {"origins": "", "drops_markers": False}
+
+
+class FileForm(NamedTuple):
+    """The array in a legacy file of clouds, apart from its values."""
+
+    dtype: str  # of the coordinates, such as "float64"
+    is_dense: bool = False  # One (T, P, 3) array, and not an array of T clouds.
+    of_objects: bool = True  # The array's own dtype is `object`. Only a dense one can be plain.
+
+    def __str__(self) -> str:
+        return self.dtype + " dense" * self.is_dense + " objects" * self.of_objects
+
+    @classmethod
+    def of_origin(cls, origin: str) -> FileForm | None:
+        dtype, *words = origin.split(" ")
+        return cls(dtype, "dense" in words, "objects" in words) if "float" in dtype else None
 
 
 @dataclasses.dataclass
@@ -38,6 +58,8 @@ class PartEntry:
     points: list[int] = dataclasses.field(default_factory=list)
     checksums: list[int] = dataclasses.field(default_factory=list)
     source_bytes: list[int] = dataclasses.field(default_factory=list)
+    origins: list[str] = dataclasses.field(default_factory=list)  # a FileForm, (UN)MASKED or ""
+    drops_markers: list[bool] = dataclasses.field(default_factory=list)  # see `NoPoint`
     unknown: dict[str, Any] = dataclasses.field(default_factory=dict)  # see Manifest
 
 
@@ -72,6 +94,20 @@ class Manifest:
     def is_of_a_part(self) -> bool:
         return not all(each.name for entries in (self.parts, self.skeletons) for each in entries)
 
+    @property
+    def missing_rows(self) -> dict[str, dict[str, Any]]:
+        """The table's rows of the videos that failed to build."""
+        rows = self.rows.videos if self.rows else {}
+        return {name: rows[name] for name in self.missing if name in rows}
+
+    def file_form(self, name: str) -> FileForm | None:
+        """None if the video came from no file of clouds, or if its build recorded no form."""
+        return FileForm.of_origin(self._origins.get(name, ""))
+
+    @functools.cached_property
+    def _origins(self) -> dict[str, str]:
+        return {name: x for part in self.parts for name, x in zip(part.videos, part.origins)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "spec" not in state:  # From release 1.0.
             spec = Spec(state.pop("settings"), state.pop("geometry"))
@@ -86,10 +122,21 @@ def _keys(kind: Any) -> list[str]:
 
 
 def _as_json(entries: list[Any]) -> list[dict[str, Any]]:
-    return [{**{key: getattr(e, key) for key in _keys(e)}, **e.unknown} for e in entries]
+    """An optional list whose items are all the same is written as that one item."""
+    items = [{**{key: getattr(e, key) for key in _keys(e)}, **e.unknown} for e in entries]
+    for item in items:
+        for key, default in _OPTIONAL_LISTS.items():
+            values = item.pop(key, [])
+            if set(values) - {default}:
+                item[key] = values if len(set(values)) > 1 else values[0]
+    return items
 
 
 def _as_entries(kind: Any, items: list[dict[str, Any]]) -> list[Any]:
+    for item in items if kind is PartEntry else ():
+        for key, default in _OPTIONAL_LISTS.items():
+            value = item.get(key, default)
+            item[key] = value if isinstance(value, list) else [value] * len(item["videos"])
     return [kind(**{key: item.pop(key) for key in _keys(kind)}, unknown=item) for item in items]
 
 

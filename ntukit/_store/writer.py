@@ -80,7 +80,13 @@ class PartWriter:
         self._stream, self._frames = _ShardWriter(folder, STREAM), _ShardWriter(folder, FRAMES)
 
     def add(
-        self, name: str, records: Sequence[Record], source_bytes: int, stamps: list[str]
+        self,
+        name: str,
+        records: Sequence[Record],
+        source_bytes: int,
+        stamps: list[str],
+        origin: str = "",
+        drops_markers: bool = False,
     ) -> None:
         for piece in in_stream_order(records):
             self._stream.append(piece)
@@ -92,6 +98,8 @@ class PartWriter:
         self._entry.points.append(sum(record.points for record in records))
         self._entry.checksums.append(checksum_of(records))
         self._entry.source_bytes.append(source_bytes)
+        self._entry.origins.append(origin)
+        self._entry.drops_markers.append(drops_markers)
         self._manifest.stamps[name] = stamps
 
     def finish(self) -> PartEntry:
