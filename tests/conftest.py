@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -72,6 +73,14 @@ def real_data():
     if not os.environ.get("NTUKIT_TEST_DATA"):
         pytest.skip("needs real NTU data: set NTUKIT_TEST_DATA (see docs/contributing.md)")
     return Path(os.environ["NTUKIT_TEST_DATA"])
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that were slept between the tries of reads. They take no time."""
+    slept = []
+    monkeypatch.setattr("ntukit._store.files.waiting.time", SimpleNamespace(sleep=slept.append))
+    return slept
 
 
 @pytest.fixture

@@ -20,13 +20,11 @@ from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.files.credentials import Access
-from ntukit._store.files.damage import DamageError, exists
+from ntukit._store.files.damage import DamageError
 from ntukit._store.files.file import File, let_go_below
-from ntukit._store.files.paths import StorePath, VolumePath, is_remote
-from ntukit._store.files.remote import REQUESTS_AT_ONCE
-from ntukit._store.files.roots import root_of
-from ntukit._store.files.zipped import Zip
-from ntukit._store.layout import METADATA, count_chunks
+from ntukit._store.files.paths import StorePath, VolumePath
+from ntukit._store.files.roots import is_gone, is_remote, readers_for, root_of
+from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, SKELETONS, Manifest, read_manifest
 from ntukit._store.part import Part
 from ntukit._store.skeletons import Skeletons
@@ -183,8 +181,8 @@ class Catalog(Unnamed):
 
     @property
     def readers(self) -> int:
-        """How many reads should be under way at once. A hard disk is slower under several."""
-        return REQUESTS_AT_ONCE if self.is_remote else 1
+        """How many reads should be under way at once."""
+        return readers_for(self.path)
 
     def close(self) -> None:
         for group in (PARTS, SKELETONS):
@@ -194,7 +192,7 @@ class Catalog(Unnamed):
 
     def _load(self, number: int) -> None:
         entry = self.manifest.parts[number]
-        part = Part(self.path / PARTS / entry.name, entry, self.spec)
+        part = Part(self.path / PARTS / entry.name, entry, self.spec, thorough=not self.is_remote)
         frames = self.tables.frames[self._first_frames[number] : self._first_frames[number + 1]]
         chunks = self.tables.chunks[self._first_chunks[number] : self._first_chunks[number + 1]]
         frames[:], chunks[:] = part.table, part.stream.index
@@ -223,25 +221,27 @@ class Catalog(Unnamed):
         try:
             yield
         except DamageError as error:
-            name, part, is_same = self.names[video], self.manifest.parts[self.part_of[video]], True
-            if self._is_gone():
+            name = self.names[video]
+            if is_gone(self.path):
                 raise StoreError(
                     f"Cannot read {name}: {self.path} has been moved, renamed, deleted or "
                     "unmounted since it was opened. Open the store where it is now."
                 ) from None
-            with contextlib.suppress(StoreError):
-                manifest = read_manifest(self.path)
-                now = [entry for entry in manifest.parts if name in entry.videos]
-                is_same = [(e.name, e.checksums) for e in now[-1:]] == [(part.name, part.checksums)]
-                is_same &= all(each in manifest.skeletons for each in self.manifest.skeletons)
-            if is_same:
+            if not self._has_moved(video):
                 raise DamageError(f"Cannot read {name}: {error}") from None
             raise StoreError(
                 f"{self.path} has been repaired or built anew since it was opened, so {name} "
                 "has moved. Open the store again."
             ) from None
 
-    def _is_gone(self) -> bool:
-        if isinstance(self.path, VolumePath) and isinstance(self.path.volume, Zip):
-            return not exists(self.path.volume.place)
-        return not any(exists(group / METADATA) for group in (self.path, self.path / PARTS))
+    def _has_moved(self, video: int) -> bool:
+        """Whether the manifest now lists this video, or some skeletons, in another part."""
+        try:
+            manifest = read_manifest(self.path)
+        except DamageError:
+            return False
+        then = self.manifest.parts[self.part_of[video]]
+        now = [entry for entry in manifest.parts if self.names[video] in entry.videos]
+        if not now or (now[-1].name, now[-1].checksums) != (then.name, then.checksums):
+            return True
+        return any(each not in manifest.skeletons for each in self.manifest.skeletons)

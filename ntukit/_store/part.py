@@ -14,7 +14,7 @@ from ntukit._jit.jit import in_python
 from ntukit._store.codec.decoded import decode, words_for
 from ntukit._store.codec.records import Record, record_places, record_sizes
 from ntukit._store.files.damage import DamageError, damaged
-from ntukit._store.files.paths import StorePath, is_remote
+from ntukit._store.files.paths import StorePath
 from ntukit._store.layout import FRAMES, STREAM, seal_of
 from ntukit._store.manifest import PartEntry
 from ntukit._store.shard import Shard
@@ -26,7 +26,8 @@ _SMALL_PART = 8_000_000  # bytes
 class Part:
     """A part whose tables have been read and checked, so that a kernel may trust them.
 
-    A `slot` is a video's position in the part.
+    A `slot` is a video's position in the part. If it is `thorough`, it also checks the arrays' Zarr
+    metadata, on which only other readers depend.
     """
 
     def __init__(
@@ -35,7 +36,7 @@ class Part:
         self.entry, self._spec = entry, spec
         self.first_rows = np.cumsum([0, *entry.frames])
         table_bytes = int(self.first_rows[-1]) * FRAMES.row_bytes
-        if thorough or not is_remote(folder):  # Only other readers depend on these two files.
+        if thorough:
             STREAM.check_metadata(folder, entry.stream_bytes)
             FRAMES.check_metadata(folder, table_bytes)
         self.stream = Shard(folder, STREAM, entry.stream_bytes)

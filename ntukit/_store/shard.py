@@ -15,7 +15,7 @@ from ntukit._core.arrays import Array
 from ntukit._store.codec.zstd import CHUNK_BYTES, inflate
 from ntukit._store.files.damage import DamageError, damaged, retrying
 from ntukit._store.files.file import KEPT, File, InMemory, keep
-from ntukit._store.files.paths import StorePath, is_remote, open_file
+from ntukit._store.files.paths import StorePath, open_file
 from ntukit._store.layout import SEAL_BYTES, Layout, count_chunks
 
 _MAX_STORED_CHUNK = CHUNK_BYTES + 1024
@@ -25,18 +25,22 @@ _CHANGED = "it has changed since the store was opened"
 class Shard:
     """An array whose chunk index has been read and found sound.
 
-    Each request to a server takes long, so an array that is needed `whole` comes in one.
+    An array that is needed `whole` is read at once. Unless the file is `watched`, no read is spent
+    on seeing that it is still the one whose index was read.
     """
 
     def __init__(
-        self, group: StorePath, layout: Layout, num_bytes: int, whole: bool = False
+        self,
+        group: StorePath,
+        layout: Layout,
+        num_bytes: int,
+        whole: bool = False,
+        watched: bool = True,
     ) -> None:
         self.path: StorePath = layout.shard_path(group)
-        self._key, self._is_remote = (str(self.path), object()), is_remote(group)
+        self._key, self._is_watched = (str(self.path), object()), watched
         weakref.finalize(self, KEPT.pop, self._key, None).atexit = False
-        self._content = None
-        if whole and self._is_remote:
-            self._content = InMemory(retrying(self.path, self.path.read_bytes))
+        self._content = InMemory(retrying(self.path, self.path.read_bytes)) if whole else None
         chunks = count_chunks(num_bytes)
         # The (offset, size) of each chunk, and the seal that lies before them, if there is one.
         self.index, self.seal = retrying(self.path, lambda: self._read_index(chunks))
@@ -58,36 +62,38 @@ class Shard:
         bad = (offsets > start) | (sizes > _MAX_STORED_CHUNK) | (offsets + sizes > start)
         if bad.any():
             raise damaged(self.path, f"chunk {bad.argmax()} is absent")
-        # The last chunk's checksum or the seal, and the index's, tell this file from another.
-        self._marks = end[:SEAL_BYTES].tobytes(), end[-4:].tobytes()
+        # The seal, or else the last chunk's checksum, tells this file from another.
+        self._mark = end[:SEAL_BYTES].tobytes()
         is_sealed = int((offsets + sizes).max()) == start - SEAL_BYTES
-        return index.astype(np.int64), self._marks[0] if is_sealed else None
+        return index.astype(np.int64), self._mark if is_sealed else None
 
     def _fill(self, file: File, offset: int, out: Array) -> None:
         if file.read_into(offset, out) < len(out):
             raise damaged(self.path, "the file ends early")
 
+    def _kept(self) -> File | None:
+        file: File | None = self._content or KEPT.get(self._key)
+        return None if file and self._is_watched and file.may_have_changed() else file
+
     def _open(self) -> File:
-        """The file, if it is still the one whose index was read."""
-        if (file := self._content or KEPT.get(self._key)) and not file.may_have_changed():
-            return file
         self.close()
-        file, places = open_file(self.path), (-4 - self.index.nbytes - SEAL_BYTES, -4)
-        for place, mark in zip(places, self._marks[: 1 if self._is_remote else 2]):
-            found = np.empty(len(mark), np.uint8)
-            if file.read_into(self._size + place, found) < len(mark):
+        file = open_file(self.path)
+        if self._is_watched:
+            found = np.empty(SEAL_BYTES, np.uint8)
+            if file.read_into(self._size - 4 - self.index.nbytes - SEAL_BYTES, found) < SEAL_BYTES:
                 raise damaged(self.path, f"{_CHANGED}, and ends early")
-            if found.tobytes() != mark:
+            if found.tobytes() != self._mark:
                 raise damaged(self.path, _CHANGED)
         keep(self._key, file)
         return file
 
     def file(self) -> File:
-        return retrying(self.path, self._open)
+        """The file, if it is still the one whose index was read."""
+        return self._kept() or retrying(self.path, self._open)
 
     def _read_stored(self, offset: int, out: Array, file: File | None = None) -> None:
         try:
-            self._fill(file or self._open(), offset, out)
+            self._fill(file or self._kept() or self._open(), offset, out)
         except Exception:
             self.close()  # A descriptor can go stale.
             raise

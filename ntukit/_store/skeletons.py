@@ -12,7 +12,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._datasets.body import JOINTS, empty_skeleton
 from ntukit._store.files.damage import damaged
-from ntukit._store.files.paths import StorePath, is_remote, open_file
+from ntukit._store.files.paths import StorePath
 from ntukit._store.layout import JOINT_ROWS
 from ntukit._store.manifest import SKELETONS, SkeletonEntry
 from ntukit._store.shard import Shard
@@ -32,7 +32,10 @@ class SkeletonPart:
 
     @property
     def _shard(self) -> Shard:  # A `cached_property` would hold a lock, which a fork could inherit.
-        self._opened = self._opened or Shard(self.folder, JOINT_ROWS, self._starts[-1])
+        if (
+            self._opened is None
+        ):  # Each skeleton has a checksum, which tells another file from ours.
+            self._opened = Shard(self.folder, JOINT_ROWS, self._starts[-1], watched=False)
         return self._opened
 
     def check_files(self) -> None:
@@ -44,8 +47,7 @@ class SkeletonPart:
         shard = self._shard
         offset, size = shard.span(start, stop)
         stored = np.empty(size, np.uint8)
-        # A skeleton has its own checksum, so no request is spent on seeing that the file is ours.
-        shard.read_stored(offset, stored, open_file(shard.path) if is_remote(shard.path) else None)
+        shard.read_stored(offset, stored)
         return offset, stored
 
     def preload(self) -> None:

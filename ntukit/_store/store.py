@@ -21,7 +21,7 @@ from ntukit._core.urls import shown
 from ntukit._datasets.own import LabelledNames
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.credentials import access_for
-from ntukit._store.files.damage import exists
+from ntukit._store.files.damage import DamageError, exists
 from ntukit._store.files.paths import StorePath
 from ntukit._store.files.roots import local_path, root_of
 from ntukit._store.layout import METADATA
@@ -39,21 +39,31 @@ def _has(root: StorePath, *steps: str) -> bool:
     return False
 
 
+def _refuse_what_is_no_store(root: StorePath) -> None:
+    """It has no manifest. If it has parts, it is a store that has lost its manifest."""
+    if _has(root, BUILD_FOLDER) or _has(root, BUILD_FOLDER, PENDING):
+        raise StoreError(
+            f"{root} is unfinished: its build is running or was interrupted. "
+            "The same `ntukit preprocess` command carries on with it."
+        ) from None
+    if not (_has(root, PARTS) or _has(root, PARTS, METADATA)):
+        is_absent = isinstance(root, Path) and not root.exists()
+        cause = "there is no such folder" if is_absent else f"it has no {METADATA}"
+        raise StoreError(
+            f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one."
+        ) from None
+
+
 def open_catalog(path: str | os.PathLike[str], access: str | None = None) -> Catalog:
     """Read a store's manifest, and warn if the store is not all that it was meant to be."""
     access = access or access_for(path, None)
     root = root_of(shown(path), access)
-    if not exists(root / METADATA):
-        if _has(root, BUILD_FOLDER) or _has(root, BUILD_FOLDER, PENDING):
-            raise StoreError(
-                f"{root} is unfinished: its build is running or was interrupted. "
-                "The same `ntukit preprocess` command carries on with it."
-            )
-        if not (_has(root, PARTS) or _has(root, PARTS, METADATA)):
-            is_absent = isinstance(root, Path) and not root.exists()
-            cause = "there is no such folder" if is_absent else f"it has no {METADATA}"
-            raise StoreError(f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one.")
-    manifest = read_manifest(root)
+    try:
+        manifest = read_manifest(root)
+    except DamageError:
+        if not exists(root / METADATA):
+            _refuse_what_is_no_store(root)
+        raise
     if manifest.is_of_a_part:
         whole = re.sub(r"([/\\][^/\\]+){2}$", "", str(root))
         raise StoreError(f"{root} is one part of a store. Open {whole} instead.")

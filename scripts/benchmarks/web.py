@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import multiprocessing
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,7 +52,11 @@ def _serve_late(folder: Path, delay_s: float, count: Any, pipe: Any) -> None:
         # The server shares the loader's cores, and aiohttp's own handler would take more of them.
         with path.open("rb", buffering=0) as file:
             file.seek(wanted.start)
-            return web.Response(status=206, body=file.read(wanted.stop - wanted.start))
+            body = file.read(wanted.stop - wanted.start)
+            sent = (
+                f"bytes {wanted.start}-{wanted.start + len(body) - 1}/{file.seek(0, os.SEEK_END)}"
+            )
+        return web.Response(status=206, body=body, headers={"Content-Range": sent})
 
     with serving(folder, late) as url:
         pipe.send(url)

@@ -4,7 +4,7 @@ import fsspec
 import pytest
 
 from helpers import zip_folder
-from servers import s3_server, web_server
+from servers import ftp_server, hub_server, s3_server, sftp_server, web_server
 
 
 @pytest.fixture
@@ -12,6 +12,7 @@ def web(own_store):
     """A server whose `store_url` leads to `own_store`."""
     with web_server(own_store.path.parent) as server:
         server.store_url = f"{server.url}/{own_store.path.name}"
+        server.place = server.store_url, None
         yield server
 
 
@@ -28,19 +29,39 @@ def s3(store, tmp_path_factory):
         yield options
 
 
-@pytest.fixture(
-    params=["zip", "deflated zip", "file", "HTTP", "zip over HTTP", "cached HTTP", "S3", "S3 zip"]
-)
+@pytest.fixture
+def ftp(own_store):
+    with ftp_server(own_store.path.parent) as server:
+        server.place = f"{server.url}/{own_store.path.name}", None
+        yield server
+
+
+@pytest.fixture
+def sftp(own_store):
+    with sftp_server(own_store.path.parent) as server:
+        options = {"look_for_keys": False, "allow_agent": False}
+        server.place = f"{server.url}/{own_store.path.name}", options
+        yield server
+
+
+@pytest.fixture
+def hub(own_store):
+    with hub_server(own_store.path.parent) as server:
+        server.place = f"hf://datasets/lab/ntu/{own_store.path.name}", server.options
+        yield server
+
+
+@pytest.fixture
 def elsewhere(request, own_store, tmp_path):
-    """The path and the `storage_options` of a copy of `store`."""
-    kind, archive = request.param, tmp_path / "ntu.zip"
-    if "S3" in kind:
-        return f"s3://lab/ntu.{'zip' if 'zip' in kind else 'zarr'}", request.getfixturevalue("s3")
-    method = zipfile.ZIP_DEFLATED if "deflated" in kind else zipfile.ZIP_STORED
-    zip_folder(own_store.path, archive, method, "" if "deflated" in kind else "data/ntu.zarr/")
-    if "HTTP" not in kind:
-        return own_store.path.as_uri() if kind == "file" else archive, None
-    web = request.getfixturevalue("web")
-    if "cached" in kind:
-        return f"simplecache::{web.store_url}", {"cache_storage": str(tmp_path / "cache")}
-    return f"{web.url}/ntu.zip" if "zip" in kind else f"{web.store_url}/", None
+    """The path and the `storage_options` of a copy of `store`, such as "web" or "s3 zip"."""
+    server, _, form = request.param.partition(" ")
+    if server == "s3":
+        return f"s3://lab/ntu.{form or 'zarr'}", request.getfixturevalue("s3")
+    if form == "deflated":
+        zip_folder(own_store.path, tmp_path / form, zipfile.ZIP_DEFLATED, "")
+    elif form:
+        zip_folder(own_store.path, tmp_path / form, zipfile.ZIP_STORED, "data/ntu.zarr/")
+    if server == "local":
+        return tmp_path / form if form else own_store.path.as_uri(), None
+    url, options = request.getfixturevalue(server).place
+    return f"{url.rpartition('/')[0]}/{form}" if form else f"{url}/", options

@@ -1,14 +1,17 @@
 """A network's faults are retried or named. None is called damage, and none changes a sample."""
 
 import asyncio
+import email.utils
+import gzip
 import itertools
 import shutil
+import time
 
 import numpy as np
 import pytest
 
 import ntukit
-from ntukit._store.files import remote
+from ntukit._store.files import clients
 
 from helpers import NTU, assert_same_array, cli, digest, flip, name, store_of, stream_file, video
 from servers import web_server
@@ -47,9 +50,14 @@ async def no_ranges(request, folder):
     return aiohttp.Response(body=(folder / request.path[1:]).read_bytes())
 
 
-def status(number):
+async def compressed(request, folder):
+    body, headers = gzip.compress(body_for(request, folder)), {"Content-Encoding": "gzip"}
+    return aiohttp.Response(status=206, body=body, headers=headers)
+
+
+def status(number, headers=None):
     async def answer(request, folder):
-        return aiohttp.Response(status=number)
+        return aiohttp.Response(status=number, headers=headers)
 
     return answer
 
@@ -60,18 +68,17 @@ PASSING = {
     "reply was short": short,
     "HTTP 503": status(503),
 }
-LASTING = {"ignores Range": no_ranges, r"refused \(HTTP 403": status(403)}
+LASTING = {"compresses": compressed, "ignores Range": no_ranges, r"refused \(HTTP 403": status(403)}
 
 
 @pytest.fixture
-def harm(web, own_store, monkeypatch):
+def harm(web, own_store, pauses):
     """`harm(fault, when)` makes the server fail those requests."""
-    monkeypatch.setattr(remote, "PAUSES_S", (0, 0, 0, 0))
 
     def install(fault, when):
         async def answer(request, handler):
             is_sound = request.method == "HEAD" and fault in (short, cut_off, no_ranges)
-            exists = (own_store.path.parent / request.path[1:]).exists()
+            exists = (own_store.path.parent / request.path[1:]).is_file()
             if exists and not is_sound and when(request):
                 return await fault(request, own_store.path.parent)
             return await handler(request)
@@ -111,10 +118,35 @@ def test_a_lasting_fault_is_named_and_is_no_damage(web, harm, store, config, cau
 
 
 def test_a_refusal_is_not_tried_again(web, harm):
+    other = ntukit.open_store(web.store_url)
     harm(status(401), lambda _: True)
+    web.requests.clear()
+    with pytest.raises(ntukit.StoreError, match="Check the credentials"):
+        other[other.names[0]].depth(0)
+    assert len(web.requests) == 1
     with pytest.raises(ntukit.StoreError, match="Check the credentials"):
         ntukit.open_store(web.store_url)
-    assert len(web.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "form", [str, lambda s: email.utils.formatdate(time.time() + s, usegmt=True)]
+)
+def test_a_server_that_asks_for_pauses_gets_them(web, harm, store, pauses, capsys, form):
+    refusals = iter([True] * 7)  # More than a fault would get.
+    harm(status(429, {"Retry-After": form(60)}), lambda _: next(refusals, False))
+    assert ntukit.open_store(web.store_url).names == store.names
+    assert sum(pauses) == pytest.approx(7 * 60, rel=0.5)
+    said = capsys.readouterr().err
+    assert (said.count(f"Waiting for {web.store_url}"), "asks for a pause" in said) == (1, True)
+
+
+@pytest.mark.parametrize(("asked_s", "slept_s"), [(250, 500), (3600, 0)])
+def test_pauses_end_after_ten_minutes(web, harm, pauses, asked_s, slept_s):
+    other = ntukit.open_store(web.store_url)
+    harm(status(503, {"Retry-After": str(asked_s)}), lambda _: True)
+    with pytest.raises(ntukit.StoreError, match=f"asks for a pause of {asked_s:,} s"):
+        other[other.names[0]].depth(0)
+    assert sum(pauses) == pytest.approx(slept_s)
 
 
 def test_a_server_may_refuse_to_say_what_it_lacks(web, store):
@@ -169,12 +201,22 @@ def test_a_page_to_sign_in_is_no_damage(web):
         ntukit.open_store(web.store_url)
 
 
+def test_a_page_that_comes_after_opening_is_no_damage(web, config, tmp_path):
+    async def page(request, handler):
+        return aiohttp.FileResponse(tmp_path / "login.html")  # It honours Range.
+
+    (tmp_path / "login.html").write_text("<html>Sign in</html>")
+    other, web.fault = ntukit.open_store(web.store_url), page
+    with pytest.raises(ntukit.StoreError, match="sent a web page"):
+        epoch(other, config)
+
+
 def test_a_silent_server_is_given_up(web, harm, monkeypatch):
     async def silent(request, folder):
         await asyncio.sleep(0.3)
         return aiohttp.Response()
 
-    monkeypatch.setattr(remote, "_SILENCE_S", 0.05)
+    monkeypatch.setattr(clients, "_SILENCE_S", 0.05)
     harm(silent, lambda _: True)
     with pytest.raises(ntukit.StoreError, match="Timeout"):
         ntukit.open_store(web.store_url)

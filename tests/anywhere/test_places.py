@@ -1,4 +1,4 @@
-"""A store gives the same bytes from a folder, a zip, a web server and S3."""
+"""A store gives the same bytes from a folder, a zip, and each kind of server."""
 
 import asyncio
 import json
@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import ntukit
+from ntukit import compat
 from ntukit._loading import preload
 from ntukit._store.files import zipped
 from ntukit.compat.pstnet import NTU60Subject
@@ -22,6 +23,22 @@ from helpers import assert_holds, cli, digest, flip, preprocess, snapshot, strea
 
 LOADERS = [{}, {"shuffle": True}, {"shuffle": True, "window_videos": 3}, {"preload": True}]
 
+FOLDERS = ["local", "web", "s3", "ftp", "sftp", "hub"]
+ZIPS = [f"{server} zip" for server in FOLDERS] + ["local deflated", "web deflated"]
+
+
+def places(*quick):
+    """Every place for `elsewhere`. If some are named, the others are left to `make test-full`."""
+    kinds = [
+        pytest.param(kind, marks=pytest.mark.full) if quick and kind not in quick else kind
+        for kind in FOLDERS + ZIPS
+    ]
+    return pytest.mark.parametrize("elsewhere", kinds, indirect=True)
+
+
+def count_parts(store):
+    return len(list(store.path.glob("parts/0*")))
+
 
 def epoch(store, config, loader=ntukit.DataLoader, **options):
     dataset = ntukit.ClipDataset(ntukit.ClipSampler(store, config, train=True))
@@ -29,6 +46,7 @@ def epoch(store, config, loader=ntukit.DataLoader, **options):
     return digest(loader(dataset, 16, generator=torch.Generator().manual_seed(0), **options))
 
 
+@places(*FOLDERS, "local zip", "local deflated", "web zip", "s3 zip")
 def test_frames_and_batches_are_the_same(store, videos, config, elsewhere):
     other = ntukit.open_store(*elsewhere)
     assert_holds(other, videos)
@@ -38,6 +56,7 @@ def test_frames_and_batches_are_the_same(store, videos, config, elsewhere):
     assert (epoch(copy, config), copy.path) == (epoch(store, config), other.path)
 
 
+@places("local deflated", "web", "s3", "sftp")
 def test_forked_workers_read_it_and_leave_the_parent_whole(store, config, elsewhere):
     other, expected = ntukit.open_store(*elsewhere), epoch(store, config)
     other[other.names[0]].depth(0)
@@ -47,6 +66,7 @@ def test_forked_workers_read_it_and_leave_the_parent_whole(store, config, elsewh
 
 @pytest.mark.needs("pytorch_lightning")
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"preload": True}], ids=str)
+@places("web zip")
 def test_the_datamodule_reads_it(store, config, elsewhere, options):
     def sides(path, storage_options=None):
         settings = {"shuffle": "windowed", "storage_options": storage_options, **options}
@@ -59,6 +79,7 @@ def test_the_datamodule_reads_it(store, config, elsewhere, options):
 
 
 @pytest.mark.needs("zarr")
+@places("local zip", "web", "s3 zip")
 def test_as_zarr_reads_it(videos, elsewhere):
     key, group = next(iter(videos)), ntukit.open_store(*elsewhere).as_zarr()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(group[key]))[:], videos[key])
@@ -83,7 +104,7 @@ def test_the_commands_and_the_drop_in_classes_read_it(store, source, web, tmp_pa
 
 
 @pytest.mark.parametrize("options", LOADERS[::2] + LOADERS[3:], ids=str)
-def test_a_pass_asks_for_each_video_once_and_for_several_at_a_time(web, config, options):
+def test_a_pass_asks_for_each_video_once_and_for_several_at_a_time(web, store, config, options):
     async def slow(request, handler):
         await asyncio.sleep(0.05)
         return await handler(request)
@@ -91,7 +112,7 @@ def test_a_pass_asks_for_each_video_once_and_for_several_at_a_time(web, config, 
     other, web.fault = ntukit.open_store(web.store_url), slow
     assert len(web.requests) <= 5
     epoch(other, config, **options)
-    parts = len(other._catalog.manifest.parts)
+    parts = count_parts(store)
     assert len(web.requests) <= 5 + 5 * parts + len(other)
     assert web.most_at_once >= parts - 1
     assert not any(
@@ -100,7 +121,7 @@ def test_a_pass_asks_for_each_video_once_and_for_several_at_a_time(web, config, 
 
 
 @pytest.mark.needs("pytorch_lightning")
-def test_workers_get_their_videos_from_the_window(web, config):
+def test_workers_get_their_videos_from_the_window(web, store, config):
     data = ntukit.NTUDataModule(web.store_url, config, shuffle="windowed", num_workers=2)
     loader = data.train_dataloader()
     list(loader)
@@ -109,8 +130,8 @@ def test_workers_get_their_videos_from_the_window(web, config):
     loader.close()
     reads = len(web.requests)
     if multiprocessing.get_start_method() != "fork":  # Such a worker opens each part once.
-        reads -= 2 * sum(method == "HEAD" for method, _ in web.requests)  # A GET follows each.
-    assert reads <= len(data.split.train) + len(data._catalog.manifest.parts)
+        reads -= 2 * sum("/frames/" in path for _, path in web.requests)  # As many are of `stream`.
+    assert reads <= len(data.split.train) + count_parts(store)
 
 
 def test_without_memory_files_preload_still_holds_a_remote_store(web, config, monkeypatch):
@@ -177,7 +198,8 @@ def test_what_is_no_store_is_named(store, source, web, tmp_path):
         tmp_path / "cut.zip": "neither a folder nor a whole zip",
         tmp_path / "two.zip": "several stores: /a/, /b/",
         f"{web.url}/absent.zarr": "it has no zarr.json",
-        f"{web.url}/absent.zip": "the server has no such file",
+        f"{web.url}/absent.zip": "is no ntukit store",
+        f"{web.url}/cut.zip": "neither a folder nor a whole zip",
         f"{web.store_url}/parts/000000": f"Open {web.store_url} instead",
     }.items():
         with pytest.raises(ntukit.StoreError) as caught:
@@ -193,6 +215,34 @@ def test_damage_in_a_zip_is_found(store, config, tmp_path, method):
     with pytest.raises(ntukit.StoreError, match=f"ntu.zip/{member} is damaged"):
         epoch(archive, config)
     assert f"damaged: {store.names[0]}" in cli("verify", archive, "--workers", 1).out
+
+
+def test_a_zip_is_known_by_its_content(store, web, tmp_path):
+    """Here, it has no ending, and the store's files are not among the last that it lists."""
+    archive = zip_folder(store.path, tmp_path / "download")
+    with zipfile.ZipFile(archive, "a") as more:
+        for number in range(1000):
+            more.writestr(f"notes/{number:0100}", "")
+    assert len(compat.listdir(archive)) == len(store)
+    assert len(ntukit.preprocess(archive, tmp_path / "one", videos=store.names[:1], workers=1)) == 1
+
+    async def for_any_path(request, handler):
+        return pytest.importorskip("aiohttp.web").FileResponse(archive)
+
+    for web.fault in (None, for_any_path):
+        assert ntukit.open_store(f"{web.url}/download").names == store.names
+
+
+def test_a_folder_may_be_named_as_a_zip(own_store, web):
+    own_store.path.rename(own_store.path.with_name("ntu.zip"))
+    assert ntukit.open_store(f"{web.url}/ntu.zip").names == own_store.names
+
+
+@pytest.mark.parametrize("chain", ["simplecache::", "filecache::", "zip://::"])
+def test_a_chain_of_urls_is_refused(web, chain):
+    with pytest.raises(ValueError, match="is a chain of URLs"):
+        ntukit.open_store(chain + web.store_url)
+    assert not web.requests
 
 
 def test_a_large_compressed_zip_warns_of_its_temporary_file(store, tmp_path, monkeypatch):
@@ -217,14 +267,3 @@ def test_close_lets_go_of_the_files_and_a_later_read_opens_them(
     assert not open_files()
     sampler.sample(len(sampler) - 1)
     np.testing.assert_array_equal(sampler.sample(0), first)
-
-
-def test_close_lets_go_of_the_connections(web, config):
-    def count():
-        sockets, port = psutil.Process().net_connections(), int(web.url.rpartition(":")[2])
-        return sum(each.raddr[1:] == (port,) for each in sockets)
-
-    with ntukit.open_store(web.store_url) as store:
-        epoch(store, config)
-        assert count()
-    assert not count()

@@ -47,7 +47,7 @@ def assert_silent(*things):
         assert (SECRET.encode() in data, LOGIN.encode() in data) == (False, False)
 
 
-def test_no_repr_pickle_log_or_error_holds_one(guarded, web, config, caplog):
+def test_no_repr_pickle_log_or_error_holds_one(guarded, web, config, caplog, pauses):
     async def echo(request, handler):
         return aiohttp.Response(status=400, reason=f"{request.url} {SECRET}")
 
@@ -56,9 +56,7 @@ def test_no_repr_pickle_log_or_error_holds_one(guarded, web, config, caplog):
     loader = ntukit.DataLoader(ntukit.ClipDataset(ntukit.ClipSampler(store, config)), 16)
     list(loader)
     assert store.path == web.store_url
-    assert_silent(
-        store, vars(store._catalog), pickle.dumps(loader), loader.state_dict(), caplog.text
-    )
+    assert_silent(store, pickle.dumps(loader), loader.state_dict(), caplog.text)
     web.fault = echo
     with pytest.raises(ntukit.StoreError, match="HTTP 400") as caught:
         list(loader)
@@ -110,6 +108,14 @@ def test_no_checkpoint_or_logger_holds_one(guarded, config, tmp_path):
     assert_silent(data, data.hparams, pickle.dumps(data), *(file.read_bytes() for file in files))
     again = Data.load_from_checkpoint(run / "2.ckpt", path=path, storage_options=options)
     assert again.split == data.split
+
+
+@pytest.mark.parametrize("kind", ["ftp", "sftp"])
+def test_a_refused_login_is_named_and_not_shown(request, kind):
+    url, options = request.getfixturevalue(kind).place
+    with pytest.raises(ntukit.StoreError, match="access was refused") as caught:
+        ntukit.open_store(url.replace(SECRET, SECRET * 2), options)
+    assert_silent(*traceback.format_exception(caught.type, caught.value, caught.tb))
 
 
 def test_wrong_options_are_refused_without_being_shown(web):

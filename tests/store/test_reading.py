@@ -17,7 +17,7 @@ from ntukit._store import writer
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
 from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
-from ntukit._store.files import damage, file, native
+from ntukit._store.files import file, native
 
 from helpers import (
     assert_same_array,
@@ -36,7 +36,7 @@ copy_over = functools.partial(shutil.copytree, dirs_exist_ok=True)
 
 
 @pytest.fixture
-def faults(monkeypatch):
+def faults(monkeypatch, pauses):
     """What the next reads of over 200 bytes meet: an errno, a "flip", or None for nothing."""
     coming, plain_read = [], file.read_at
 
@@ -49,7 +49,6 @@ def faults(monkeypatch):
         return count
 
     monkeypatch.setattr(native, "_c_pread", lambda: None)
-    monkeypatch.setattr(damage.time, "sleep", lambda _: None)
     for module in (native, file):
         monkeypatch.setattr(module, "read_at", read_at)
     return coming
@@ -119,7 +118,7 @@ def test_a_file_of_another_part_of_equal_size_is_damage(
     else:
         first.rename(tmp_path / "aside")
         second.rename(first)
-        file.KEPT.clear()
+        store.close()
     with pytest.raises(ntukit.StoreError, match=r"damaged.*(another part|has changed)"):
         ntukit.ClipSampler(store, {"frames_per_clip": 2}).sample(0)
 

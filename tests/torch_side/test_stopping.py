@@ -48,7 +48,7 @@ def test_ctrl_c_after_any_call_of_the_threads_code_leaves_a_loader_that_works(st
 def test_a_timeout_is_raised_while_the_stall_lasts(store, monkeypatch, stalled):
     released, ended = threading.Event(), threading.Event()
 
-    def stall(*_):
+    def stall(*_, **__):
         released.wait(60)
         ended.set()
         raise OSError("stalled")

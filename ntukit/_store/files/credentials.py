@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
@@ -11,6 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ntukit._core.errors import OptionError, StoreError
 from ntukit._core.urls import hide_secrets, is_spoilt_url, is_url, shown
+
+_CHAIN = re.compile(r"^\w+::|::\w+://")
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -58,7 +61,12 @@ ForkingPickler.register(Access, lambda token: (_remember, (str(token), _KNOWN.ge
 
 
 def check_url(path: str | os.PathLike[str]) -> None:
-    """Refuse a URL in which a piece of the password could be taken for the server or the path."""
+    """Refuse a chain, and a URL whose password could be taken for its server or its path."""
+    if is_url(path) and _CHAIN.search(str(path)):
+        raise OptionError(
+            f"{shown(path)} is a chain of URLs. Give the URL of the store's folder or zip alone. "
+            "In place of a cache, which would keep a download that was cut, make a local copy."
+        )
     try:
         is_clear = (
             not is_url(path) or urlsplit(str(path)).hostname == urlsplit(shown(path)).hostname
@@ -92,4 +100,5 @@ def secrets_of(url: str, access: str | None) -> Secrets:
             "those. Open the store again, or give them through the environment."
         )
     secrets = _KNOWN[access]
-    return secrets if shown(secrets.url).rstrip("/") == url else secrets._replace(url=url)
+    is_same = shown(secrets.url).rstrip("/") == url.rstrip("/")
+    return secrets if is_same else secrets._replace(url=url)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import errno
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from ntukit._core.errors import StoreError
 from ntukit._store.files.paths import StorePath
+from ntukit._store.files.waiting import with_retries
 
 _Result = TypeVar("_Result")
-PAUSES_S = (0.0, 0.05, 0.25, 1.0)
 _REPAIR = (
     "`ntukit verify` names the videos affected, and `ntukit preprocess` with their source "
     "repairs them."
@@ -26,7 +25,7 @@ def damaged(path: object, cause: object, way_out: str = _REPAIR) -> StoreError:
     return DamageError(f"{path} is damaged or missing: {cause}. {way_out}")
 
 
-def unreadable(path: StorePath, error: OSError) -> StoreError:
+def _unreadable(path: StorePath, error: OSError) -> StoreError:
     name = errno.errorcode.get(error.errno or 0, "an I/O error")
     way_out = "Check the disk or the mount."
     if error.errno == errno.EMFILE:
@@ -45,16 +44,9 @@ def exists(path: StorePath) -> bool:
 
 def retrying(path: StorePath, read: Callable[[], _Result]) -> _Result:
     """Read again after a failure, as a USB disk or a network file system may need."""
-    for pause_s in PAUSES_S:
-        try:
-            return read()
-        except (FileNotFoundError, DamageError):
-            break  # One more try, at once.
-        except OSError:
-            time.sleep(pause_s)
     try:
-        return read()
+        return with_retries(read, passing=(OSError,), doubtful=(FileNotFoundError, DamageError))
     except FileNotFoundError as error:
         raise damaged(path, error.strerror) from error
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise _unreadable(path, error) from error

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections import OrderedDict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +24,16 @@ _LOOK_EVERY_S = 30
 _SEEK_LOCK = threading.Lock()
 
 # No lock guards this, since a fork or a finaliser could meet it held. Each step on it is atomic.
-KEPT: OrderedDict[tuple[str, object], File] = OrderedDict()
+KEPT: OrderedDict[tuple[str, object], Any] = OrderedDict()
 
 
-class File(abc.ABC):
+class Keepable:
+    """A file, or the connections to a server."""
+
+    open_files = 0  # how many it holds open at most
+
+
+class File(Keepable, abc.ABC):
     """Gives bytes to any thread. It closes when its last user lets go of it."""
 
     size: int
@@ -42,6 +49,8 @@ class File(abc.ABC):
 
 
 class LocalFile(File):
+    open_files = 1
+
     def __init__(self, path: Path | int) -> None:
         self.descriptor = path if isinstance(path, int) else open_to_read(path)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
@@ -73,6 +82,7 @@ class Piece(File):
     def __init__(self, whole: File, offset: int, size: int) -> None:
         self._whole, self._offset, self.size = whole, offset, size
         self.descriptor, self.start = whole.descriptor, whole.start + offset
+        self.open_files = whole.open_files
 
     def read_into(self, offset: int, out: Array) -> int:
         return self._whole.read_into(self._offset + offset, out[: max(self.size - offset, 0)])
@@ -136,11 +146,13 @@ def most_kept() -> int:
     return max(8, min(limit // 4, _MOST_KEPT)) if limit > 0 else _MOST_KEPT
 
 
-def keep(key: tuple[str, object], file: File) -> None:
-    KEPT[key], most = file, most_kept()
+def keep(key: tuple[str, object], thing: Keepable) -> None:
+    """Let go of the oldest that are kept, if this needs their room."""
+    KEPT[key] = thing
+    excess = sum(each.open_files for each in list(KEPT.values())) - most_kept()
     with contextlib.suppress(KeyError):
-        while len(KEPT) > most:
-            KEPT.popitem(last=False)
+        while excess > 0:
+            excess -= KEPT.popitem(last=False)[1].open_files
 
 
 def let_go_below(folder: object) -> None:

@@ -13,8 +13,6 @@ from ntukit._store.files.file import File, LocalFile
 class Volume(abc.ABC):
     """Read-only files by key. Its `str` is free of secrets, and a pickle holds no connection."""
 
-    is_remote: bool
-
     @abc.abstractmethod
     def open(self, key: str) -> File: ...
 
@@ -57,9 +55,5 @@ class VolumePath:
 StorePath = Union[Path, VolumePath]
 
 
-def open_file(place: StorePath) -> File:
-    return place.volume.open(place.key) if isinstance(place, VolumePath) else LocalFile(place)
-
-
-def is_remote(place: StorePath) -> bool:
-    return isinstance(place, VolumePath) and place.volume.is_remote
+def open_file(path: StorePath) -> File:
+    return path.volume.open(path.key) if isinstance(path, VolumePath) else LocalFile(path)

@@ -1,198 +1,177 @@
-"""Files behind a URL, through fsspec. A failure of the network is never called damage."""
+"""Files behind a URL. A failure of the network is tried again, and is never called damage."""
 
 from __future__ import annotations
 
-import base64
+import contextlib
 import errno
-import gc
 import os
-import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.errors import MissingExtraError, NtukitError, StoreError
-from ntukit._core.urls import shown
+from ntukit._core.errors import MissingExtraError, NtukitError, StoreError, note
+from ntukit._store.files import clients
+from ntukit._store.files.clients import AbsentError, Client, PassingError, RequestError
 from ntukit._store.files.credentials import Access, secrets_of
-from ntukit._store.files.damage import PAUSES_S
-from ntukit._store.files.file import File
+from ntukit._store.files.file import KEPT, File, Keepable, keep
 from ntukit._store.files.paths import Volume
+from ntukit._store.files.waiting import with_retries
 
-REQUESTS_AT_ONCE = 32
-_SILENCE_S = 60
 _Result = TypeVar("_Result")
-_WEB = ("http://", "https://")
-_NO_RANGES = (
-    "the server ignores Range requests, or sent another page",
-    "Use one that honours them, such as nginx.",
-)
-_CREDENTIALS = "Check the credentials, in storage_options or in the environment."
-_NETWORK = "The store itself may be sound. Check the server and the network."
+_NOTE_EVERY_S = 30  # at most, while a server asks many threads for pauses
+_OF_THE_PARENT: list[Client] = []  # A forked child must not even let these be collected.
 
 
-def _forget_the_parents_loop() -> None:
-    """Its thread is gone. The fsspec for Python 3.8 would wait for it for ever."""
-    if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
-        reset()
+class _Connections(Keepable):
+    """A client's place among the open files. The client closes once nobody holds this."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.open_files = 2 * client.readers  # A redirect leads to a second server.
+        weakref.finalize(self, _close, client, os.getpid())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_loop)
-
-
-class _ShortReplyError(Exception):
-    def __init__(self, got: int, wanted: int) -> None:
-        super().__init__(f"the server's reply was short: {got:,} of {wanted:,} bytes")
+def _close(client: Client, owner: int) -> None:
+    if os.getpid() == owner:
+        client.close()
+    else:
+        _OF_THE_PARENT.append(client)
 
 
 class Remote(Volume):
-    is_remote = True
-
     def __init__(self, url: str, access: str | None) -> None:
-        self._url, self._access = url.rstrip("/"), access and Access(access)
-        self._honours_range = not url.startswith(_WEB)  # as far as is known
-        # A forked child must neither use its parent's connections, nor close them.
-        self._by_process: dict[int, tuple[Any, str]] = {}
+        """The URL comes without its secrets, which `access` leads to."""
+        self._url, self._access = url, access and Access(access)
+        self._identity, self._next_note_at = object(), 0.0
+        weakref.finalize(self, _let_go, str(self), self._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Remote, (self._url, self._access)
 
     def __str__(self) -> str:
-        return self._url
+        return self._url.rstrip("/")
+
+    @property
+    def readers(self) -> int:
+        return self._connections().client.readers
 
     def close(self) -> None:
-        if self._by_process.pop(os.getpid(), None):
-            gc.collect()  # fsspec has no `close`. Its sessions end when it is collected.
+        _let_go(str(self), self._identity)
 
-    def _connect(self) -> tuple[Any, str]:
-        import fsspec
+    def _connections(self) -> _Connections:
+        key = _key(str(self), self._identity)
+        if (connections := KEPT.get(key)) is None:
+            connections = KEPT.setdefault(key, _Connections(self._new_client()))
+            keep(key, connections)
+        with contextlib.suppress(KeyError):
+            KEPT.move_to_end(key)
+        return connections  # type: ignore[no-any-return]
 
+    def _new_client(self) -> Client:
         secrets = secrets_of(self._url, self._access)
         try:
-            url, options = _for_web(*secrets) if self._url.startswith(_WEB) else secrets
-            system, root = fsspec.core.url_to_fs(url, **{"skip_instance_cache": True, **options})
+            return clients.client_for(secrets)
         except ImportError as error:
             module = getattr(error.__cause__ or error, "name", None) or "fsspec[full]"
             package = "fsspec[http]" if module in ("aiohttp", "requests", "yarl") else module
             raise MissingExtraError(
                 f'{self} needs a back end for fsspec: pip install "{package}" ({error}).'
             ) from None
+        except (TypeError, ValueError) as error:
+            raise StoreError(f"{self} cannot be opened: {secrets.scrub(str(error))}.") from None
+
+    def _try(self, request: Callable[[Client], _Result]) -> _Result:
+        connections = self._connections()
+        try:
+            return request(connections.client)
+        except NtukitError:
+            raise
         except Exception as error:
-            cause = secrets.scrub(f"{type(error).__name__}: {error}")
-            raise StoreError(f"{self} cannot be opened: {cause}.") from None
-        return system, root.rstrip("/")
+            raise clients.as_request_error(error) from None
+        finally:
+            del connections  # Or an error's traceback would keep them open.
 
-    def _ask(self, key: str, request: Callable[[Any, str], _Result]) -> _Result:
-        """It tries again, unless the back end has done so or the answer would be the same."""
-        if (connection := self._by_process.get(os.getpid())) is None:
-            connection = self._by_process.setdefault(os.getpid(), self._connect())
-        system, root = connection
-        for pause_s in (*PAUSES_S, None):
-            try:
-                return request(system, f"{root}/{key}".rstrip("/") if root else key)
-            except NtukitError:
-                raise
-            except Exception as error:
-                cause, way_out = self._explain(error)
-                was_retried = hasattr(system, "retries") and not isinstance(error, _ShortReplyError)
-            if pause_s is None or was_retried or way_out != _NETWORK:
-                break
-            time.sleep(pause_s)
-        if not way_out:
-            raise FileNotFoundError(errno.ENOENT, cause)
-        raise StoreError(f"{f'{self}/{key}'.rstrip('/')} cannot be read: {cause}. {way_out}")
+    def _without_secrets(self, error: BaseException) -> str:
+        return secrets_of(self._url, self._access).scrub(str(error))
 
-    def _explain(self, error: BaseException) -> tuple[str, str]:
-        """The cause, and the way out. A file that does not exist has none."""
-        if isinstance(error, FileNotFoundError) and any(each in self._url for each in _WEB):
-            error = error.__cause__ or error  # fsspec calls any failed request for a size that.
-        status, scrub = getattr(error, "status", None), secrets_of(self._url, self._access).scrub
-        text = scrub(f"HTTP {status} {getattr(error, 'message', '')}" if status else str(error))
-        if status in (404, 410) or isinstance(error, (FileNotFoundError, NotADirectoryError)):
-            return "the server has no such file", ""
-        is_refused = isinstance(error, PermissionError) or "Credential" in type(error).__name__
-        if is_refused or status in (401, 403):
-            return f"access was refused ({text})", _CREDENTIALS
-        if isinstance(error, ValueError) and "range requests" in text:
-            return _NO_RANGES
-        if status or isinstance(error, _ShortReplyError):
-            return text, _NETWORK
-        return f"the request failed ({type(error).__name__}: {text})", _NETWORK
+    def _note_pause(self, state: Any) -> None:
+        error, now = state.outcome.exception(), time.monotonic()
+        if error.pause_s and now >= self._next_note_at:
+            self._next_note_at = now + _NOTE_EVERY_S
+            note(f"Waiting for {self}: {self._without_secrets(error)}.")
 
-    def size(self, key: str) -> int | None:
-        return self._ask(key, lambda system, path: system.size(path))  # type: ignore[no-any-return]
+    def _ask(self, key: str, request: Callable[[Client], _Result]) -> _Result:
+        """Raises FileNotFoundError, as a disk would, or else a StoreError."""
+        try:
+            return with_retries(
+                lambda: self._try(request), (PassingError,), before_pause=self._note_pause
+            )
+        except AbsentError:
+            failure: Exception = FileNotFoundError(errno.ENOENT, "the server has no such file")
+        except RequestError as error:
+            file, cause = f"{self}/{key}".rstrip("/"), self._without_secrets(error)
+            failure = StoreError(f"{file} cannot be read: {cause}. {error.way_out}")
+        raise failure  # Out here, it is not chained to an error that holds secrets.
 
-    def _range(self, system: Any, path: str, start: int, stop: int) -> bytes:
-        if self._honours_range:
-            try:
-                return bytes(system.cat_file(path, start=start, end=stop))
-            except Exception as error:
-                if getattr(error, "status", None) == 416 or "InvalidRange" in str(error.__cause__):
-                    return b""  # The file ends sooner.
-                raise
-        # This is slower, but does not download all of a file from a server that ignores Range.
-        with system.open(path, size=stop, cache_type="none") as file:
-            file.seek(start)
-            data = bytes(file.read(stop - start))
-        self._honours_range = start > 0
-        return data
+    def size(self, key: str) -> int:
+        return self._ask(key, lambda client: client.size(key))
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         """It is short only at the file's end."""
 
-        def request(system: Any, path: str) -> bytes:
-            data = self._range(system, path, start, stop)
-            if len(data) > stop - start:
-                raise ValueError("no range requests")
-            if len(data) < stop - start and start + len(data) < (system.size(path) or 0):
-                raise _ShortReplyError(len(data), stop - start)
+        def request(client: Client) -> bytes:
+            data, wanted = client.read(key, start, stop), stop - start
+            if len(data) > wanted:
+                raise clients.RangeError(clients.NO_RANGES)
+            if len(data) < wanted and start + len(data) < client.size(key):
+                raise PassingError(
+                    f"the server's reply was short: {len(data):,} of {wanted:,} bytes"
+                )
             return data
 
         return self._ask(key, request) if start < stop else b""
 
     def read_bytes(self, key: str) -> bytes:
-        size = self.size(key) or 0
-
-        def request(system: Any, path: str) -> bytes:
-            data = bytes(system.cat_file(path))
-            if len(data) < size and len(data) < (now := system.size(path)):
-                raise _ShortReplyError(len(data), now)
-            if data.lstrip().startswith(b"<"):  # No file of a store begins so.
-                raise PermissionError("the server sent a web page, perhaps to sign in")
-            return data
-
-        return self._ask(key, request)
+        data = self.read(key, 0, self.size(key))
+        if clients.is_web_page(data):
+            cause = f"{clients.WEB_PAGE}. {clients.RefusedError.way_out}"
+            raise StoreError(f"{self}/{key} cannot be read: {cause}")
+        return data
 
     def exists(self, key: str) -> bool:
-        """It asks for a byte, because the answer to a HEAD request gives no cause."""
         try:
-            self._ask(key, lambda system, path: self._range(system, path, 0, 1))
+            self.size(key)
         except FileNotFoundError:
             return False
         return True
+
+    def is_file(self) -> bool:
+        """Whether the URL itself is that of a file, and not of a folder."""
+
+        def request(client: Client) -> bool:
+            try:
+                return client.is_file()
+            except Exception as error:  # Servers often refuse to say anything of a folder.
+                if isinstance(clients.as_request_error(error), (AbsentError, clients.RefusedError)):
+                    return False
+                raise
+
+        return self._ask("", request)
 
     def open(self, key: str) -> File:
         return _RemoteFile(self, key)
 
 
-def _for_web(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Move a URL's secrets into the options: fsspec logs URLs, and keys go before the query."""
-    from aiohttp import ClientTimeout
+def _key(url: str, identity: object) -> tuple[str, object]:
+    return url, (identity, os.getpid())  # A forked child must not use its parent's connections.
 
-    parts, options = urlsplit(url), dict(options)
-    if "timeout" not in options.get("client_kwargs", ()):  # aiohttp's own limits a whole download.
-        options.setdefault("timeout", ClientTimeout(sock_connect=_SILENCE_S, sock_read=_SILENCE_S))
-    if parts.username or parts.password:
-        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-        header = {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
-        options["headers"] = {**options.get("headers", {}), **header}
-    if parts.query:
-        options["params"] = {**dict(parse_qsl(parts.query, True)), **options.get("params", {})}
-    return shown(url), options
+
+def _let_go(url: str, identity: object) -> None:
+    KEPT.pop(_key(url, identity), None)
 
 
 class _RemoteFile(File):
@@ -201,9 +180,7 @@ class _RemoteFile(File):
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        if (size := self._volume.size(self._key)) is None:
-            raise StoreError(f"{self._volume} cannot be read: the server tells no file's size.")
-        return size
+        return self._volume.size(self._key)
 
     def read_into(self, offset: int, out: Array) -> int:
         data = self._volume.read(self._key, offset, offset + len(out))

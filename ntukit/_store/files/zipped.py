@@ -12,19 +12,38 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.text import first_few, size_text
 from ntukit._store.files.damage import damaged, retrying
 from ntukit._store.files.file import File, LocalFile, Piece, Stream
-from ntukit._store.files.paths import StorePath, Volume, is_remote, open_file
+from ntukit._store.files.paths import StorePath, Volume, VolumePath, open_file
 
 _HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extras
 _BROKEN = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error
-_MARK = "/parts/zarr.json"
+_UNLISTABLE = (*_BROKEN, UnicodeDecodeError, NotImplementedError)
+STORE_MARK = "parts/zarr.json"  # Every store has this file, even while its build runs.
 _WORTH_A_WARNING = 10**8  # bytes
+
+
+def _members_of(file: File) -> dict[str, zipfile.ZipInfo]:
+    """By their paths, which begin with a slash. Some programs on Windows write backslashes."""
+    members = zipfile.ZipFile(Stream(file)).infolist()
+    return {"/" + member.filename.replace("\\", "/"): member for member in members}
+
+
+def _store_folders(paths: Iterable[str]) -> list[str]:
+    return sorted(path[: -len(STORE_MARK)] for path in paths if path.endswith(f"/{STORE_MARK}"))
+
+
+def holds_a_store(path: Path) -> bool:
+    """False also for a file that is no zip, or that cannot be read."""
+    with contextlib.suppress(OSError, *_UNLISTABLE):
+        return bool(_store_folders(_members_of(LocalFile(path))))
+    return False
 
 
 class _Unpacked:
@@ -47,40 +66,39 @@ class _Unpacked:
 
 
 class Zip(Volume):
-    def __init__(self, place: StorePath) -> None:
-        self.place, self.is_remote = place, is_remote(place)
+    def __init__(self, path: StorePath) -> None:
+        self.path = path
         self._listed: dict[str, zipfile.ZipInfo] | None = None
         self._starts: dict[str, int] = {}
         self._unpacked: dict[int, _Unpacked] = {}  # by process
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Zip, (self.place,)
+        return Zip, (self.path,)
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.path)
 
     def close(self) -> None:
         self._unpacked.clear()
-        if not isinstance(self.place, os.PathLike):
-            self.place.volume.close()
+        if isinstance(self.path, VolumePath):
+            self.path.volume.close()
 
     @property
     def _members(self) -> dict[str, zipfile.ZipInfo]:
         if self._listed is None:
-            self._listed = retrying(self.place, self._list)
+            self._listed = retrying(self.path, self._list)
         return self._listed
 
     def _list(self) -> dict[str, zipfile.ZipInfo]:
         """The members below the store's folder, which may lie at any depth."""
         try:
-            members = zipfile.ZipFile(Stream(open_file(self.place))).infolist()
+            paths = _members_of(open_file(self.path))
         except FileNotFoundError as error:
             raise StoreError(f"{self} is no ntukit store: {error.strerror}.") from None
-        except _BROKEN:
+        except _UNLISTABLE:
             cause = "it is neither a folder nor a whole zip"
             raise StoreError(f"{self} is no ntukit store: {cause}.") from None
-        paths = {"/" + each.filename.replace("\\", "/"): each for each in members}
-        roots = sorted(path[: 1 - len(_MARK)] for path in paths if path.endswith(_MARK))
+        roots = _store_folders(paths)
         if len(roots) > 1:
             raise StoreError(f"{self} holds several stores: {first_few(roots)}. Zip each alone.")
         if not roots:
@@ -111,7 +129,7 @@ class Zip(Volume):
             raise StoreError(f"{self} cannot be read in place. {error}. Unpack it.") from None
 
     def _as_it_lies(self, key: str, member: zipfile.ZipInfo) -> File:
-        file = open_file(self.place)
+        file = open_file(self.path)
         if key not in self._starts:
             header = Stream(Piece(file, member.header_offset, _HEADER.size)).read()
             signature, *lengths = _HEADER.unpack(header)
@@ -132,8 +150,8 @@ class Zip(Volume):
         with self._reading(key) as member:
             if member.compress_type == zipfile.ZIP_STORED:
                 return self._as_it_lies(key, member)
-            mine = self._unpacked.get(pid := os.getpid())
-            mine = mine or self._unpacked.setdefault(pid, _Unpacked())
+            process = os.getpid()
+            mine = self._unpacked.get(process) or self._unpacked.setdefault(process, _Unpacked())
             try:
                 return mine.piece(key, lambda: self._inflating(key, member))
             except OSError as error:
