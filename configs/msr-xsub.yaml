@@ -1,7 +1,6 @@
 # The transformer over tubes on MSR-Action3D. Give the store with --data.path.
 trainer:
   max_epochs: 12
-  limit_val_batches: 0  # Validation would be the test side. To use it, set --data.val_subjects too.
 model:
   network: tubes
   learning_rate: 0.003

@@ -25,6 +25,10 @@ class ExampleCLI(LightningCLI):
         parser.link_arguments("data.num_classes", "model.num_classes", apply_on="instantiate")
         parser.link_arguments("seed_everything", "data.seed", compute_fn=int)
 
+    def before_fit(self) -> None:
+        if not self.datamodule.val_videos:
+            self.trainer.limit_val_batches = 0
+
 
 def main(args: list[str] | None = None, data: type[NTUDataModule] = NTUDataModule) -> ExampleCLI:
     return ExampleCLI(

@@ -36,7 +36,8 @@ def main(store, folder, other):
     ddp, results = {"strategy": "ddp", "devices": size}, {}
 
     def data(**options):
-        return ntukit.NTUDataModule(store, CONFIG, batch_size=6 // size, window_videos=2, **options)
+        options.update(batch_size=6 // size, window_videos=2, validate_on_test=True)
+        return ntukit.NTUDataModule(store, CONFIG, **options)
 
     for shuffle in ("full", "windowed"):
         whole = fit(data(shuffle=shuffle), folder / shuffle, **ddp)

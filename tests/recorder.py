@@ -17,7 +17,7 @@ QUIET = {
 }
 
 
-def make_recorder(package="pytorch_lightning", sizes_a_schedule=False):
+def make_recorder(package="pytorch_lightning", sizes_a_schedule=False, validates=False):
     class Recorder(importlib.import_module(package).LightningModule):
         def __init__(self):
             super().__init__()
@@ -28,9 +28,6 @@ def make_recorder(package="pytorch_lightning", sizes_a_schedule=False):
             samples = digest({"points": clip} for clip in batch["points"])
             self.steps.append([self.current_epoch, clips_of(batch), samples])
             return self.weight.sum()
-
-        def validation_step(self, batch):
-            self.log("mean", batch["points"].mean(), sync_dist=True, batch_size=1)
 
         def on_test_start(self):
             self.metric = ntukit.VideoAccuracy(self.trainer.datamodule.split.test, 60)
@@ -49,12 +46,17 @@ def make_recorder(package="pytorch_lightning", sizes_a_schedule=False):
                 assert self.trainer.estimated_stepping_batches > 0
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    return Recorder()
+    class Validating(Recorder):
+        def validation_step(self, batch):
+            self.log("mean", batch["points"].mean(), sync_dist=True, batch_size=1)
+
+    return Validating() if validates else Recorder()
 
 
 def fit(data, folder=None, resume=None, package="pytorch_lightning", model=None, **options):
     """Two epochs' steps. With `folder`, a checkpoint `<step>.ckpt` is saved after each."""
-    lightning, model = importlib.import_module(package), model or make_recorder(package)
+    lightning = importlib.import_module(package)
+    model = model or make_recorder(package, validates=bool(getattr(data, "val_videos", ())))
     every_step = {"every_n_train_steps": 1, "save_top_k": -1, "auto_insert_metric_name": False}
     callbacks = (
         [lightning.callbacks.ModelCheckpoint(folder, "{step}", **every_step)] if folder else []

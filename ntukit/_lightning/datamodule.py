@@ -79,7 +79,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         window_videos: Videos that each rank's window holds.
         preload: Bring the compressed videos into RAM, once per machine.
         videos: Names or the path of a `.list` file, to use a subset of the store.
-        val_subjects: Subjects held out of training. Without any, validation is the test side.
+        val_subjects: Subjects held out of training, as the val side.
         labelled_fraction: The share of each class's training videos that is trained on.
         drop_last: Leave out a last training batch that is not full.
         multiprocessing_context: How workers start: "fork", "spawn" or "forkserver".
@@ -92,6 +92,8 @@ class NTUDataModule(Restoring, LightningDataModule):
         split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`.
         exclude: Names or the path of a list, to leave those videos out of every side.
         storage_options: For fsspec, if `path` is a URL. They are never saved or logged.
+        validate_on_test: Validate on the test side, as the papers do. A checkpoint that is chosen
+            by that validation scores too well on the test.
     """
 
     __module__ = "ntukit"
@@ -126,6 +128,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         split_seed: int | None = None,
         exclude: str | Path | Sequence[str] | None = None,
         storage_options: dict[str, Any] | None = None,
+        validate_on_test: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(path, (str, os.PathLike)):
@@ -161,6 +164,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             "drop_last": options.flag("drop_last", drop_last),
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
+            "validate_on_test": options.flag("validate_on_test", validate_on_test),
             **self._experiment_options.given(eval_config),
         }
         # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
@@ -197,13 +201,13 @@ class NTUDataModule(Restoring, LightningDataModule):
             NTUDataModule.__init__(self, **settings)
         else:
             super().__setstate__({**state, "_loaders": weakref.WeakSet()})
+            self.hparams.setdefault("validate_on_test", False)
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
         heading = f"NTUDataModule: {self._protocol_name} from {self.hparams['path']}"
-        sides = _STAGE_SIDES[None]
         try:
-            plans = {side: self._maker(side, side == "train").plan for side in sides}
+            plans = {side: self._maker(side, side == "train").plan for side in self._sides_of(None)}
         except NtukitError as error:
             return f"{heading}\n  {error}"
         sizes = (
@@ -267,6 +271,9 @@ class NTUDataModule(Restoring, LightningDataModule):
         """The names on each side. A batch's `video` is a position in one of these lists."""
         catalog = self._catalog
         sides = make_split(catalog, self.hparams, self._experiment_options, self._report)
+        if sides.val and self.hparams["validate_on_test"]:
+            rule = "False, since there is a val side. To validate on the test side, leave that out"
+            options.refuse("validate_on_test", True, rule)
         if catalog.manifest.rows:
             self._table_split = sides
         self._report(missing_videos(catalog, self.hparams["protocol"]))
@@ -277,18 +284,17 @@ class NTUDataModule(Restoring, LightningDataModule):
 
     @property
     def val_videos(self) -> list[str]:
-        """The videos of `val_dataloader`: those held out of training, or else the test side."""
-        return self.split.val or self.split.test
+        """The videos of `val_dataloader`: the val side, unless `validate_on_test` is set."""
+        return self.split.test if self.hparams["validate_on_test"] else self.split.val
 
     def video_accuracy(self, side: str) -> VideoAccuracy:
         """A new metric for the batches of "train", "val", "test", "unlabelled" or "exemplars"."""
-        options.choice("side", side, splits.SIDES)
-        videos = self.val_videos if side == "val" else getattr(self.split, side)
+        videos = getattr(self.split, self._side_for(options.choice("side", side, splits.SIDES)))
         return VideoAccuracy(LabelledNames(self._catalog.table_of(videos)), self.num_classes)
 
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
-        sides = _STAGE_SIDES[stage]
+        sides = self._sides_of(stage)
         makers = [self._maker(side, side == "train") for side in sides]
         if self.hparams["preload"]:
             self._preload(makers)
@@ -378,9 +384,24 @@ class NTUDataModule(Restoring, LightningDataModule):
         if message and ranks_under(self.trainer).rank == 0:
             warn(message)
 
-    def _maker(self, side: str, train: bool) -> BatchMaker:
+    def _sides_of(self, stage: str | None) -> list[str]:
+        """A model without a validation step needs no val side."""
+        return [side for side in _STAGE_SIDES[stage] if side != "val" or self.val_videos]
+
+    def _side_for(self, side: str) -> str:
+        """The side of the split that serves for this one."""
+        if side == "val" and self.hparams["validate_on_test"]:
+            return "test"
         if side == "val" and not self.split.val:
-            side = "test"
+            raise OptionError(
+                f"There is no val side under {self._protocol_name}. Hold subjects out of training "
+                "with val_subjects=[...]. Or give validate_on_test=True, which is the papers' way; "
+                "a checkpoint that is chosen by it scores too well on the test side."
+            )
+        return side
+
+    def _maker(self, side: str, train: bool) -> BatchMaker:
+        side = self._side_for(side)
         if (side, train) not in self._makers:
             config = self.config if train else self._experiment_options.eval_config or self.config
             names = getattr(self.split, side)

@@ -38,10 +38,7 @@ def make_split(
         excluded = set(excluded_videos(experiment.exclude, catalog))
         if not excluded:
             report(f"exclude names no video of {catalog.path}, so nothing is left out.")
-        kept = [name for name in chosen if name not in excluded]
-        if _has_val(catalog, protocol, chosen) and not _has_val(catalog, protocol, kept):
-            report("exclude leaves no video on the val side, so validation uses the test side.")
-        chosen = kept
+        chosen = [name for name in chosen if name not in excluded]
     if isinstance(protocol, str):
         protocol_for(catalog.dataset, protocol)
         table = catalog.table_of(chosen)
@@ -54,12 +51,6 @@ def make_split(
     return split_table(
         table, protocol, settings["val_subjects"], settings["labelled_fraction"], seed
     )
-
-
-def _has_val(catalog: Catalog, protocol: Any, names: list[str]) -> bool:
-    if protocol == "table" and catalog.manifest.rows:
-        return "val" in catalog.table_of(names)["split"].tolist()
-    return not isinstance(protocol, str) and not set(protocol["val"]).isdisjoint(names)
 
 
 def missing_videos(catalog: Catalog, protocol: Any) -> str | None:

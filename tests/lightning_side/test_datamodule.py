@@ -48,8 +48,8 @@ def test_an_epoch_is_the_samplers_clips_once_each(store, config, shuffle):
     assert len(loader) == 10
 
 
-def test_evaluation_is_fixed_in_order_and_validation_is_the_test_side(store, config):
-    data = NTUDataModule(store.path, config, batch_size=5)
+def test_evaluation_is_fixed_in_order_and_validation_may_be_the_test_side(store, config):
+    data = NTUDataModule(store.path, config, batch_size=5, validate_on_test=True)
     sampler, loader = ClipSampler(store, config, data.split.test), data.test_dataloader()
     points = torch.cat([batch["points"] for batch in loader])
     np.testing.assert_array_equal(points, sampler.sample_batch(range(len(sampler))))

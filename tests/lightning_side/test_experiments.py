@@ -30,7 +30,13 @@ def clips(sampler):
 def test_evaluation_has_its_own_config_and_batch_size(store, config, preload):
     changes = {"frames_per_clip": 6, "frame_step": 1}
     data = NTUDataModule(
-        store.path, config, batch_size=5, preload=preload, eval_config=changes, eval_batch_size=7
+        store.path,
+        config,
+        batch_size=5,
+        preload=preload,
+        eval_config=changes,
+        eval_batch_size=7,
+        val_subjects=[4],
     )
     data.setup()
     assert next(iter(data.train_dataloader()))["points"].shape == (5, 4, 32, 3)
@@ -82,7 +88,9 @@ def test_eval_batch_size_can_be_assigned_as_batch_size_can(store, config, given)
     data = NTUDataModule(store.path, config, batch_size=4, eval_batch_size=given)
 
     def sizes():
-        return [len(next(iter(f()))["video"]) for f in (data.train_dataloader, data.val_dataloader)]
+        return [
+            len(next(iter(f()))["video"]) for f in (data.train_dataloader, data.test_dataloader)
+        ]
 
     assert (data.eval_batch_size, sizes()) == (given, [4, given or 4])
     data.eval_batch_size = 2
@@ -102,14 +110,14 @@ def test_a_split_that_was_assigned_survives_a_pickle(store, config):
 
 
 def test_a_side_without_videos_is_refused_and_the_test_side_is_not_trained_on_as_val(store, config):
-    data = NTUDataModule(store.path, config)
+    data = NTUDataModule(store.path, config, validate_on_test=True)
     with pytest.raises(ValueError, match="no val side to train on"):
         data.dataloader("val", train=True)
     with pytest.raises(ValueError, match="The unlabelled side of ntu60-xsub has no clips"):
         data.dataloader("unlabelled")
     split = dataclasses.replace(data.split, train=[name()], val=[name(2)])
-    with pytest.warns(ntukit.NtukitWarning, match="so validation uses the test side"):
-        NTUDataModule(store.path, config, split, exclude=[name(2)]).setup()
+    with pytest.raises(ValueError, match="There is no val side"):
+        NTUDataModule(store.path, config, split, exclude=[name(2)]).val_dataloader()
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_printing_a_datamodule_changes_nothing(store, config):
     for each in (data, other):
         loader = each.train_dataloader()
         if each is data:
-            assert "train: 9 videos, 48 clips\n  val: 4 videos, 21 clips" in str(data)
+            assert "train: 9 videos, 48 clips\n  test: 4 videos, 21 clips" in str(data)
         list(loader)
     assert digest(data.train_dataloader()) == digest(other.train_dataloader())
     assert "no such folder" in str(NTUDataModule("nowhere"))

@@ -67,7 +67,7 @@ def test_resuming_from_every_step_gives_the_uninterrupted_batches(
     store, config, tmp_path, settings, options
 ):
     def data():
-        return NTUDataModule(store.path, config, batch_size=9, **settings)
+        return NTUDataModule(store.path, config, batch_size=9, validate_on_test=True, **settings)
 
     whole = fit(data(), tmp_path, max_epochs=3, **options)
     per_step = options.get("accumulate_grad_batches", 1)
@@ -78,17 +78,19 @@ def test_resuming_from_every_step_gives_the_uninterrupted_batches(
 
 @pytest.mark.parametrize("interval", [1.0, 2])
 def test_resuming_from_checkpoints_taken_after_validation(store, config, tmp_path, interval):
-    model = make_recorder()
+    def data():
+        return NTUDataModule(store.path, config, batch_size=12, validate_on_test=True)
+
+    model = make_recorder(validates=True)
     saver = pl.callbacks.ModelCheckpoint(
         tmp_path, "{step}", save_top_k=-1, auto_insert_metric_name=False
     )
     trainer = pl.Trainer(max_epochs=3, callbacks=[saver], val_check_interval=interval, **QUIET)
-    trainer.fit(model, NTUDataModule(store.path, config, batch_size=12))
+    trainer.fit(model, data())
     checkpoints = list(tmp_path.glob("*.ckpt"))
     assert len(checkpoints) >= 3
     for path in checkpoints:
-        data = NTUDataModule(store.path, config, batch_size=12)
-        resumed = fit(data, resume=path, max_epochs=3, val_check_interval=interval)
+        resumed = fit(data(), resume=path, max_epochs=3, val_check_interval=interval)
         assert resumed == model.steps[int(path.stem) :], path
 
 
@@ -156,7 +158,7 @@ def test_the_monitor_counts_waits_and_leaves_validation_out(store, config, monke
     def spend(seconds):
         clock.now += seconds
 
-    model, monitor = make_recorder(), ntukit.DataWaitMonitor()
+    model, monitor = make_recorder(validates=True), ntukit.DataWaitMonitor()
     model.on_before_backward, model.on_validation_model_eval = lambda _: spend(3), lambda: spend(99)
     batches = list(NTUDataModule(store.path, config, batch_size=12).train_dataloader())
 
@@ -188,10 +190,11 @@ def test_resuming_when_the_model_asks_for_the_number_of_steps(store, config, tmp
 @pytest.mark.parametrize("saved_by", ["callback", "hand"])
 def test_resuming_after_stops_on_max_steps(store, config, tmp_path, stops, saved_by):
     def run(steps, resume):
-        model = make_recorder()
+        model = make_recorder(validates=True)
         saver = pl.callbacks.ModelCheckpoint(tmp_path, str(steps))
         trainer = pl.Trainer(max_steps=steps, callbacks=[saver], **QUIET)
-        trainer.fit(model, NTUDataModule(store.path, config, batch_size=12), ckpt_path=resume)
+        data = NTUDataModule(store.path, config, batch_size=12, validate_on_test=True)
+        trainer.fit(model, data, ckpt_path=resume)
         if saved_by == "hand":
             trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
         return [step[1:] for step in model.steps]
@@ -265,11 +268,11 @@ def test_an_interrupt_in_any_hook_skips_no_batch_and_repeats_none(store, config,
     """The interrupt comes at each call of the hook in turn. An epoch has three steps."""
 
     def data():
-        return NTUDataModule(store.path, config, batch_size=21)
+        return NTUDataModule(store.path, config, batch_size=21, validate_on_test=True)
 
     whole = [step[1:] for step in fit(data())]
     for call in range(10):
-        model, calls = make_recorder(), iter(range(call))
+        model, calls = make_recorder(validates=True), iter(range(call))
         original = getattr(model, hook)
 
         def interrupting(*args, original=original, calls=calls, **keywords):

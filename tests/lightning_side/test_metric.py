@@ -86,7 +86,7 @@ def test_on_the_cpu_it_needs_no_cpu_back_end(monkeypatch):
 
 
 def test_validate_and_then_fit(store, config):
-    data, model = NTUDataModule(store.path, config), make_recorder()
+    data, model = NTUDataModule(store.path, config, validate_on_test=True), make_recorder()
     model.metric, results = data.video_accuracy("val"), []
 
     def add(batch):

@@ -35,7 +35,7 @@ def test_every_config_trains_and_tests(config, every_side, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train.py"])
     flags = [f"--config={config}", f"--data.path={every_side.path}", "--trainer.devices=1"]
-    run = train.main(["fit", *flags, "--trainer.max_epochs=1"])
+    run = train.main(["fit", *flags, "--trainer.max_epochs=1", "--data.validate_on_test=true"])
     assert {"val/top1", "val/top1_all", "data_wait"} <= run.trainer.callback_metrics.keys()
     assert run.model.head[-1].out_features == (120 if "120" in config.stem else 60)
     if config.stem.startswith("ntu"):

@@ -86,7 +86,7 @@ class ExampleClassifier(pl.LightningModule):
 
     def setup(self, stage: str) -> None:
         data: Any = self.trainer.datamodule  # type: ignore[attr-defined]
-        for side in ("val", "test"):
+        for side in ("val", "test") if data.val_videos else ("test",):
             self.accuracy[side] = data.video_accuracy(side)
 
     def training_step(self, batch: Batch) -> Tensor:
