@@ -1,6 +1,9 @@
 """The videos behind the pins of releases, and batches in the form that those pins hold."""
 
 import numpy as np
+import torch
+
+import ntukit
 
 from helpers import clips_of, name
 
@@ -35,3 +38,30 @@ def fit_and_summarise(data, **options):
     model.on_train_batch_start = lambda batch, _: batches.append(summary(batch))
     fit(data, model=model, **options)
     return batches
+
+
+def value_objects():
+    """One of each class that a checkpoint may hold, since release 1.1."""
+    camera, tubes = ntukit.Camera(fx=60, fy=61, cx=32, cy=24), ntukit.Tubes(anchors=2)
+    config = ntukit.ClipConfig(camera=camera, tubes=tubes, extras=("frames",))
+    return [camera, tubes, config, ntukit.split(videos(), val_subjects=[4])]
+
+
+class DrawsAtOnce:
+    def __iter__(self):
+        return iter(torch.randperm(9).view(3, 3).tolist())
+
+
+def shuffled_loader(store, kind):
+    """Each kind has three batches in a pass."""
+    config = {"frames_per_clip": 3, "num_points": 6}
+    dataset = ntukit.ClipDataset(ntukit.ClipSampler(store, config, train=True, seed=7))
+    shuffle = {"batch_size": 4, "shuffle": True}
+    arguments = {
+        "plain": shuffle,
+        "window": {**shuffle, "window_videos": 2},
+        "generator": {**shuffle, "generator": torch.Generator().manual_seed(3)},
+        "persistent": {**shuffle, "num_workers": 1, "persistent_workers": True},
+        "own sampler": {"batch_sampler": DrawsAtOnce()},
+    }
+    return ntukit.DataLoader(dataset, **arguments[kind])

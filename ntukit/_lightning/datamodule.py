@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 import inspect
@@ -23,7 +24,7 @@ from ntukit._datasets import splits
 from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._datasets.own import LabelledNames
 from ntukit._lightning.bases import LightningDataModule
-from ntukit._lightning.experiment import check_options
+from ntukit._lightning.eval_config import check_eval_config, without_augmentation
 from ntukit._lightning.loader import SideLoader, count_threads
 from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
@@ -53,6 +54,7 @@ _STAGE_SIDES = {
     "test": ("test",),
     "predict": ("test",),
 }
+_EVAL_CONFIG_IS_SAVED = contextvars.ContextVar("eval_config is a checkpoint's", default=False)
 
 
 class NTUDataModule(Restoring, LightningDataModule):
@@ -140,9 +142,14 @@ class NTUDataModule(Restoring, LightningDataModule):
             methods = multiprocessing.get_all_start_methods()
             options.choice("multiprocessing_context", multiprocessing_context, methods)
         self.config = as_config(config)
-        self._experiment_options = check_options(
-            self.config, eval_config, eval_batch_size, split_seed, exclude
-        )
+        if isinstance(eval_config, dict) and _EVAL_CONFIG_IS_SAVED.get():
+            eval_config = without_augmentation(eval_config)  # Release 1 saved it, and ignored it.
+        if eval_config is not None:
+            eval_config = check_eval_config(eval_config, self.config)
+        if split_seed is not None:
+            split_seed = options.counter("split_seed", split_seed)
+        if eval_batch_size is not None:
+            eval_batch_size = options.integer("eval_batch_size", eval_batch_size)
         self._transforms = {
             True: check_transform(transform),
             False: check_transform(eval_transform),
@@ -165,7 +172,10 @@ class NTUDataModule(Restoring, LightningDataModule):
             "multiprocessing_context": multiprocessing_context,
             "pin_memory": None if pin_memory is None else options.flag("pin_memory", pin_memory),
             "validate_on_test": options.flag("validate_on_test", validate_on_test),
-            **self._experiment_options.given(eval_config),
+            "eval_config": eval_config,
+            "eval_batch_size": eval_batch_size,
+            "split_seed": split_seed,
+            "exclude": plain_videos("exclude", exclude),
         }
         # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
         self.save_hyperparameters(settings, frame=inspect.currentframe())
@@ -174,6 +184,15 @@ class NTUDataModule(Restoring, LightningDataModule):
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
         self._positions: dict[str, Position] = {}  # of each side's newest loader
         self._states_to_load: dict[str, Any] = {}
+
+    @classmethod
+    def load_from_checkpoint(cls, *args: Any, **changes: Any) -> Any:  # type: ignore[override]
+        """A DataModule with the settings in a checkpoint. Keywords replace some of those."""
+        token = _EVAL_CONFIG_IS_SAVED.set("eval_config" not in changes)
+        try:
+            return super().load_from_checkpoint(*args, **changes)
+        finally:
+            _EVAL_CONFIG_IS_SAVED.reset(token)
 
     def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
         # A subclass and LightningCLI would save the constructor's arguments as they were given.
@@ -190,18 +209,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_host" in state:  # Of release 1.0, only the settings are taken.
-            for_training, for_others = (state["_transforms"][train] for train in (True, False))
-            known = inspect.signature(NTUDataModule.__init__).parameters
-            settings = {
-                **{key: value for key, value in state["_hparams"].items() if key in known},
-                "transform": for_training,
-                "eval_transform": for_others,
-            }
-            NTUDataModule.__init__(self, **settings)
-        else:
-            super().__setstate__({**state, "_loaders": weakref.WeakSet()})
-            self.hparams.setdefault("validate_on_test", False)
+        super().__setstate__({**state, "_loaders": weakref.WeakSet()})
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
@@ -235,26 +243,13 @@ class NTUDataModule(Restoring, LightningDataModule):
     @property
     def eval_batch_size(self) -> int | None:
         """The same for evaluation. None means `batch_size`."""
-        size: int | None = self.hparams.get("eval_batch_size")
-        if self._subclass_owns_eval_batch_size():
-            size = vars(self).get("eval_batch_size", size)
+        size: int | None = self.hparams["eval_batch_size"]
         return size
 
     @eval_batch_size.setter
     def eval_batch_size(self, value: int | None) -> None:
-        if self._subclass_owns_eval_batch_size():
-            vars(self)["eval_batch_size"] = value
-        elif value is None:
-            self.hparams.pop("eval_batch_size", None)
-        else:
-            self.hparams["eval_batch_size"] = options.integer("eval_batch_size", value)
-
-    def _subclass_owns_eval_batch_size(self) -> bool:
-        """One written for release 1.0 may use that name, with its own meaning."""
-        init, given = type(self).__init__, vars(self).get("_experiment_options")
-        if init is NTUDataModule.__init__ or (given and given.eval_batch_size is not None):
-            return False
-        return not given or "eval_batch_size" in {*vars(self), *inspect.signature(init).parameters}
+        checked = None if value is None else options.integer("eval_batch_size", value)
+        self.hparams["eval_batch_size"] = checked
 
     @property
     def num_classes(self) -> int:
@@ -270,16 +265,15 @@ class NTUDataModule(Restoring, LightningDataModule):
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
         catalog = self._catalog
-        sides = make_split(catalog, self.hparams, self._experiment_options, self._report)
+        sides = make_split(catalog, self.hparams, self._report)
         if sides.val and self.hparams["validate_on_test"]:
             rule = "False, since there is a val side. To validate on the test side, leave that out"
             options.refuse("validate_on_test", True, rule)
         if catalog.manifest.rows:
             self._table_split = sides
         self._report(missing_videos(catalog, self.hparams["protocol"]))
-        for config in filter(None, (self.config, self._experiment_options.eval_config)):
+        for config in {self.config, self._eval_config}:
             self._report(unsuited_preset(config, catalog.dataset))
-        self._report(self._experiment_options.mismatch(self.config))
         return sides
 
     @property
@@ -370,6 +364,10 @@ class NTUDataModule(Restoring, LightningDataModule):
         return open_catalog(self.hparams["path"], self._access)
 
     @property
+    def _eval_config(self) -> ClipConfig:
+        return as_config(self.hparams["eval_config"], self.config)
+
+    @property
     def _protocol_name(self) -> str:
         protocol = self.hparams["protocol"]
         return protocol if isinstance(protocol, str) else "the given Split"
@@ -403,7 +401,7 @@ class NTUDataModule(Restoring, LightningDataModule):
     def _maker(self, side: str, train: bool) -> BatchMaker:
         side = self._side_for(side)
         if (side, train) not in self._makers:
-            config = self.config if train else self._experiment_options.eval_config or self.config
+            config = self.config if train else self._eval_config
             names = getattr(self.split, side)
             plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"])
             maker = BatchMaker(Engine(plan), self._transforms[train])
@@ -444,7 +442,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         batch_size = self.batch_size
         if train:
             self._refuse_if_empty(side, train)
-        elif self.eval_batch_size is not None and not self._subclass_owns_eval_batch_size():
+        elif self.eval_batch_size is not None:
             batch_size = options.integer("eval_batch_size", self.eval_batch_size)
         if settings["preload"]:
             self._preload([maker])

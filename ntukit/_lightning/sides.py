@@ -11,7 +11,6 @@ from ntukit._core import options
 from ntukit._datasets.known import PROTOCOLS, protocol_for
 from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
 from ntukit._datasets.table import VideoTable
-from ntukit._lightning.experiment import Experiment
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.exclude import excluded_videos
 from ntukit._store.lists.select import select_videos
@@ -30,12 +29,11 @@ def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
 def make_split(
     catalog: Catalog,
     settings: Mapping[str, Any],
-    experiment: Experiment,
     report: Callable[[str], None],
 ) -> Split:
     protocol, chosen = settings["protocol"], select_videos(settings["videos"], catalog)
-    if experiment.exclude:
-        excluded = set(excluded_videos(experiment.exclude, catalog))
+    if settings["exclude"]:
+        excluded = set(excluded_videos(settings["exclude"], catalog))
         if not excluded:
             report(f"exclude names no video of {catalog.path}, so nothing is left out.")
         chosen = [name for name in chosen if name not in excluded]
@@ -47,7 +45,7 @@ def make_split(
         sides = np.array([side for side in SIDES for _ in protocol[side]], object)
         table, protocol = VideoTable(table.names, {**table.columns, "split": sides}), "table"
         table = table.only(chosen)
-    seed = settings["seed"] if experiment.split_seed is None else experiment.split_seed
+    seed = settings["seed"] if settings["split_seed"] is None else settings["split_seed"]
     return split_table(
         table, protocol, settings["val_subjects"], settings["labelled_fraction"], seed
     )

@@ -23,6 +23,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mast-pre": {"frames_per_clip": 24, "clip_stride": 8, "num_points": 1024},
     "msr": {"frames_per_clip": 24, "frame_step": 1, "clip_stride": 1, "normalize": "none"},
 }
+# The fields that only training clips follow, each with the value that turns it off.
+NO_AUGMENTATION = {
+    "scale_range": None,
+    "max_yaw_rad": 0,
+    "max_pitch_rad": 0,
+    "max_roll_rad": 0,
+    "max_shift": 0,
+    "jitter_sd": 0,
+}
 _MAX_COUNT = 2**24  # Far above any use, and low enough that no product of two overflows.
 _MAX_FACTOR = 1e6  # Times the largest coordinate, it still fits a float32.
 _EXTRAS = ("pixels", "frames", "affine", "indices", "joints", "parts")

@@ -50,37 +50,38 @@ def test_evaluation_has_its_own_config_and_batch_size(store, config, preload):
 
 
 def test_an_eval_config_that_names_a_preset_starts_from_that(store, config):
-    data = NTUDataModule(store.path, config, eval_config={"preset": "pstnet", "frame_step": 1})
-    expected = ntukit.ClipConfig.preset("pstnet", frame_step=1)
-    assert data.hparams["eval_config"] == dataclasses.asdict(expected)
-    with pytest.warns(ntukit.NtukitWarning, match="eval_config differs from config in normalize"):
-        data.setup()
+    changes = {"preset": "pstnet", "frame_step": 1, "normalize": "none"}
+    data = NTUDataModule(store.path, config, eval_config=changes)
+    expected = ClipSampler(store, changes, data.split.test)
+    np.testing.assert_array_equal(points(data.test_dataloader()), clips(expected))
 
 
-def test_an_eval_config_changes_single_fields_of_the_tubes(store):
-    config = ntukit.ClipConfig(tubes=ntukit.Tubes(radius=0.7))
+def test_an_eval_config_changes_single_fields_of_the_tubes(store, config):
+    config = dataclasses.replace(config, tubes=ntukit.Tubes(anchors=2, neighbours=5))
     data = NTUDataModule(store.path, config, eval_config={"tubes": {"anchors": 9}})
-    assert data._experiment_options.eval_config.tubes == ntukit.Tubes(radius=0.7, anchors=9)
+    assert next(iter(data.test_dataloader()))["neighbours"].shape[2:] == (9, 3, 5)
     assert data.hparams["eval_config"] == {"tubes": {"anchors": 9}}
 
 
-def test_an_eval_config_that_loses_the_range_of_depth_is_reported(store, config):
-    near = dataclasses.replace(config, depth_range_mm=(0, 4000))
-    with pytest.warns(ntukit.NtukitWarning, match="differs from config in depth_range_mm"):
-        NTUDataModule(store.path, near, eval_config=config).setup()
+@pytest.mark.parametrize("whole", [ntukit.ClipConfig(), "default", {"preset": "default"}], ids=str)
+def test_an_eval_config_that_loses_the_range_of_depth_is_refused(whole):
+    with pytest.raises(ValueError, match=r"depth_range_mm=None, but the model is trained with \(0"):
+        NTUDataModule("anywhere", {"depth_range_mm": (0, 4000)}, eval_config=whole)
 
 
-def test_a_subclass_of_release_1_0_keeps_its_own_options_of_these_names(store, config):
-    class Own(NTUDataModule):
-        def __init__(self, path, exclude, eval_batch_size):
-            self.eval_batch_size = "mine"
-            super().__init__(path, config)
-            assert self.eval_batch_size == "mine"
-            self.hparams.update(exclude=exclude, eval_batch_size=eval_batch_size)
-            self.eval_config = "mine"
-
-    expected = digest(NTUDataModule(store.path, config).test_dataloader())
-    assert digest(Own(store.path, [name(3, 1)], 2).test_dataloader()) == expected
+@pytest.mark.parametrize("form", [dict, lambda **changes: ntukit.ClipConfig(**changes)])
+@pytest.mark.parametrize(
+    "field",
+    ["scale_range", "max_yaw_rad", "max_pitch_rad", "max_roll_rad", "max_shift", "jitter_sd"],
+)
+def test_augmentation_in_an_eval_config_is_refused(field, form):
+    on, off = ((0.5, 2), None) if field == "scale_range" else (0.1, 0)
+    with pytest.raises(ValueError, match=f"{field}=.* evaluation never augments"):
+        NTUDataModule("anywhere", eval_config=form(**{field: on}))
+    with pytest.raises(ValueError, match="evaluation never augments"):
+        NTUDataModule("anywhere", {field: on}, eval_config={field: on})
+    assert NTUDataModule("anywhere", {field: on}, eval_config=form(**{field: off}))
+    assert NTUDataModule("anywhere", {field: on}, eval_config=ntukit.ClipConfig(**{field: on}))
 
 
 @pytest.mark.parametrize("given", [None, 3])

@@ -1,6 +1,5 @@
 """The example trainer runs every config, and the benchmark's baselines do the same job."""
 
-import dataclasses
 import os
 import subprocess
 import sys
@@ -87,11 +86,9 @@ def test_flags_change_single_fields_of_a_preset_and_of_the_eval_config(
     flags += ["--data.config.num_points=64", "--data.eval_config.frames_per_clip=8"]
     data = train.main(["fit", *flags, "--trainer.devices=1", "--trainer.max_epochs=1"]).datamodule
     assert data.config == ntukit.ClipConfig.preset("mast-pre", num_points=64)
-    assert data._experiment_options.eval_config == dataclasses.replace(
-        data.config, frames_per_clip=8
-    )
+    assert next(iter(data.test_dataloader()))["points"].shape[1:] == (8, 64, 3)
     saved = train.main(["test", f"--config={next(tmp_path.rglob('config.yaml'))}"]).datamodule
-    assert (saved.config, saved._experiment_options) == (data.config, data._experiment_options)
+    assert saved.hparams == data.hparams
     assert "protocol: ntu60-xsub" in min(tmp_path.rglob("hparams.yaml")).read_text()
 
 

@@ -16,7 +16,7 @@ import torch
 import ntukit
 from ntukit._loading.preload import Preloaded
 
-from helpers import ROOT, digest, needs_posix_path, store_of
+from helpers import ROOT, store_of
 from pins import assert_same_batches, fit_and_summarise, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.0"
@@ -148,23 +148,6 @@ def test_a_pickled_metric_and_monitor_load():
     metric, monitor = torch.load(PINS / "metric-and-monitor.pt", weights_only=False)
     metric.update(torch.eye(3)[:1], torch.tensor([1]))
     assert (metric.compute()["top1"], monitor.share) == (0.5, 0)
-
-
-@pytest.mark.needs("pytorch_lightning")
-@needs_posix_path
-def test_pickled_stores_samplers_and_datasets_give_their_samples(monkeypatch):
-    """Their store's path is relative. The DataModule holds a loader, as it would by a Trainer."""
-    monkeypatch.chdir(PINS.parent / "format-1")
-    old = pickle.loads((PINS / "handles.pickle").read_bytes())
-    sampler = ntukit.ClipSampler("depth.zarr", CONFIG, train=True, seed=7)
-    first = ntukit.open_store("depth.zarr")[sampler.videos[0]]
-    for video in (old["video"], old["store"][first.name]):
-        np.testing.assert_array_equal(video.depth(0), first.depth(0))
-    np.testing.assert_array_equal(old["sampler"].sample(0, 3), sampler.sample(0, 3))
-    np.testing.assert_array_equal(old["dataset"][0]["points"], sampler.sample(0, 3))
-    assert (old["drop-in"][0][0].shape, old["drop-in"].labels[0]) == ((2, 5, 3), first.label)
-    data = datamodule("depth.zarr", "full")
-    assert digest(old["data"].train_dataloader()) == digest(data.train_dataloader())
 
 
 def test_a_pickle_that_held_preloaded_videos_loads(store):

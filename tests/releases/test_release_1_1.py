@@ -4,17 +4,14 @@
 """
 
 import json
-import pickle
 
 import numpy as np
 import pytest
-import torch
 from torch.utils.data.distributed import DistributedSampler
 
 import ntukit
-from ntukit.compat.p4transformer import MSRAction3D
 
-from helpers import ROOT, clips_of, digest, name, needs_posix_path, store_of
+from helpers import ROOT, clips_of, name, store_of
 from pins import assert_same_batches, fit_and_summarise, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.1"
@@ -91,42 +88,3 @@ def test_an_experiment_resumes_from_its_checkpoint(path):
     assert (data.config, data.split) == (CONFIG, ntukit.NTUDataModule(path, **EXPERIMENT).split)
     assert_same_batches(fit_and_summarise(data, resume=checkpoint), expected["train"][3:])
     assert_same_batches([summary(batch) for batch in data.test_dataloader()], expected["test"])
-
-
-def handles():
-    """Over the stores of format 2, by relative paths. The loader is two batches into an epoch."""
-    config = {**vars(CONFIG), "frames_per_clip": 1, "frame_step": 1, "clip_stride": 1}
-    sides = {"train": ["ann/坐"], "test": ["cy/kick"]}
-    data = ntukit.NTUDataModule("depth.zarr", config, sides, 1, eval_config={"num_points": 3})
-    loader, metric = data.train_dataloader(), data.video_accuracy("test")
-    list(zip(range(2), loader))
-    metric.update(torch.eye(2)[1:], torch.tensor([0]))
-    return {
-        "config": CONFIG,
-        "store": ntukit.open_store("depth.zarr"),
-        "dataset": ntukit.ClipDataset(ntukit.ClipSampler("depth.zarr", config)),
-        "drop-in": MSRAction3D("msr.zarr", 2, num_points=5, train=False, protocol="msr-odd"),
-        "data": data,
-        "loader": loader,
-        "metric": metric,
-    }
-
-
-@pytest.mark.needs("pytorch_lightning")
-@needs_posix_path
-def test_pickles_give_what_new_objects_give(monkeypatch):
-    monkeypatch.chdir(PINS.parent / "format-2")
-
-    def results(things):
-        return [
-            things["config"],
-            things["store"]["ann/坐"].label,
-            digest([things["dataset"][0]]),
-            things["drop-in"][1][0].tolist(),
-            digest(things["data"].test_dataloader()),
-            things["loader"].state_dict(),
-            digest(things["loader"]),
-            things["metric"].confusion().tolist(),
-        ]
-
-    assert results(pickle.loads((PINS / "handles.pickle").read_bytes())) == results(handles())

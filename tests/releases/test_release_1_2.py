@@ -15,7 +15,7 @@ import ntukit
 
 from bodies import as_stored, write_skeletons
 from helpers import ROOT, assert_holds, build, cli, digest, name
-from pins import assert_same_batches, frames, summary, videos
+from pins import assert_same_batches, fit_and_summarise, frames, summary, videos
 
 PINS = ROOT / "tests" / "data" / "release-1.2"
 VIDEOS = {key: videos()[key] for key in (name(1, 1), name(1, 2), name(3, 1))}
@@ -139,12 +139,10 @@ def test_pickles_give_what_new_objects_give(monkeypatch):
 
 
 @pytest.mark.needs("pytorch_lightning")
-def test_a_pickled_datamodule_and_its_loader(monkeypatch):
-    monkeypatch.chdir(PINS)
-
-    def results(data, train):
-        return digest(data.test_dataloader()), train.state_dict(), digest(train)
-
-    assert results(*pickle.loads((PINS / "lightning.pickle").read_bytes())) == results(
-        *handles(True)
-    )
+def test_a_checkpoint_whose_eval_config_names_noise_resumes_and_tests_as_it_did():
+    checkpoint, expected = PINS / "noisy-eval.ckpt", pinned("noisy-eval.json")
+    data = ntukit.NTUDataModule.load_from_checkpoint(checkpoint, path=PINS / "bodies.zarr")
+    assert_same_batches(fit_and_summarise(data, resume=checkpoint), expected["train"][1:])
+    assert_same_batches([summary(batch) for batch in data.test_dataloader()], expected["test"])
+    with pytest.raises(ValueError, match="evaluation never augments"):
+        ntukit.NTUDataModule.load_from_checkpoint(checkpoint, eval_config={"jitter_sd": 0.05})

@@ -1,0 +1,61 @@
+"""`eval_config`: how the clips of evaluation may differ from those of training."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ntukit._core.errors import OptionError
+from ntukit._sampling.config import NO_AUGMENTATION, ClipConfig
+from ntukit._sampling.presets import as_config
+
+_LEARNT_BY_A_MODEL = (
+    "camera",
+    "normalize",
+    "level",
+    "remove_floor",
+    "depth_range_mm",
+    "people_only",
+)
+
+
+def check_eval_config(given: Any, config: ClipConfig) -> dict[str, Any]:
+    """The fields that it sets, as a checkpoint holds them. The others follow `config`."""
+    try:
+        chosen = as_config(given, config)
+    except OptionError as error:
+        raise type(error)(f"eval_config: {error}") from None
+    named = given if isinstance(given, Mapping) else {}
+
+    def differs(field: str, other: ClipConfig) -> bool:
+        return bool(getattr(chosen, field) != getattr(other, field))
+
+    for field, off in NO_AUGMENTATION.items():
+        is_meant = field in named or (differs(field, config) and differs(field, ClipConfig()))
+        if is_meant and getattr(chosen, field) != off:
+            raise OptionError(
+                f"eval_config has {field}={getattr(chosen, field)}, but evaluation never augments. "
+                "Leave it out. To disturb the clips of evaluation, give an eval_transform."
+            )
+    for field in _LEARNT_BY_A_MODEL:
+        if field not in named and differs(field, config):
+            raise OptionError(
+                f"eval_config has {field}={getattr(chosen, field)!r}, but the model is trained "
+                f"with {getattr(config, field)!r}. Give eval_config as a dict of only the fields "
+                f"to change. If you mean to change {field}, name it there."
+            )
+    fields = dataclasses.asdict(chosen)
+    if isinstance(given, Mapping) and given.get("preset") is None:
+        fields = _only_keys(fields, given)
+    return without_augmentation(fields)
+
+
+def without_augmentation(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in NO_AUGMENTATION}
+
+
+def _only_keys(values: Any, like: Any) -> Any:
+    if not (isinstance(values, Mapping) and isinstance(like, Mapping)):
+        return values
+    return {key: _only_keys(value, like[key]) for key, value in values.items() if key in like}
