@@ -23,7 +23,6 @@ from ntukit._tools.demo.model import ExampleClassifier
 class ExampleCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.link_arguments("data.num_classes", "model.num_classes", apply_on="instantiate")
-        parser.link_arguments("seed_everything", "data.seed", compute_fn=int)
 
     def before_fit(self) -> None:
         if not self.datamodule.val_videos:

@@ -37,6 +37,13 @@ def pytest_runtest_setup(item):
                 pytest.skip(f"needs {module}")
 
 
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    """`seed_everything` leaves its seed in the environment, where a DataModule finds it."""
+    yield
+    os.environ.pop("PL_GLOBAL_SEED", None)
+
+
 @pytest.fixture(scope="session")
 def videos():
     """Nine training videos, one of them too short for `config`, and four test videos."""

@@ -59,6 +59,11 @@ def main(store, folder, other):
     results["test"] = evaluate(preloaded, **ddp)
     maps = Path("/proc/self/maps").read_text().splitlines()
     results["memory"] = [line.split()[4] for line in maps if "memfd:ntukit" in line]
+    pl.seed_everything(100 + rank)
+    try:
+        results["other seeds"] = len(list(data().train_dataloader()))
+    except ValueError as error:
+        results["other seeds"] = str(error)
     torch.distributed.barrier()
     (folder / f"{rank}.json").write_text(json.dumps(results))
 

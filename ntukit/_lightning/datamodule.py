@@ -29,6 +29,7 @@ from ntukit._lightning.loader import SideLoader, count_threads
 from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
 from ntukit._lightning.samplers import SideSampler
+from ntukit._lightning.seeds import FollowedSeed
 from ntukit._lightning.sides import make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
@@ -74,7 +75,8 @@ class NTUDataModule(Restoring, LightningDataModule):
             "msr-xsub", "msr-odd", or "table" for the split column of your own table. For your own
             lists of names, give a Split, or a dict such as `{"train": [...], "test": [...]}`.
         batch_size: Clips in a batch, on each rank.
-        seed: Decides the order and the samples.
+        seed: Decides the order and the samples. None follows `seed_everything`, and a checkpoint
+            that is resumed.
         num_threads: Threads that prefetch in this process. None picks a number, and 0 is none.
         num_workers: Worker processes, in place of threads.
         shuffle: "full", or "windowed" for a slow disk and a split larger than RAM.
@@ -91,7 +93,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         eval_config: The config of the evaluation loaders. None means `config`, and a mapping
             without a `preset` changes only its own fields of `config`.
         eval_batch_size: Their batch size. None means `batch_size`.
-        split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`.
+        split_seed: Decides which videos `labelled_fraction` keeps. None means `seed`, or else 0.
         exclude: Names or the path of a list, to leave those videos out of every side.
         storage_options: For fsspec, if `path` is a URL. They are never saved or logged.
         validate_on_test: Validate on the test side, as the papers do. A checkpoint that is chosen
@@ -110,7 +112,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         config: PresetAndChanges | ClipConfig | dict[str, Any] | str | None = None,
         protocol: str | splits.Split | dict[str, list[str]] = "ntu60-xsub",
         batch_size: int = 16,
-        seed: int = 0,
+        seed: int | None = None,
         num_threads: int | None = None,
         num_workers: int = 0,
         shuffle: str = "full",
@@ -146,8 +148,11 @@ class NTUDataModule(Restoring, LightningDataModule):
             eval_config = without_augmentation(eval_config)  # Release 1 saved it, and ignored it.
         if eval_config is not None:
             eval_config = check_eval_config(eval_config, self.config)
+        self._seeds = FollowedSeed() if seed is None else None
         if split_seed is not None:
             split_seed = options.counter("split_seed", split_seed)
+        elif seed is None:
+            split_seed = 0
         if eval_batch_size is not None:
             eval_batch_size = options.integer("eval_batch_size", eval_batch_size)
         self._transforms = {
@@ -159,7 +164,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             "config": dataclasses.asdict(self.config),
             "protocol": plain_protocol(protocol),
             "batch_size": options.integer("batch_size", batch_size),
-            "seed": options.counter("seed", seed),
+            "seed": None if seed is None else options.counter("seed", seed),
             "num_threads": num_threads,
             "num_workers": options.integer("num_workers", num_workers, 0),
             "shuffle": options.choice("shuffle", shuffle, ("full", "windowed")),
@@ -289,6 +294,7 @@ class NTUDataModule(Restoring, LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""
         sides = self._sides_of(stage)
+        self._follow_seed(train="train" in sides)
         makers = [self._maker(side, side == "train") for side in sides]
         if self.hparams["preload"]:
             self._preload(makers)
@@ -309,6 +315,8 @@ class NTUDataModule(Restoring, LightningDataModule):
         """Make the next training loaders continue from a `state_dict`."""
         if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
             self._states_to_load = dict(state_dict)
+            for state in state_dict.values():
+                self._resume_with_seed(state["identity"]["seed"])
 
     def teardown(self, stage: str | None = None) -> None:
         """Stop the threads and workers of all its loaders."""
@@ -382,6 +390,21 @@ class NTUDataModule(Restoring, LightningDataModule):
         if message and ranks_under(self.trainer).rank == 0:
             warn(message)
 
+    def _follow_seed(self, train: bool) -> None:
+        """Each training run takes the newest seed. Evaluation keeps the one that there is."""
+        if self._seeds and (train or self.hparams["seed"] is None):
+            seed = self._seeds.take_new()
+            if seed is not None:
+                self.hparams["seed"] = seed
+                self._makers.clear()
+
+    def _resume_with_seed(self, seed: int) -> None:
+        if self._seeds:
+            self._seeds.take_new()
+            self.hparams["seed"] = seed
+            for maker in self._makers.values():
+                maker.plan.seed = seed
+
     def _sides_of(self, stage: str | None) -> list[str]:
         """A model without a validation step needs no val side."""
         return [side for side in _STAGE_SIDES[stage] if side != "val" or self.val_videos]
@@ -403,7 +426,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         if (side, train) not in self._makers:
             config = self.config if train else self._eval_config
             names = getattr(self.split, side)
-            plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"])
+            plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"] or 0)
             maker = BatchMaker(Engine(plan), self._transforms[train])
             reports = check_dropped(plan, f"{side} videos")
             if not any(other.plan.uses_skeletons for other in self._makers.values()):
@@ -438,6 +461,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
 
     def _loader(self, side: str, train: bool = False) -> SideLoader:
+        self._follow_seed(train)
         settings, maker = self.hparams, self._maker(side, train)
         batch_size = self.batch_size
         if train:

@@ -119,6 +119,8 @@ class SideLoader(DataLoader):
         if self._side is None:
             super().load_state_dict(state)
         else:
+            if "identity" in state:
+                self._side.datamodule._resume_with_seed(state["identity"]["seed"])
             self._side.epochs.restore(state, self._side.num_replicas)
 
 

@@ -24,7 +24,7 @@ from ntukit._loading.epochs import Epochs
 from ntukit._loading.loader import read_ahead_of_torch, split_into_batches
 from ntukit._loading.order import Ranks
 from ntukit._torch.dataset import DictDataset
-from ntukit._torch.ranks import accelerate_processes
+from ntukit._torch.ranks import accelerate_processes, check_same_seed
 
 
 class IndexWithEpoch(NamedTuple):
@@ -84,6 +84,8 @@ class SideSampler(Restoring, DistributedSampler):  # type: ignore[type-arg]
         self.epochs.position.set_epoch(options.counter("epoch", epoch))
 
     def begin_pass(self) -> tuple[Generator[Request], int]:
+        if self.shuffle and self.num_replicas > 1:
+            check_same_seed(self.maker.plan.seed)
         self.epochs.position.begin_pass()
         whole, size = self.epochs.remaining(self.ranks), self.epochs.batch_size
         here = not self.datamodule.hparams["num_workers"]
@@ -126,6 +128,8 @@ class SideBatches(BatchSampler):
             yield from super().__iter__()
             return
         epochs, maker = self.sampler.epochs, self.sampler.maker
+        if epochs.shuffled and processes > 1:
+            check_same_seed(maker.plan.seed)
         epochs.position.begin_pass()
         whole = epochs.remaining(Ranks())
         skipped = epochs.count_clips(1) - len(whole.indices)

@@ -74,3 +74,7 @@ def test_a_loader_made_before_the_ranks_form_still_shards(runs):
 
 def test_one_starved_rank_is_not_averaged_away(runs):
     assert [rank["wait"] for rank in runs[3]] == pytest.approx([0.9] * 3)
+
+
+def test_ranks_that_would_shuffle_with_other_seeds_are_refused(runs):
+    assert sum("the same seed=" in str(rank["other seeds"]) for rank in runs[3]) == 2
