@@ -39,7 +39,13 @@ from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.presets import PresetAndChanges, as_config, unsuited_preset
+from ntukit._sampling.presets import (
+    PresetAndChanges,
+    as_config,
+    config_on,
+    is_same_on_any_dataset,
+    unsuited_preset,
+)
 from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
@@ -71,6 +77,7 @@ class NTUDataModule(Restoring, LightningDataModule):
     Args:
         path: The store: a folder, a zip or a URL.
         config: A ClipConfig, a preset's name, or a mapping of fields that may name a `preset`.
+            What is not given comes from the preset of the store's dataset.
         protocol: "ntu60-xsub", "ntu60-xview", "ntu120-xsub", "ntu120-xset", "ntu120-oneshot",
             "msr-xsub", "msr-odd", or "table" for the split column of your own table. For your own
             lists of names, give a Split, or a dict such as `{"train": [...], "test": [...]}`.
@@ -143,7 +150,13 @@ class NTUDataModule(Restoring, LightningDataModule):
         if multiprocessing_context is not None:
             methods = multiprocessing.get_all_start_methods()
             options.choice("multiprocessing_context", multiprocessing_context, methods)
-        self.config = as_config(config)
+        sides = plain_protocol(protocol)
+        if is_same_on_any_dataset(config):
+            self.config = as_config(config)
+        elif isinstance(sides, str):
+            self.config = config_on(dataset_of(sides), config)
+        else:
+            self.config = config_on(open_catalog(shown(path), self._access).dataset, config)
         if isinstance(eval_config, dict) and _EVAL_CONFIG_IS_SAVED.get():
             eval_config = without_augmentation(eval_config)  # Release 1 saved it, and ignored it.
         if eval_config is not None:
@@ -162,7 +175,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         settings = {
             "path": shown(path),
             "config": dataclasses.asdict(self.config),
-            "protocol": plain_protocol(protocol),
+            "protocol": sides,
             "batch_size": options.integer("batch_size", batch_size),
             "seed": None if seed is None else options.counter("seed", seed),
             "num_threads": num_threads,

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from ntukit._core import options
 from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.known import DATASETS
 from ntukit._sampling.config import PRESETS, ClipConfig
 
 _Fields: Any = TypedDict(  # type: ignore[misc]
@@ -39,6 +40,17 @@ def as_config(
     if base.tubes and isinstance(changes.get("tubes"), Mapping):
         changes["tubes"] = {**dataclasses.asdict(base.tubes), **changes["tubes"]}
     return dataclasses.replace(base, **changes)
+
+
+def config_on(dataset: Dataset, value: ClipConfig | Mapping[str, Any] | str | None) -> ClipConfig:
+    """What is not given comes from the dataset's preset."""
+    return as_config(value, ClipConfig.preset(dataset.preset))
+
+
+def is_same_on_any_dataset(value: Any) -> bool:
+    if isinstance(value, Mapping) and value.get("preset") is None:
+        return all(set(PRESETS[each.preset]) <= set(value) for each in DATASETS.values())
+    return value is not None
 
 
 def unsuited_preset(config: ClipConfig, dataset: Dataset) -> str | None:

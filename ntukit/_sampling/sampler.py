@@ -18,7 +18,7 @@ from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
 from ntukit._sampling.plan import clip_span
-from ntukit._sampling.presets import as_config, unsuited_preset
+from ntukit._sampling.presets import config_on, unsuited_preset
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.lists.select import select_videos
 from ntukit._store.store import Store, catalog_of
@@ -92,7 +92,7 @@ class ClipSampler(Restoring):
 
     Args:
         store: A store or its path.
-        config: None means `ClipConfig()`.
+        config: None means the preset of the store's dataset. A mapping changes some of its fields.
         videos: Names or the path of a `.list` file; their order and repeats are kept. None
             means all of the store.
         train: Augment, and draw anew each epoch. Otherwise the epoch has no effect.
@@ -115,7 +115,7 @@ class ClipSampler(Restoring):
         cache_mb: int = DEFAULT_CACHE_MB,
     ) -> None:
         catalog = catalog_of(store)
-        config, names = as_config(config), select_videos(videos, catalog)
+        config, names = config_on(catalog.dataset, config), select_videos(videos, catalog)
         train, seed = options.flag("train", train), options.counter("seed", seed)
         plan = StorePlan(catalog, config, names, train, seed)
         self._engine = Engine(plan, options.integer("cache_mb", cache_mb, 0))

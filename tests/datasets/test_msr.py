@@ -99,7 +99,7 @@ def test_the_commands_choose_the_preset(msr, tmp_path):
 
 def test_what_does_not_fit_the_store_names_what_does(msr, store):
     with pytest.warns(ntukit.NtukitWarning, match="made for NTU.*preset 'msr'"):
-        ntukit.ClipSampler(msr)
+        ntukit.ClipSampler(msr, "default")
     with pytest.warns(ntukit.NtukitWarning, match="made for MSR-Action3D.*preset 'default'"):
         ntukit.ClipSampler(store, ClipConfig.preset("msr"))
     with pytest.warns(ntukit.NtukitWarning, match="320 x 240 pixels.*'kinect'"):

@@ -6,8 +6,9 @@ import pytorch_lightning as pl
 import ntukit
 from ntukit import NTUDataModule
 
-from helpers import digest
+from helpers import build, digest, video
 from recorder import QUIET, fit, make_recorder
+from recordings import write_msr
 
 
 def test_without_a_val_side_every_way_to_validate_is_refused(store, config):
@@ -71,3 +72,17 @@ def test_a_checkpoint_resumes_with_its_own_seed(store, config, tmp_path, sizes_a
     pl.seed_everything(6)
     for data in (make(), NTUDataModule.load_from_checkpoint(checkpoint)):
         assert (run(data, resume=checkpoint), data.hparams["seed"]) == (whole[1:], 5)
+
+
+@pytest.mark.parametrize("changes", [None, {"num_points": 8}], ids=str)
+def test_what_a_config_leaves_out_comes_from_the_datasets_preset(tmp_path, changes):
+    for key in ("a01_s01_e01", "a01_s06_e01"):
+        write_msr(tmp_path / "in", key, video(0, 25, 60, (240, 320)), ".bin")
+    store, expected = (
+        build(tmp_path / "s", tmp_path / "in"),
+        ntukit.ClipConfig.preset("msr", **changes or {}),
+    )
+    assert ntukit.ClipSampler(store, changes).config == expected
+    for protocol in ("msr-xsub", {"train": store.names[:1], "test": store.names[1:]}):
+        data = NTUDataModule(store.path, changes, protocol)
+        assert (data.config, len(data.test_dataloader().dataset)) == (expected, 2)

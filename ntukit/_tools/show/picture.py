@@ -13,7 +13,7 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.extras import require
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.presets import as_config
+from ntukit._sampling.presets import config_on
 from ntukit._store.store import Store, catalog_of
 from ntukit._store.video import Video
 from ntukit._tools.show.scene import Scene, make_scene
@@ -92,5 +92,5 @@ def show(
     if not isinstance(video, (str, Video)):
         options.refuse("video", video, "a video's name, or an ntukit.Video")
     name = video.name if isinstance(video, Video) else catalog.find_name(video)
-    chosen = as_config(config, base=ClipConfig.preset(catalog.dataset.preset))
+    chosen = config_on(catalog.dataset, config)
     return Picture(make_scene(store, name, chosen, clip))
