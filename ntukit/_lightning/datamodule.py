@@ -220,10 +220,9 @@ class NTUDataModule(Restoring, LightningDataModule):
             saved.update(without_secrets(dict(saved)))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_loaders": None, "_table_split": None}
+        state = {**super().__getstate__(), "_loaders": None}
         state["_access"] = self._access and Access(self._access)
-        if vars(self).get("split") is vars(self).get("_table_split"):
-            state.pop("split", None)  # Its names would lose their labels, so it is made again.
+        state.pop("_split", None)  # Its names would lose their labels, so it is made again.
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -279,16 +278,18 @@ class NTUDataModule(Restoring, LightningDataModule):
         """The classes' names, by label."""
         return self._all_class_names()[: self.num_classes]
 
-    @functools.cached_property
+    @property
     def split(self) -> splits.Split:
         """The names on each side. A batch's `video` is a position in one of these lists."""
+        return self._split
+
+    @functools.cached_property
+    def _split(self) -> splits.Split:
         catalog = self._catalog
         sides = make_split(catalog, self.hparams, self._report)
         if sides.val and self.hparams["validate_on_test"]:
             rule = "False, since there is a val side. To validate on the test side, leave that out"
             options.refuse("validate_on_test", True, rule)
-        if catalog.manifest.rows:
-            self._table_split = sides
         self._report(missing_videos(catalog, self.hparams["protocol"]))
         for config in {self.config, self._eval_config}:
             self._report(unsuited_preset(config, catalog.dataset))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ntukit._core import options
-from ntukit._datasets.known import PROTOCOLS, protocol_for
+from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.exclude import excluded_videos
 from ntukit._store.lists.select import select_videos
+from ntukit._store.lists.split import check_protocol, check_sides_are_apart
 
 
 def plain_protocol(protocol: str | Split | Mapping[str, Sequence[str]]) -> Any:
@@ -38,7 +39,7 @@ def make_split(
             report(f"exclude names no video of {catalog.path}, so nothing is left out.")
         chosen = [name for name in chosen if name not in excluded]
     if isinstance(protocol, str):
-        protocol_for(catalog.dataset, protocol)
+        check_protocol(catalog, protocol)
         table = catalog.table_of(chosen)
     else:  # A Split is a table's split column by another name.
         table = catalog.table_of(name for side in SIDES for name in protocol[side])
@@ -46,9 +47,11 @@ def make_split(
         table, protocol = VideoTable(table.names, {**table.columns, "split": sides}), "table"
         table = table.only(chosen)
     seed = settings["seed"] if settings["split_seed"] is None else settings["split_seed"]
-    return split_table(
+    split = split_table(
         table, protocol, settings["val_subjects"], settings["labelled_fraction"], seed
     )
+    check_sides_are_apart(catalog, split)
+    return split
 
 
 def missing_videos(catalog: Catalog, protocol: Any) -> str | None:

@@ -13,7 +13,7 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._datasets.dataset import Dataset
-from ntukit._datasets.known import PROTOCOLS, protocol_for
+from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.splits import split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Batch, BatchMaker, Transform, check_transform
@@ -23,6 +23,7 @@ from ntukit._sampling.presets import as_config
 from ntukit._sampling.sampler import check_dropped, check_skeletons
 from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
+from ntukit._store.lists.split import check_protocol
 from ntukit._store.store import Store, catalog_of
 from ntukit._torch.dataset import BatchedDataset
 from ntukit.compat._index_map import IndexMap, clip_numbers
@@ -105,7 +106,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
                 "and ntukit.ClipDataset for any store."
             )
         if protocol is not None:
-            protocol_for(dataset, protocol)
+            check_protocol(catalog, protocol)
             self.protocol = protocol
         return catalog
 

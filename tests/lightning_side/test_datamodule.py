@@ -13,7 +13,18 @@ import torch
 import ntukit
 from ntukit import ClipSampler, NTUDataModule
 
-from helpers import clips_of, digest, flip, name, store_of, stream_file, video
+from helpers import (
+    build,
+    clips_of,
+    digest,
+    flip,
+    members,
+    name,
+    store_of,
+    stream_file,
+    video,
+    write_zip,
+)
 
 FORK = {"num_workers": 2, "multiprocessing_context": "fork"}
 
@@ -164,7 +175,9 @@ def test_setup_reports_a_partial_protocol_and_dropped_videos(store, config):
     assert "1 of 9 train videos (11.1%) are shorter" in dropped
 
 
-def test_subsets_sides_and_classes(store, config):
+def test_subsets_sides_and_classes(own_store, config, tmp_path):
+    later = write_zip(tmp_path / "a.zip", members({name(44, 61, setup=18): video(0, 9)}))
+    store = build(own_store.path, later)
     options = {"val_subjects": [4], "labelled_fraction": 0.5, "drop_last": True, "batch_size": 2}
     data = NTUDataModule(store.path, config, "ntu120-xsub", videos=store.names[1:], **options)
     assert (data.num_classes, len(data.class_names)) == (120, 120)
@@ -185,7 +198,7 @@ def test_subsets_sides_and_classes(store, config):
 
 
 def test_one_shot_exemplars_and_an_empty_training_side(tmp_path, config):
-    store = store_of(tmp_path, {name(8, 7, camera=3): video(0, 9), name(1, 7): video(1, 7)})
+    store = store_of(tmp_path, {name(8, 7, camera=3): video(0, 9), name(1, 61, 18): video(1, 7)})
     data = NTUDataModule(store.path, config, "ntu120-oneshot")
     assert [clips_of(batch) for batch in data.exemplar_dataloader()] == [[(0, 0), (0, 2)]]
     with pytest.raises(ValueError, match="train side of ntu120-oneshot has no clips"):

@@ -1,12 +1,13 @@
 """Default settings give the right numbers or an error, and keep test data out of training."""
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 
 import ntukit
 from ntukit import NTUDataModule
 
-from helpers import build, digest, video
+from helpers import build, digest, name, store_of, video
 from recorder import QUIET, fit, make_recorder
 from recordings import write_msr
 
@@ -86,3 +87,58 @@ def test_what_a_config_leaves_out_comes_from_the_datasets_preset(tmp_path, chang
     for protocol in ("msr-xsub", {"train": store.names[:1], "test": store.names[1:]}):
         data = NTUDataModule(store.path, changes, protocol)
         assert (data.config, len(data.test_dataloader().dataset)) == (expected, 2)
+
+
+@pytest.mark.parametrize("other", ["val", "test", "unlabelled", "exemplars"])
+def test_a_name_on_two_sides_is_refused(store, config, other):
+    sides = {"train": [name(1, 1), name(1, 2), name(1, 1)], other: [name(1, 2)]}
+    with pytest.raises(ValueError, match=f"{name(1, 2)} is on both train and {other}"):
+        NTUDataModule(store.path, config, sides).setup("fit")
+    assert (
+        NTUDataModule(store.path, config, sides, exclude=[name(1, 2)]).split.train == [name()] * 2
+    )
+
+
+def own_store(folder, rows, columns="path,label,name,split,first_frame,last_frame"):
+    (folder / "in").mkdir(parents=True)
+    for file, seed in (("long", 0), ("copy", 0), ("other", 1), ("third", 2)):
+        np.save(folder / "in" / f"{file}.npy", video(seed, 12))
+    (folder / "t.csv").write_text("\n".join([columns, *rows]))
+    flags = {"table": folder / "t.csv", "intrinsics": (40, 40, 32, 24), "workers": 1}
+    return ntukit.preprocess(folder / "in", folder / "s", **flags)
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_apart"),
+    [
+        (["long.npy,0,a,train,,", "copy.npy,0,b,test,,"], False),
+        (["long.npy,0,a,train,0,5", "long.npy,0,b,test,5,9"], False),
+        (["long.npy,0,a,train,0,9", "long.npy,0,c,train,1,2", "long.npy,0,b,val,4,"], False),
+        (["long.npy,0,a,train,0,5", "long.npy,0,c,train,2,5", "long.npy,0,b,test,6,"], True),
+    ],
+)
+def test_frames_of_a_recording_on_two_sides_are_refused(tmp_path, rows, is_apart):
+    store = own_store(tmp_path, rows)
+    for split in (
+        lambda: ntukit.split(store, "table", labelled_fraction=0.5),
+        lambda: NTUDataModule(store.path, None, "table").split,
+        lambda: NTUDataModule(store.path, None, {"train": ["a"], "test": ["b"]}).split,
+    ):
+        if is_apart:
+            assert split().test == ["b"]
+        else:
+            with pytest.raises(ValueError, match=r"a \(train\) and b \((test|val)\) share frames"):
+                split()
+
+
+@pytest.mark.parametrize("protocol", ["ntu120-xsub", "ntu120-xset", "ntu120-oneshot"])
+@pytest.mark.parametrize(("setup", "absent"), [(2, "18 to 32"), (18, "1 to 17")])
+def test_ntu120_needs_both_of_its_downloads(tmp_path, protocol, setup, absent):
+    store = store_of(tmp_path, {name(setup=setup): video(0)})
+    for use in (
+        lambda: NTUDataModule(store.path, None, protocol).setup("test"),
+        lambda: ntukit.split(store, protocol),
+        lambda: ntukit.compat.pstnet.NTU60Subject(store, None, protocol=protocol),
+    ):
+        with pytest.raises(ValueError, match=f"{protocol} needs the setups {absent}"):
+            use()

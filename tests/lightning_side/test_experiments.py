@@ -1,7 +1,6 @@
 """The options of the DataModule that a new paper's experiments need."""
 
 import dataclasses
-import pickle
 
 import numpy as np
 import pytest
@@ -102,12 +101,6 @@ def test_eval_batch_size_can_be_assigned_as_batch_size_can(store, config, given)
     assert sizes() == [4, 4]
     with pytest.raises(ValueError, match="eval_batch_size=0"):
         data.eval_batch_size = 0
-
-
-def test_a_split_that_was_assigned_survives_a_pickle(store, config):
-    data = NTUDataModule(store.path, config)
-    data.split = dataclasses.replace(data.split, train=data.split.train[:2])
-    assert pickle.loads(pickle.dumps(data)).split == data.split
 
 
 def test_a_side_without_videos_is_refused_and_the_test_side_is_not_trained_on_as_val(store, config):

@@ -49,9 +49,10 @@ def prepared(tmp_path_factory):
         write_msr(folder / "msr", key, video(0, 25, 100, (240, 320)), ".bin")
     (table,) = blocks(ROOT / "docs" / "recordings.md", "csv")
     (folder / "takes.csv").write_text(table)
-    for form, path in (("PNGs", "ann/wave1"), ("npy", "ann/sit1.npy"), ("h5", "bo/wave1.h5")):
+    takes = ("PNGs", "ann/wave1"), ("npy", "ann/sit1.npy"), ("h5", "bo/wave1.h5")
+    for seed, (form, path) in enumerate(takes):
         (folder / "takes" / path).parent.mkdir(parents=True, exist_ok=True)
-        FORMS[form][1](folder / "takes" / path, video(0, 9))
+        FORMS[form][1](folder / "takes" / path, video(seed, 9))
     np.save(folder / "new.npy", video(1, 9))
     return folder
 

@@ -18,7 +18,12 @@ WITH_TUBES = [ROOT / "configs" / f"{stem}.yaml" for stem in ("msr-xsub", "ntu60-
 
 @pytest.fixture(scope="module")
 def every_side(tmp_path_factory):
-    names = [name(1, 1, setup=1, camera=1), name(1, 2, setup=2, camera=2), name(3, 1)]
+    names = [
+        name(1, 1, setup=1, camera=1),
+        name(1, 2, setup=2, camera=2),
+        name(3, 1),
+        name(44, 61, 19),
+    ]
     return store_of(tmp_path_factory.mktemp("sides"), {key: video(0, 50, 60) for key in names})
 
 
