@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -48,6 +48,14 @@ def check_fraction(fraction: float) -> float:
     return float(fraction)
 
 
+def sides_of(table: VideoTable, protocol: str, val_subjects: Collection[int | str] = ()) -> Array:
+    """Each video's side, or "" for none."""
+    sides = PROTOCOLS[protocol].sides(table).astype(object)
+    is_held_out = np.array([each in val_subjects for each in table["subject"].tolist()], bool)
+    sides[(sides == "train") & is_held_out] = "val"
+    return sides
+
+
 def split_table(
     table: VideoTable,
     protocol: str,
@@ -57,10 +65,8 @@ def split_table(
 ) -> Split:
     held_out, fraction = check_subjects(val_subjects), check_fraction(labelled_fraction)
     seed = options.counter("seed", seed)
-    sides = PROTOCOLS[protocol].sides(table).astype(object)
-    is_held_out = np.array([each in held_out for each in table["subject"].tolist()], bool)
-    moved = (sides == "train") & is_held_out
-    sides[moved], found = "val", set(table["subject"][moved].tolist())
+    sides = sides_of(table, protocol, held_out)
+    found = set(table["subject"][sides != sides_of(table, protocol)].tolist())
     if absent := [subject for subject in held_out if subject not in found]:
         rule = f"subjects with videos on the training side of {protocol}, unlike {absent}"
         options.refuse("val_subjects", held_out, rule)

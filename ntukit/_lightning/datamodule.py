@@ -30,7 +30,7 @@ from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
 from ntukit._lightning.samplers import SideSampler
 from ntukit._lightning.seeds import FollowedSeed
-from ntukit._lightning.sides import make_split, missing_videos, plain_protocol
+from ntukit._lightning.sides import failed_labels, make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
 from ntukit._loading.epochs import Epochs, Shuffling
@@ -302,8 +302,13 @@ class NTUDataModule(Restoring, LightningDataModule):
 
     def video_accuracy(self, side: str) -> VideoAccuracy:
         """A new metric for the batches of "train", "val", "test", "unlabelled" or "exemplars"."""
-        videos = getattr(self.split, self._side_for(options.choice("side", side, splits.SIDES)))
-        return VideoAccuracy(LabelledNames(self._catalog.table_of(videos)), self.num_classes)
+        side = self._side_for(options.choice("side", side, splits.SIDES))
+        videos = LabelledNames(self._catalog.table_of(getattr(self.split, side)))
+        metric = VideoAccuracy(videos, self.num_classes)
+        rules = PROTOCOLS.get(self._protocol_name)
+        published = rules.published.get(side) if rules and side != "train" else None
+        metric._count_absent(failed_labels(self._catalog, self.hparams, side), published)
+        return metric
 
     def setup(self, stage: str | None = None) -> None:
         """Plan the stage's clips, report what is missing or dropped, and preload if asked to."""

@@ -60,19 +60,17 @@ class VideoAccuracy(Metric):
         super().__init__(**kwargs)
         self._videos = list(videos)
         labels = labels_of(videos if isinstance(videos, list) else self._videos)
-        self._begin(labels, options.integer("num_classes", num_classes, max(labels, default=0) + 1))
-
-    def _begin(self, labels: list[int], classes: int) -> None:
-        self._labels, self._classes = torch.tensor(labels, dtype=torch.int64, device="cpu"), classes
-        self._class_sizes = self._labels.bincount(minlength=classes)
+        self._classes = options.integer("num_classes", num_classes, max(labels, default=0) + 1)
+        self._labels = torch.tensor(labels, dtype=torch.int64, device="cpu")
+        self._class_sizes = self._labels.bincount(minlength=self._classes)
+        self._protocol_videos = len(labels)
         self.add_state("_rows", [], dist_reduce_fx="cat")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_sums" in state:
-            self._defaults, self._reductions, self._persistent = {}, {}, {}
-            self._begin(state["_labels"], state["_sums"].shape[1])
-            self._rows.append(_rows_from_release_1_0(vars(self)))
+    def _count_absent(self, failed_labels: list[int], protocol_videos: int | None) -> None:
+        """Tell it of the videos that failed to build, and of the side's published size."""
+        for label in failed_labels:
+            self._class_sizes[label] += 1
+        self._protocol_videos = protocol_videos or int(self._class_sizes.sum())
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:  # type: ignore[override]
         if prefix + "_sums" in state_dict:
@@ -149,7 +147,11 @@ class VideoAccuracy(Metric):
         classes, own = torch.arange(self._classes, device="cpu"), sums.gather(1, labels[:, None])
         ahead = ((sums > own) | ((sums == own) & (classes < labels[:, None]))).sum(dim=1)
         right = labels[ahead == 0].bincount(minlength=self._classes)
-        results = {"scored": torch.tensor(len(labels))}
+        results = {
+            "scored": torch.tensor(len(labels)),
+            "videos": self._class_sizes.sum(),
+            "protocol_videos": torch.tensor(self._protocol_videos),
+        }
         scored = labels.bincount(minlength=self._classes)
         for suffix, sizes in (("", scored), ("_all", self._class_sizes)):
             results["top1" + suffix] = right.sum() / sizes.sum()
@@ -160,8 +162,9 @@ class VideoAccuracy(Metric):
     def compute(self) -> dict[str, Tensor]:
         """`top1`, `top5` and `per_class` over the videos with a clip, as the papers do.
 
-        With `_all` they are over all videos, and one without a clip counts as wrong. A class
-        with no video is NaN. `scored` counts the videos with a clip. A tie goes to the lower label.
+        With `_all` they are over all videos, and one that has no clip or failed to build
+        counts as wrong. `scored` and `videos` count those two sets, and `protocol_videos` is the
+        side's published size. A class with no video is NaN. A tie goes to the lower label.
         """
         return self._results(self._merged(self._rows))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._datasets.known import PROTOCOLS
-from ntukit._datasets.splits import SIDES, Split, coverage, describe, split_table
+from ntukit._datasets.splits import SIDES, Split, coverage, describe, sides_of, split_table
 from ntukit._datasets.table import VideoTable
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.exclude import excluded_videos
@@ -64,3 +64,19 @@ def missing_videos(catalog: Catalog, protocol: Any) -> str | None:
     if any(count < total for count, total in held.values()):
         return f"{catalog.path} holds only part of {protocol}: {describe(held)}."
     return None
+
+
+def failed_labels(catalog: Catalog, settings: Mapping[str, Any], side: str) -> list[int]:
+    """The labels of the videos that would be on a side, had they not failed to build."""
+    protocol, rows = settings["protocol"], catalog.manifest.rows
+    if not isinstance(protocol, str) or settings["videos"] is not None:
+        return []  # A list that names such a video is refused.
+    failed = {name for name in catalog.manifest.missing if name not in catalog}
+    failed -= set(excluded_videos(settings["exclude"], catalog) if settings["exclude"] else ())
+    if rows:
+        table = rows.tabulate(sorted(failed.intersection(catalog.manifest.missing_rows)))
+    else:
+        table = catalog.dataset.tabulate(filter(catalog.dataset.pattern.fullmatch, sorted(failed)))
+    sides = sides_of(table, protocol, settings["val_subjects"])
+    labels: list[int] = table["label"][sides == side].tolist()
+    return labels

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import pytorch_lightning as pl
+import torch
 
 import ntukit
 from ntukit import NTUDataModule
 
-from helpers import build, digest, name, store_of, video
+from helpers import build, digest, members, name, preprocess, store_of, video, write_zip
 from recorder import QUIET, fit, make_recorder
 from recordings import write_msr
 
@@ -142,3 +143,30 @@ def test_ntu120_needs_both_of_its_downloads(tmp_path, protocol, setup, absent):
     ):
         with pytest.raises(ValueError, match=f"{protocol} needs the setups {absent}"):
             use()
+
+
+def perfect_result(data, side):
+    metric = data.video_accuracy(side)
+    for batch in data.dataloader(side):
+        metric.update(torch.eye(data.num_classes)[batch["label"]], batch["video"], batch["valid"])
+    result = metric.compute()
+    return [result[key].item() for key in ("top1", "top1_all", "videos", "protocol_videos")]
+
+
+def test_a_video_that_failed_to_build_counts_as_wrong_on_its_side(tmp_path, config):
+    keys = [name(subject, action) for subject in (1, 3, 4) for action in (1, 2)]
+    files = members({key: video(0, 9) for key in keys})
+    files.update({file: b"cut" for file in files if "A002/MDepth-00000002" in file})
+    assert preprocess(tmp_path / "s", write_zip(tmp_path / "a.zip", files)).status
+    data = NTUDataModule(tmp_path / "s", config, val_subjects=[4])
+    assert perfect_result(data, "test") == [1, 0.5, 2, 16_560]
+    assert perfect_result(data, "val") == perfect_result(data, "train") == [1, 0.5, 2, 2]
+    for without in ({"exclude": [name(3, 2)]}, {"videos": [name(3, 1)]}):
+        data = NTUDataModule(tmp_path / "s", config, **without)
+        assert perfect_result(data, "test") == [1, 1, 1, 16_560]
+
+
+def test_so_does_a_tables_video(tmp_path, config):
+    with pytest.raises(ntukit.NtukitError):
+        own_store(tmp_path, ["long.npy,sit,a,test,,", "other.npy,wave,b,test,20,"])
+    assert perfect_result(NTUDataModule(tmp_path / "s", config, "table"), "test") == [1, 0.5, 2, 2]

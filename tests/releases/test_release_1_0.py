@@ -143,13 +143,6 @@ def test_torchs_allow_list_knows_the_classes_by_their_pickled_names():
         assert torch.load(PINS / "objects.pt", weights_only=True) == objects()
 
 
-@pytest.mark.needs("pytorch_lightning")
-def test_a_pickled_metric_and_monitor_load():
-    metric, monitor = torch.load(PINS / "metric-and-monitor.pt", weights_only=False)
-    metric.update(torch.eye(3)[:1], torch.tensor([1]))
-    assert (metric.compute()["top1"], monitor.share) == (0.5, 0)
-
-
 def test_a_pickle_that_held_preloaded_videos_loads(store):
     class AsReleased:
         def __reduce__(self):

@@ -15,7 +15,7 @@ from ntukit._store.lists.select import read_text, select_videos
 
 
 def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
-    """Those that are in the store.
+    """Those that are in the store, or that failed to build.
 
     A dataset's own names may be absent from the store, since its lists cover all of it. A name from
     a user's table must be there, because nothing else would show a typing mistake.
@@ -40,9 +40,10 @@ def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
             f"{option} has {count_text(len(faults), item)} that cannot be a video of "
             f"{catalog.dataset.title}, such as {catalog.dataset.example}:{some_lines(faults)}"
         )
+    failed = catalog.manifest.missing
     if not found:
         raise OptionError(f"{option} lists no video")
-    return [name for _, _, name, *_ in found if name and name in catalog]
+    return [name for _, _, name, *_ in found if name and (name in catalog or name in failed)]
 
 
 def _without_preamble(text: str, catalog: Catalog) -> str:
