@@ -33,7 +33,7 @@ from ntukit._lightning.seeds import FollowedSeed
 from ntukit._lightning.sides import failed_labels, make_split, missing_videos, plain_protocol
 from ntukit._lightning.trainer import ranks_under, training_loaders
 from ntukit._loading.batches import BatchMaker, Transform, check_transform
-from ntukit._loading.epochs import Epochs, Shuffling
+from ntukit._loading.epochs import Epochs, Shuffling, check_class_numbers, named_classes
 from ntukit._loading.loader import why_shuffling_is_slow
 from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
@@ -62,6 +62,10 @@ _STAGE_SIDES = {
     "predict": ("test",),
 }
 _EVAL_CONFIG_IS_SAVED = contextvars.ContextVar("eval_config is a checkpoint's", default=False)
+
+
+def _transform_option(train: bool) -> str:
+    return "transform" if train else "eval_transform"
 
 
 class NTUDataModule(Restoring, LightningDataModule):
@@ -94,7 +98,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         labelled_fraction: The share of each class's training videos that is trained on.
         drop_last: Leave out a last training batch that is not full.
         multiprocessing_context: How workers start: "fork", "spawn" or "forkserver".
-        transform: `transform(clip, rng)` for training clips. It is not saved in checkpoints.
+        transform: `transform(clip, rng)` for training clips. A checkpoint needs it given again.
         eval_transform: The same for evaluation clips.
         pin_memory: Put batches in pinned memory. None does so once CUDA is in use.
         eval_config: The config of the evaluation loaders. None means `config`, and a mapping
@@ -169,8 +173,8 @@ class NTUDataModule(Restoring, LightningDataModule):
         if eval_batch_size is not None:
             eval_batch_size = options.integer("eval_batch_size", eval_batch_size)
         self._transforms = {
-            True: check_transform(transform),
-            False: check_transform(eval_transform),
+            "transform": check_transform(transform),
+            "eval_transform": check_transform(eval_transform),
         }
         settings = {
             "path": shown(path),
@@ -202,6 +206,7 @@ class NTUDataModule(Restoring, LightningDataModule):
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
         self._positions: dict[str, Position] = {}  # of each side's newest loader
         self._states_to_load: dict[str, Any] = {}
+        self._saved: dict[str, Any] = {}  # by the checkpoint that was loaded last
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **changes: Any) -> Any:  # type: ignore[override]
@@ -321,20 +326,25 @@ class NTUDataModule(Restoring, LightningDataModule):
             self._warn_if_slow(makers[0].plan)
 
     def state_dict(self) -> dict[str, Any]:
-        """The training loaders' positions.
+        """What a checkpoint must know beside the settings, and the training loaders' positions.
 
-        Lightning saves them itself, but loads them too late if the model has asked for
+        Lightning saves those itself, but loads them too late if the model has asked for
         `estimated_stepping_batches`. It loads this state first.
         """
         loaders = [each for each in training_loaders(self.trainer) if isinstance(each, SideLoader)]
         ours = (each for each in loaders if getattr(each._side, "datamodule", None) is self)
-        return {each._side.name: each.state_dict() for each in ours if each._side.shuffle}
+        return {
+            "classes": named_classes(self._catalog),
+            "transforms": [option for option, each in self._transforms.items() if each is not None],
+            **{each._side.name: each.state_dict() for each in ours if each._side.shuffle},
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next training loaders continue from a `state_dict`."""
+        """Hold later loaders to a `state_dict`. Under a Trainer, they also continue from it."""
+        self._saved = dict(state_dict)
         if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
-            self._states_to_load = dict(state_dict)
-            for state in state_dict.values():
+            self._states_to_load = {k: v for k, v in state_dict.items() if k in splits.SIDES}
+            for state in self._states_to_load.values():
                 self._resume_with_seed(state["identity"]["seed"])
 
     def teardown(self, stage: str | None = None) -> None:
@@ -403,11 +413,22 @@ class NTUDataModule(Restoring, LightningDataModule):
         name = self._protocol_name
         if name in PROTOCOLS and (count := PROTOCOLS[name].num_classes):
             return dataset_of(name).class_names[:count]
+        check_class_numbers(self._saved.get("classes", ()), named_classes(self._catalog))
         return self._catalog.class_names
 
     def _report(self, message: str | None) -> None:
         if message and ranks_under(self.trainer).rank == 0:
             warn(message)
+
+    def _check_against_checkpoint(self, train: bool) -> None:
+        option = _transform_option(train)
+        if option in self._saved.get("transforms", ()) and self._transforms[option] is None:
+            raise OptionError(
+                f"The checkpoint was saved with {option}=, and cannot hold that function. Give it "
+                f"again, as in load_from_checkpoint(path, {option}=...). To go on without it, "
+                "give one that returns its clip."
+            )
+        check_class_numbers(self._saved.get("classes", ()), named_classes(self._catalog))
 
     def _follow_seed(self, train: bool) -> None:
         """Each training run takes the newest seed. Evaluation keeps the one that there is."""
@@ -446,7 +467,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             config = self.config if train else self._eval_config
             names = getattr(self.split, side)
             plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"] or 0)
-            maker = BatchMaker(Engine(plan), self._transforms[train])
+            maker = BatchMaker(Engine(plan), self._transforms[_transform_option(train)])
             reports = check_dropped(plan, f"{side} videos")
             if not any(other.plan.uses_skeletons for other in self._makers.values()):
                 reports += check_skeletons(
@@ -480,6 +501,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             raise OptionError(f"The {side} side of {self._protocol_name} has no clips: {cause}")
 
     def _loader(self, side: str, train: bool = False) -> SideLoader:
+        self._check_against_checkpoint(train)
         self._follow_seed(train)
         settings, maker = self.hparams, self._maker(side, train)
         batch_size = self.batch_size

@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.pickled import Unnamed, released_class
+from ntukit._core.text import some_lines
 from ntukit._loading import order
 from ntukit._loading.batches import Request
 from ntukit._loading.order import Ranks
@@ -21,6 +23,7 @@ from ntukit._loading.position import Phase, Position
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.store_plan import StorePlan
+from ntukit._store.catalog import Catalog
 
 _STATE_KEYS = {"epoch", "lap", "steered", "done", "finished", "lag", "owed", "identity", "pacing"}
 _OTHER_DATA = (
@@ -139,8 +142,29 @@ def identity_of(plan: StorePlan) -> dict[str, Any]:
         source=list(spec.geometry or ()),
         intrinsics=spec.intrinsics and [*spec.intrinsics, spec.unit_mm],
         seed=plan.seed,
+        labels=f"checksum {zlib.crc32(plan.labels.astype('<i8').tobytes()):08x}",
+        classes=named_classes(plan.catalog),
         **dataclasses.asdict(plan.config),
     )
+
+
+def named_classes(catalog: Catalog) -> list[str]:
+    """By label. Only a table numbers its classes, so only there can the numbers change."""
+    return list(catalog.manifest.rows.classes) if catalog.manifest.rows else []
+
+
+def check_class_numbers(saved: Sequence[str], here: Sequence[str]) -> None:
+    """A store may have gained classes, or renamed some."""
+    numbers = {name: number for number, name in enumerate(here)}
+    if moved := [
+        f"{name!r}: {number} in the checkpoint, {numbers[name]} here"
+        for number, name in enumerate(saved)
+        if numbers.get(name, number) != number
+    ]:
+        raise OptionError(
+            "The checkpoint is from a store that numbers its classes in another way. Use that "
+            "store, and add new videos to it: it keeps its numbers." + some_lines(moved)
+        )
 
 
 def _plain(**values: Any) -> dict[str, Any]:
@@ -152,6 +176,7 @@ def check_state(state: Mapping[str, Any], keys: set[str], identity: Any, pacing:
     """Refuse a state that does not fit. A `pacing` of None fits any."""
     if not keys.issubset(state):
         raise OptionError(f"This is not the state of such an ntukit loader: it has {list(state)}.")
+    check_class_numbers(state["identity"].get("classes", []), identity["classes"])
     defaults = _plain(**dataclasses.asdict(ClipConfig()))  # for the options added since
     for saved, ours, cause in (
         ({**defaults, **state["identity"]}, identity, _OTHER_DATA),
@@ -160,7 +185,7 @@ def check_state(state: Mapping[str, Any], keys: set[str], identity: Any, pacing:
         if lines := [
             f"\n  {key}: {value!r} in the checkpoint, {ours.get(key)!r} here"
             for key, value in saved.items()
-            if ours.get(key) != value
+            if ours.get(key) != value and key != "classes"
         ]:
             raise OptionError(f"The loader's state is from {cause}" + "".join(lines))
 

@@ -20,7 +20,7 @@ import torch
 from ntukit._core.errors import warn
 from ntukit._core.random import make_keys
 from ntukit._loading.batches import Request
-from ntukit._loading.epochs import check_state, identity_of
+from ntukit._loading.epochs import check_class_numbers, check_state, identity_of
 from ntukit._loading.loader import run_pass, split_into_batches
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
 from ntukit._torch import draws
@@ -112,6 +112,9 @@ def restore(loader: Any, clips: DatasetClips, state: Mapping[str, Any]) -> None:
     fit = _fit(loader, clips)
     is_whole = state.get("ended") or state.get("is_last")
     if is_whole and fit != {key: state.get(key) for key in fit}:
+        check_class_numbers(
+            state.get("identity", {}).get("classes", []), fit["identity"]["classes"]
+        )
         return
     check_state(state, _KEYS, **fit)
     of_sampler, of_dataset = state["epochs"]

@@ -170,3 +170,53 @@ def test_so_does_a_tables_video(tmp_path, config):
     with pytest.raises(ntukit.NtukitError):
         own_store(tmp_path, ["long.npy,sit,a,test,,", "other.npy,wave,b,test,20,"])
     assert perfect_result(NTUDataModule(tmp_path / "s", config, "table"), "test") == [1, 0.5, 2, 2]
+
+
+@pytest.mark.parametrize(("option", "side"), [("transform", "train"), ("eval_transform", "test")])
+def test_a_checkpoint_needs_its_transforms_again(store, config, tmp_path, option, side):
+    def first(data, side):
+        return digest(data.dataloader(side, train=side == "train"))[0]
+
+    given, checkpoint = {option: lambda clip, _: -clip}, tmp_path / "1.ckpt"
+    fit(NTUDataModule(store.path, config, **given), tmp_path, max_steps=1)
+    original, other_side = (
+        NTUDataModule(store.path, config, **given),
+        {"train": "test"}.get(side, "train"),
+    )
+    loaded = NTUDataModule.load_from_checkpoint(checkpoint)
+    assert first(loaded, other_side) == first(original, other_side)
+    trainer = pl.Trainer(max_steps=2, enable_checkpointing=False, **QUIET)
+    run = trainer.fit if side == "train" else trainer.test
+    for use in (
+        lambda: first(loaded, side),
+        lambda: run(make_recorder(), NTUDataModule(store.path, config), ckpt_path=checkpoint),
+    ):
+        with pytest.raises(ValueError, match=f"was saved with {option}="):
+            use()
+    assert first(NTUDataModule.load_from_checkpoint(checkpoint, **given), side) == first(
+        original, side
+    )
+
+
+def test_a_checkpoint_does_not_go_on_with_other_class_numbers(tmp_path, config):
+    def data(folder, *more):
+        rows = ["long.npy,sit,a,train,,", "other.npy,wave,b,train,,", *more]
+        return NTUDataModule(own_store(tmp_path / folder, rows).path, config, "table", 2)
+
+    def plain_loader(data):
+        return ntukit.DataLoader(ntukit.ClipDataset(ntukit.ClipSampler(data.hparams.path, config)))
+
+    first, checkpoint = data("a"), tmp_path / "1.ckpt"
+    list(plain := plain_loader(first))
+    whole = fit(first, tmp_path)
+    assert fit(data("b", "third.npy,yawn,c,test,,"), resume=checkpoint) == whole[1:]
+    other = data("c", "third.npy,jump,c,test,,")
+    trainer = pl.Trainer(enable_checkpointing=False, **QUIET)
+    for use in (
+        lambda: other.train_dataloader().load_state_dict(first.train_dataloader().state_dict()),
+        lambda: plain_loader(other).load_state_dict(plain.state_dict()),
+        lambda: trainer.predict(make_recorder(), other, ckpt_path=checkpoint),
+        lambda: NTUDataModule.load_from_checkpoint(checkpoint, path=other.hparams.path).class_names,
+    ):
+        with pytest.raises(ValueError, match="'sit': 0 in the checkpoint, 1 here"):
+            use()
