@@ -80,22 +80,9 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def _begin(self, catalog: Catalog, side: VideoTable) -> None:
         vars(self).update(videos=side.names, labels=side["label"].tolist())
+        self.num_classes = max(self.labels, default=-1) + 1
         self._plan(catalog)
         self._maker.engine.compile()
-        if self._with_label and self.protocol != "ntu120-oneshot":
-            self._warn_of_absent_classes(set(side["label"][self._maker.plan.counts > 0].tolist()))
-
-    def _warn_of_absent_classes(self, present: set[int]) -> None:
-        if not 0 < len(present) < self.num_classes:
-            return
-        cure = "dataset.num_classes = max(dataset.labels) + 1"
-        if present != set(range(max(self.labels) + 1)):
-            cure = "class_acc = [c / max(s, 1) for c, s in zip(class_correct, class_count)]"
-        warn(
-            f"num_classes is {self.num_classes}, but these clips have only {len(present)} of them. "
-            "The papers' scripts divide by each class's count after an epoch, and would end in "
-            f"ZeroDivisionError. This line cures it: {cure}"
-        )
 
     def _open(self, root: Root, dataset: Dataset, protocol: str | None) -> Catalog:
         catalog = catalog_of(root)

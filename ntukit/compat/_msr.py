@@ -35,7 +35,6 @@ class MSRDataset(LegacyDataset):
         self._bend(config, transform)
         catalog = self._open(root, MSR, protocol)
         side = self._side(catalog.table_of(select_videos(meta, catalog)), protocol or "msr-xsub")
-        self.num_classes = int(side["label"].max(initial=-1)) + 1
         self._begin(catalog, side)
 
     def _config(self) -> ClipConfig:

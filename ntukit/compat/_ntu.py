@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ntukit._core import options
-from ntukit._core.errors import warn
-from ntukit._datasets.known import PROTOCOLS
+from ntukit._core.errors import OptionError
+from ntukit._core.text import count_text
 from ntukit._datasets.ntu import NTU, by_subjects_of_ntu60, by_subjects_of_ntu120
 from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Transform
@@ -44,20 +44,18 @@ class TwoStepDataset(LegacyDataset):
         self._bend(config, transform)
         catalog = self._open(root, NTU, protocol)
         listed = catalog.table_of(select_videos(meta, catalog))
-        if protocol is None:
-            side = self._legacy_side(listed)
-            self.num_classes = 120 if (listed["label"] >= 60).any() else 60
+        if protocol is None and meta is not None:
+            side = self._legacy_side(listed, meta)
         else:
-            side = self._side(listed, protocol)
-            self.num_classes = len(NTU.class_names[: PROTOCOLS[protocol].num_classes])
+            side = self._side(listed, protocol or "ntu60-xsub")
         self._begin(catalog, side)
 
-    def _legacy_side(self, listed: VideoTable) -> VideoTable:
+    def _legacy_side(self, listed: VideoTable, meta: StrPath) -> VideoTable:
         trains = by_subjects_of_ntu60(listed)
         if misplaced := (by_subjects_of_ntu120(listed) & ~trains).sum():
-            warn(
-                f"{misplaced:,} videos of NTU120's training subjects are on the test side, because "
-                "the legacy classes know only NTU60's subjects. Give protocol='ntu120-xsub' for "
+            raise OptionError(
+                f"{meta} has {count_text(misplaced, 'video')} of NTU120's training subjects, which "
+                "the legacy classes would put on the test side. Give protocol='ntu120-xsub' for "
                 "the standard split of NTU120, or protocol='ntu60-xsub' to leave its videos out."
             )
         return listed.take(np.flatnonzero(trains == self.train))

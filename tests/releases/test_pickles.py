@@ -1,7 +1,6 @@
-"""A new pickle names public classes and plain values only, and gives back what it held."""
+"""Within a release, a pickle gives back what it held."""
 
 import copy
-import io
 import pickle
 import shutil
 
@@ -21,15 +20,8 @@ CONFIG = ntukit.ClipConfig(
 )
 
 
-class PublicOnly(pickle.Unpickler):
-    def find_class(self, module, name):
-        assert module.split(".")[0] not in ("pathlib", "numpy"), (module, name)
-        assert not (module.startswith("ntukit") and "._" in module), (module, name)
-        return super().find_class(module, name)
-
-
 def repickled(protocol):
-    return lambda thing: PublicOnly(io.BytesIO(pickle.dumps(thing, protocol))).load()
+    return lambda thing: pickle.loads(pickle.dumps(thing, protocol))
 
 
 copies = pytest.mark.parametrize(

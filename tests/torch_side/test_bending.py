@@ -12,7 +12,7 @@ import ntukit
 from ntukit import ClipConfig, NtukitWarning
 from ntukit.compat import mast_pre, p4transformer, pointcmp, pstnet
 
-from helpers import build, name, store_of, video
+from helpers import build, video
 from recordings import write_msr
 
 MODULES = mast_pre, p4transformer, pointcmp, pstnet
@@ -109,23 +109,6 @@ def test_pointcmp_follows_its_list_and_does_not_split_for_fine_tuning(make, tmp_
     (tmp_path / "a.list").write_text("a02_s02_e01_sdepth 12\na01_s01_e01_sdepth 12\n")
     dataset = make(pointcmp.MSRAction3D, meta=tmp_path / "a.list", step_between_frames=3)
     assert (dataset[0][0].shape, dataset[0][1:], len(dataset)) == ((4, 16, 3), (1, 0), 6)
-
-
-@pytest.mark.parametrize("actions", [(1, 2, 3), (1, 3)])
-def test_the_line_in_the_warning_cures_a_list_that_lacks_classes(tmp_path, actions):
-    store = store_of(tmp_path, {name(3, action): video(0) for action in actions})
-    with pytest.warns(NtukitWarning, match="ZeroDivisionError") as caught:
-        dataset = pstnet.NTU60Subject(store, None, 2, train=False)
-    assert dataset.num_classes == 60
-    cure = str(caught[-1].message)
-    lines = [
-        "pass",
-        "class_count = class_correct = list(map(dataset.labels.count, range(dataset.num_classes)))",
-        "class_acc = [c / s for c, s in zip(class_correct, class_count)]",
-    ]
-    lines[2 if "class_acc" in cure else 0] = cure.rpartition("cures it: ")[2]
-    exec("\n".join(lines), names := {"dataset": dataset})
-    assert sum(names["class_acc"]) == len(actions)
 
 
 def test_a_list_with_all_classes_gives_no_warning(make):

@@ -43,7 +43,7 @@ def test_the_legacy_attributes_order_and_tuple(store, meta, cls):
     dataset = cls(str(store.path), meta, 4, 3, 16)
     last_starts = {0: 16, 3: 16} if cls in CLASSES[:2] else {0: 19, 2: 2, 3: 19}
     expected = [(video, s) for video, last in last_starts.items() for s in range(0, last + 1, 3)]
-    assert (dataset.videos, dataset.labels, dataset.num_classes) == (TRAIN, [0, 1, 2, 0], 60)
+    assert (dataset.videos, dataset.labels, dataset.num_classes) == (TRAIN, [0, 1, 2, 0], 3)
     assert dataset.index_map == expected
     assert (dataset.index_map[-1], dataset.index_map[1:3]) == (expected[-1], expected[1:3])
     clip, *rest = dataset[len(dataset) - 1]
@@ -94,29 +94,31 @@ def both_releases(tmp_path_factory):
 
 @pytest.mark.parametrize("cls", CLASSES)
 @pytest.mark.parametrize(
-    ("protocol", "train", "test", "classes"),
+    ("protocol", "train", "test"),
     [
-        ("ntu60-xsub", [0], [1], 60),
-        ("ntu60-xview", [1], [0], 60),
-        ("ntu120-xsub", [0, 2], [1, 3], 120),
-        ("ntu120-xset", [2], [0, 1, 3], 120),
+        ("ntu60-xsub", [0], [1]),
+        (None, [0], [1]),
+        ("ntu60-xview", [1], [0]),
+        ("ntu120-xsub", [0, 2], [1, 3]),
+        ("ntu120-xset", [2], [0, 1, 3]),
     ],
 )
-def test_a_protocol_chooses_the_sides(both_releases, cls, protocol, train, test, classes):
+def test_a_protocol_chooses_the_sides(both_releases, cls, protocol, train, test):
     store, names = both_releases
     for side, expected in ((True, train), (False, test)):
         with warnings.catch_warnings():
             warnings.simplefilter("error", NtukitWarning)
-            warnings.filterwarnings("ignore", "These frames have 64 x 48 pixels|num_classes is")
+            warnings.filterwarnings("ignore", "These frames have 64 x 48 pixels")
             dataset = cls(store.path, None, 2, train=side, protocol=protocol)
-        assert (dataset.videos, dataset.num_classes) == ([names[i] for i in expected], classes)
+        assert dataset.videos == [names[i] for i in expected]
+        assert dataset.num_classes == max(int(key[-3:]) for key in dataset.videos)
 
 
-def test_without_a_protocol_ntu120_is_split_as_the_legacy_classes_do_with_a_warning(both_releases):
+def test_a_list_that_the_legacy_rule_would_split_wrongly_needs_a_protocol(both_releases, tmp_path):
     store, names = both_releases
-    with pytest.warns(NtukitWarning, match="1 videos of NTU120's training.*protocol='ntu120-xsub'"):
-        dataset = CLASSES[0](store.path, None, 2, train=False)
-    assert (dataset.videos, dataset.num_classes) == (names[1:], 120)
+    (tmp_path / "a.list").write_text("\n".join(names))
+    with pytest.raises(ValueError, match=r"1 video of NTU120's training.*protocol='ntu120-xsub'"):
+        CLASSES[0](store.path, tmp_path / "a.list", 2, train=False)
 
 
 @pytest.mark.parametrize("cls", CLASSES)

@@ -29,7 +29,7 @@ class NTU60Subject(LegacyLoader):
 
 def test_a_legacy_script_trains_alike_before_and_after_the_diff(tmp_path):
     """A frame has half the points of a clip's frame, so only the training scale is random."""
-    names = [name(subject, action) for subject in (1, 2, 3) for action in (1, 2)]
+    names = [name(subject, action) for subject in (1, 2, 3) for action in (1, 60)]
     for seed, key in enumerate(names):
         write_npz(tmp_path / "npz", key, [cloud(image) for image in video(seed, 11, 100, NTU)])
     build(tmp_path / "store", tmp_path / "npz")
