@@ -4,7 +4,4 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:  # Written out, so that a second --config file can change single fields.
-    frames_per_clip: 24
-    clip_stride: 8
-    num_points: 1024
+  config: mast-pre

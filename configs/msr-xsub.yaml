@@ -10,10 +10,6 @@ data:
   protocol: msr-xsub
   drop_last: true
   config:
-    frames_per_clip: 24
-    frame_step: 1
-    clip_stride: 1
-    normalize: none
     num_points: 1024
     clips_per_video: 8
     scale_range: [0.85, 1.15]

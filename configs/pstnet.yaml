@@ -4,5 +4,4 @@ trainer:
 data:
   path: ntu.zarr
   protocol: ntu60-xsub
-  config:  # Written out, so that a second --config file can change single fields.
-    normalize: none
+  config: pstnet

@@ -40,7 +40,6 @@ from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.presets import (
-    PresetAndChanges,
     as_config,
     config_on,
     is_same_on_any_dataset,
@@ -120,7 +119,8 @@ class NTUDataModule(Restoring, LightningDataModule):
     def __init__(
         self,
         path: str | Path,
-        config: PresetAndChanges | ClipConfig | dict[str, Any] | str | None = None,
+        # With ClipConfig before dict, LightningCLI would fill in that class's defaults.
+        config: dict[str, Any] | ClipConfig | str | None = None,
         protocol: str | splits.Split | dict[str, list[str]] = "ntu60-xsub",
         batch_size: int = 16,
         seed: int | None = None,
@@ -220,7 +220,7 @@ class NTUDataModule(Restoring, LightningDataModule):
     def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
         # A subclass and LightningCLI would save the constructor's arguments as they were given.
         super().save_hyperparameters(*args, frame=frame or sys._getframe(1), **options)
-        for saved in (self.hparams, vars(self).get("_hparams_initial", {})) if self._access else ():
+        for saved in (self.hparams, vars(self).get("_hparams_initial", {})):
             saved.pop("storage_options", None)
             saved.update(without_secrets(dict(saved)))
 

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 from ntukit._core import options
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import DATASETS
 from ntukit._sampling.config import PRESETS, ClipConfig
-
-_Fields: Any = TypedDict(  # type: ignore[misc]
-    "_Fields", {field.name: Any for field in dataclasses.fields(ClipConfig)}, total=False
-)
-
-
-class PresetAndChanges(_Fields):  # type: ignore[misc]
-    """Without this type, LightningCLI would forget a YAML file's preset at the next flag."""
-
-    preset: str
 
 
 def as_config(

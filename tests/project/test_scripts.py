@@ -1,5 +1,6 @@
 """The example trainer runs every config, and the benchmark's baselines do the same job."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import ntukit
 from benchmarks import baselines, legacy, presampled
 from helpers import NTU, ROOT, build, cloud, members, name, store_of, video, write_tree, write_zip
 from recordings import write_msr
+from servers import web_server
 
 WITH_TUBES = [ROOT / "configs" / f"{stem}.yaml" for stem in ("msr-xsub", "ntu60-xsub-tubes")]
 
@@ -95,6 +97,67 @@ def test_flags_change_single_fields_of_a_preset_and_of_the_eval_config(
     saved = train.main(["test", f"--config={next(tmp_path.rglob('config.yaml'))}"]).datamodule
     assert saved.hparams == data.hparams
     assert "protocol: ntu60-xsub" in min(tmp_path.rglob("hparams.yaml")).read_text()
+
+
+@pytest.fixture
+def run_script(every_side, tmp_path, monkeypatch):
+    train = pytest.importorskip("train")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+
+    def run(command, *words, files=()):
+        for number, text in enumerate(files):
+            (tmp_path / f"{number}.yaml").write_text(text)
+        flags = [f"--config={number}.yaml" for number in range(len(files))]
+        path = [f"--data.path={every_side.path}"] if command == "fit" else []
+        limits = "--trainer.devices=1", "--trainer.max_steps=1"
+        return train.main([command, *flags, *path, *limits, *map(str, words)]).datamodule
+
+    return run
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+def test_no_file_or_flag_loses_a_field_of_an_earlier_one(run_script):
+    files = [
+        "data: {config: mast-pre, eval_config: {num_points: 16}}",
+        "data: {config: {jitter_sd: 1e-3, tubes: {anchors: 2}}, eval_config: {clip_stride: 4}}",
+        "data.config.tubes: {neighbours: 3}",
+    ]
+    flags = "--data.config.tubes.radius", 0.5, "--data.config.num_points=32"
+    data = run_script("fit", *flags, files=files)
+    tubes = ntukit.Tubes(anchors=2, neighbours=3, radius=0.5)
+    expected = ntukit.ClipConfig.preset("mast-pre", jitter_sd=0.001, tubes=tubes, num_points=32)
+    assert data.config == expected
+    assert data.hparams["eval_config"] == {"num_points": 16, "clip_stride": 4}
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+def test_a_checkpoint_is_tested_with_its_own_clips_and_protocol(run_script, tmp_path):
+    files = ["data: {config: {num_points: 64}, protocol: ntu60-xview}"]
+    flags = "--data.config.num_points=32", "--data.config.normalize=none"
+    trained = run_script("fit", *flags, "--data.eval_config.clip_stride=4", files=files)
+    checkpoint = f"--ckpt_path={next(tmp_path.rglob('*.ckpt'))}"
+    for given in (files, []):
+        assert run_script("test", checkpoint, files=given).hparams == trained.hparams
+    fewer = run_script("test", checkpoint, "--data.config.num_points=8").config
+    assert fewer == dataclasses.replace(trained.config, num_points=8)
+    with pytest.raises(ntukit.NtukitError, match="another protocol than ntu60-xsub"):
+        run_script("test", checkpoint, files=["data: {protocol: ntu60-xsub}"])
+
+
+@pytest.mark.needs("pytorch_lightning", "jsonargparse")
+def test_the_trainer_writes_no_secret(run_script, every_side, tmp_path, capsys):
+    with web_server(every_side.path.parent) as server:
+        url = f"{server.url}/{every_side.path.name}?key=made-up".replace("//", "//ann:made-up@")
+        files = ["data: {storage_options: {headers: {token: made-up}}}"]
+        run_script("fit", "--data.config.num_points=8", f"--data.path={url}", files=files)
+    logs = [path for path in (tmp_path / "lightning_logs").rglob("*") if path.is_file()]
+    assert {"config.yaml", "hparams.yaml"} < {path.name for path in logs}
+    assert not [path for path in logs if b"made-up" in path.read_bytes()]
+    with pytest.raises(SystemExit):
+        run_script("fit", f"--data.pth={url}")
+    said = capsys.readouterr().err
+    assert ("--data.pth" in said, "made-up" in said) == (True, False)
 
 
 def test_the_legacy_converter_writes_the_legacy_arrays(tmp_path):
