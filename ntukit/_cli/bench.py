@@ -9,8 +9,8 @@ from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.machine import available_memory, usable_cores
 from ntukit._core.text import count_text, size_text
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.sampler import why_no_clips
-from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.files.native import is_native
 from ntukit._store.store import open_catalog
 from ntukit._tools.bench import CAN_EVICT, advise, measure

@@ -39,6 +39,7 @@ from ntukit._loading.position import Position
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.presets import (
     as_config,
     config_on,
@@ -46,7 +47,6 @@ from ntukit._sampling.presets import (
     unsuited_preset,
 )
 from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
-from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.credentials import Access, access_for
 from ntukit._store.held import Needs

@@ -16,7 +16,7 @@ from ntukit._core.random import make_keys, text_key
 from ntukit._loading.preload import Preloaded
 from ntukit._sampling.engine import Engine
 from ntukit._sampling.pipeline import Output, by_view
-from ntukit._sampling.store_plan import PlannedBatch
+from ntukit._sampling.plan import PlannedBatch
 from ntukit._store.held import HeldVideo
 from ntukit._store.origins import Origins
 

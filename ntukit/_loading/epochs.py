@@ -22,7 +22,7 @@ from ntukit._loading.order import Ranks
 from ntukit._loading.position import Phase, Position
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.plan import StorePlan
 from ntukit._store.catalog import Catalog
 
 _STATE_KEYS = {"epoch", "lap", "steered", "done", "finished", "lag", "owed", "identity", "pacing"}

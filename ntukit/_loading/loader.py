@@ -14,7 +14,7 @@ from ntukit._core.pools import prefetch, with_timeout
 from ntukit._core.text import size_text
 from ntukit._loading.batches import Batch, BatchMaker, Memory, Request
 from ntukit._loading.window import Window
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.plan import StorePlan
 
 _MAX_DEFAULT_THREADS = 4
 _CLIPS_PLANNED_AT_ONCE = 1024

@@ -11,9 +11,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.machine import available_memory, check_fits
 from ntukit._core.pools import Task, ThreadPool
 from ntukit._loading.preload import Preloaded
-from ntukit._sampling.cache import make_cache
-from ntukit._sampling.share import drawn_words
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.kernels.frame_cache import make_cache
+from ntukit._sampling.kernels.share import drawn_words
+from ntukit._sampling.plan import StorePlan
 from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
 from ntukit._store.origins import ORIGIN, Origins, origin_of
 

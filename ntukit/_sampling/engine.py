@@ -10,9 +10,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.pickled import Unnamed
 from ntukit._jit.jit import as_c_function
 from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.kernels.stages import ALL_FILTERED, DAMAGED
 from ntukit._sampling.pipeline import Pipeline, VideoForm, depth_form
-from ntukit._sampling.stages import ALL_FILTERED, DAMAGED
-from ntukit._sampling.store_plan import PlannedBatch, StorePlan
+from ntukit._sampling.plan import PlannedBatch, StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.codec.inflate import inflate_plain
 from ntukit._store.files.native import safe_from_ctrl_c

@@ -13,6 +13,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig, skeleton_option
+from ntukit._sampling.kernels.read import nearest_with_points
+from ntukit._sampling.kernels.share import drawn_words
+from ntukit._sampling.kernels.stages import ALL_FILTERED
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import (
@@ -24,9 +27,6 @@ from ntukit._sampling.plan import (
     shared_keys,
 )
 from ntukit._sampling.presets import as_config
-from ntukit._sampling.read import nearest_with_points
-from ntukit._sampling.share import drawn_words
-from ntukit._sampling.stages import ALL_FILTERED
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.origins import Origins
 

@@ -20,7 +20,7 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._datasets.cameras import CAMERAS, OWNERS, warn_of_other_size
-from ntukit._sampling.cache import filled_cache
+from ntukit._sampling.kernels.frame_cache import filled_cache
 from ntukit._sampling.pipeline import VideoForm, depth_form
 from ntukit._store.codec.decoded import decoded_words
 from ntukit._store.codec.records import encode

@@ -19,18 +19,18 @@ from ntukit._datasets.body import ACTORS, JOINTS
 from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
 from ntukit._jit.jit import in_python
-from ntukit._sampling.bodies import Bodies, JointOutputs, make_bones, places_of
-from ntukit._sampling.cache import make_cache
 from ntukit._sampling.config import ClipConfig, extra_keys
-from ntukit._sampling.derive import TubeOutputs, derive_tubes
-from ntukit._sampling.extras import extras_table
-from ntukit._sampling.filter import Filter
-from ntukit._sampling.finish import Finish, finish_of, jitter_of
-from ntukit._sampling.floor import no_floor
+from ntukit._sampling.kernels.bodies import Bodies, JointOutputs, make_bones, places_of
+from ntukit._sampling.kernels.extras import extras_table
+from ntukit._sampling.kernels.filter import Filter
+from ntukit._sampling.kernels.finish import Finish, finish_of, jitter_of
+from ntukit._sampling.kernels.floor import no_floor
+from ntukit._sampling.kernels.frame_cache import make_cache
+from ntukit._sampling.kernels.read import Depth
+from ntukit._sampling.kernels.share import drawn_words, make_sharing, record_layout
+from ntukit._sampling.kernels.stages import DAMAGED, Outputs, Scratch, sample_clips
+from ntukit._sampling.kernels.tubes import TubeOutputs, derive_tubes
 from ntukit._sampling.plan import ClipRows
-from ntukit._sampling.read import Depth
-from ntukit._sampling.share import drawn_words, make_sharing, record_layout
-from ntukit._sampling.stages import DAMAGED, Outputs, Scratch, sample_clips
 from ntukit._store.catalog import Sizes, Tables
 from ntukit._store.codec.decoded import GROUP, words_for
 from ntukit._store.fetch import make_fetcher

@@ -17,9 +17,8 @@ from ntukit._datasets.own import LabelledNames
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
 from ntukit._sampling.pipeline import by_view
-from ntukit._sampling.plan import clip_span
+from ntukit._sampling.plan import StorePlan, clip_span
 from ntukit._sampling.presets import config_on, unsuited_preset
-from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.lists.select import select_videos
 from ntukit._store.store import Store, catalog_of
 

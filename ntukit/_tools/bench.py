@@ -16,7 +16,7 @@ from ntukit._core.pools import prefetch
 from ntukit._loading.batches import BatchMaker, Memory, Request
 from ntukit._loading.preload import USABLE_SHARE
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.plan import StorePlan
 from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
 
 _BATCH_SIZE = 16

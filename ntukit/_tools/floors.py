@@ -11,9 +11,9 @@ from ntukit._core.errors import OptionError
 from ntukit._core.text import progress_bar
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
-from ntukit._sampling.filter import frames_to_fit
-from ntukit._sampling.floor import FLOOR_TOP_M
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.kernels.filter import frames_to_fit
+from ntukit._sampling.kernels.floor import FLOOR_TOP_M
+from ntukit._sampling.plan import StorePlan
 from ntukit._store.catalog import Catalog
 
 _MOST_VIDEOS = 1000

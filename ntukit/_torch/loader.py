@@ -22,8 +22,8 @@ from ntukit._loading.batches import Request
 from ntukit._loading.loader import default_threads, load, why_shuffling_is_slow
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import DEFAULT_WINDOW, most_open
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.sampler import why_no_clips
-from ntukit._sampling.store_plan import StorePlan
 from ntukit._torch import passes
 from ntukit._torch.clips import DatasetClips, find_clips
 from ntukit._torch.memory import should_pin, tensors

@@ -17,7 +17,7 @@ from ntukit._core.errors import NtukitError
 from ntukit._loading.preload import Preloaded
 from ntukit._loading.window import Window
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.store_plan import StorePlan
+from ntukit._sampling.plan import StorePlan
 from ntukit._store.as_files import video_at
 from ntukit._store.catalog import Catalog
 from ntukit._store.clouds import SERVED, Clouds, key_of

@@ -19,9 +19,9 @@ from ntukit._datasets.table import VideoTable
 from ntukit._loading.batches import Batch, BatchMaker, Transform, check_transform
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.presets import as_config
 from ntukit._sampling.sampler import check_dropped, check_skeletons
-from ntukit._sampling.store_plan import StorePlan
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.split import check_protocol
 from ntukit._store.store import Store, catalog_of

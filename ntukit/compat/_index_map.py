@@ -11,8 +11,8 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.pickled import Restoring
 from ntukit._sampling.engine import Engine
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.sampler import check_indices
-from ntukit._sampling.store_plan import StorePlan
 
 
 class IndexMap(Restoring, Sequence[Tuple[int, int]]):

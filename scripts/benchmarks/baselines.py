@@ -17,8 +17,8 @@ from ntukit._core.arrays import Array, aligned
 from ntukit._core.camera import Lens, lens_of
 from ntukit._core.random import make_deck, word
 from ntukit._jit.jit import kernel
-from ntukit._sampling.finish import Finish, finish_clip, finish_of
-from ntukit._sampling.pick import pick_random, write_from_depth
+from ntukit._sampling.kernels.finish import Finish, finish_clip, finish_of
+from ntukit._sampling.kernels.pick import pick_random, write_from_depth
 from ntukit._store.codec.decoded import Decoded, decoded_words
 from ntukit._store.store import catalog_of
 

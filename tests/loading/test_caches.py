@@ -8,7 +8,7 @@ import pytest
 
 import ntukit
 from ntukit._loading import window as windows
-from ntukit._sampling.cache import make_cache
+from ntukit._sampling.kernels.frame_cache import make_cache
 from ntukit._store.held import HeldVideo
 from ntukit._store.origins import Origins
 

@@ -9,8 +9,8 @@ import pytest
 import ntukit
 from ntukit import ClipConfig, ClipSampler, sample_video
 from ntukit._datasets.cameras import CAMERAS
-from ntukit._sampling.floor import fit_floor, levelling_turn
-from ntukit._sampling.read import nearest_with_points
+from ntukit._sampling.kernels.floor import fit_floor, levelling_turn
+from ntukit._sampling.kernels.read import nearest_with_points
 
 import twins
 from helpers import assert_same_array, cli, name, store_of, video

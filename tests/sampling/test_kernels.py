@@ -8,8 +8,8 @@ import pytest
 
 import ntukit
 from ntukit._core.random import add_noise, draw_distinct, make_deck, make_keys, word
-from ntukit._sampling.finish import add_jitter, finish_clip, finish_of, jitter_of
-from ntukit._sampling.pick import pick_farthest, pick_random
+from ntukit._sampling.kernels.finish import add_jitter, finish_clip, finish_of, jitter_of
+from ntukit._sampling.kernels.pick import pick_farthest, pick_random
 from ntukit._search.axes import axes_of
 
 import twins

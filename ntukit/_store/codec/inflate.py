@@ -14,13 +14,14 @@ from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel
 from ntukit._jit.lanes import Lanes, constant
 from ntukit._jit.traced import Buffer, Variable, index, local_buffer, only_if, steps, traced
-from ntukit._store.codec.code_lengths import SYMBOLS, read_weights
 from ntukit._store.codec.huffman import (
     MARGIN,
     OVERRUN,
+    SYMBOLS,
     TABLE_WORDS,
     decode_streams,
     fill_tables,
+    read_weights,
     sort_symbols,
 )
 from ntukit._store.codec.zstd import CHUNK_BYTES, HEADER

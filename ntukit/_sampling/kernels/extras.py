@@ -16,9 +16,9 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens, column_and_row
 from ntukit._jit.lanes import Lanes, interleave, where
 from ntukit._jit.traced import Buffer, blocks, buffer_at, only_if, steps, traced
-from ntukit._sampling.bodies import write_parts
 from ntukit._sampling.config import ClipConfig, extra_keys
-from ntukit._sampling.draft import BLOCK
+from ntukit._sampling.kernels.bodies import write_parts
+from ntukit._sampling.kernels.finish import BLOCK
 from ntukit._store.codec.decoded import Decoded, picked
 
 WIDTHS = {"pixels": 2, "indices": 1, "person": 1, "part": 1}  # int64s for each point

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Lens
 from ntukit._jit.jit import kernel, signed
-from ntukit._sampling.cache import ABSENT, find, publish, reserve
+from ntukit._sampling.kernels.frame_cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
 from ntukit._store.codec.records import HEAD, TAIL, Record
 from ntukit._store.fetch import FAILED, START, STOP, Fetcher, Span, inflate_piece, read_chunks

@@ -18,11 +18,9 @@ from ntukit._core.random import word
 from ntukit._jit.intrinsics import array_at
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.traced import copy_items
-from ntukit._sampling.bodies import Bodies, JointOutputs, find_bones, place_joints
-from ntukit._sampling.cache import ABSENT, clear, is_half_full, publish
-from ntukit._sampling.derive import TubeOutputs, derive_tubes
-from ntukit._sampling.extras import copy_extras, write_extras
-from ntukit._sampling.filter import (
+from ntukit._sampling.kernels.bodies import Bodies, JointOutputs, find_bones, place_joints
+from ntukit._sampling.kernels.extras import copy_extras, write_extras
+from ntukit._sampling.kernels.filter import (
     Filter,
     find_floor,
     find_turn,
@@ -30,17 +28,25 @@ from ntukit._sampling.filter import (
     put_turn_first,
     turn_draft,
 )
-from ntukit._sampling.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
-from ntukit._sampling.pick import draw_points
-from ntukit._sampling.plan import ClipRows
-from ntukit._sampling.read import (
+from ntukit._sampling.kernels.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
+from ntukit._sampling.kernels.frame_cache import ABSENT, clear, is_half_full, publish
+from ntukit._sampling.kernels.pick import draw_points
+from ntukit._sampling.kernels.read import (
     NO_FRAME,
     OpenVideo,
     decode_frame,
     nearest_with_points,
     read_frames,
 )
-from ntukit._sampling.share import HEADER, complete_record, finish_shared, make_room, take_drawn
+from ntukit._sampling.kernels.share import (
+    HEADER,
+    complete_record,
+    finish_shared,
+    make_room,
+    take_drawn,
+)
+from ntukit._sampling.kernels.tubes import TubeOutputs, derive_tubes
+from ntukit._sampling.plan import ClipRows
 from ntukit._store.catalog import Tables
 from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places

@@ -31,7 +31,7 @@ from ntukit._jit.traced import (
     steps,
     traced,
 )
-from ntukit._sampling.finish import dot, squared_distances
+from ntukit._sampling.kernels.finish import dot, squared_distances
 from ntukit._store.codec.decoded import GROUP, Decoded, picked
 
 # A frame's bones are a float32 table with a column for each. Its rows begin here: the bone's start,

@@ -21,8 +21,7 @@ from ntukit._jit.lanes import (
     where,
 )
 from ntukit._jit.traced import Buffer, Variable, blocks, index, only_if, steps, store_chosen
-from ntukit._sampling.draft import BLOCK, each_block
-from ntukit._sampling.finish import Draft, squared_distances
+from ntukit._sampling.kernels.finish import BLOCK, Draft, each_block, squared_distances
 
 # A rim is float32: the mean, the most that any other point is from that, and each axis's values.
 _MEAN, _REST, _AXES = 0, 3, 8

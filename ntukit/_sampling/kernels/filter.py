@@ -11,18 +11,17 @@ from ntukit._core.camera import Lens, column_and_row, through
 from ntukit._jit.jit import allocating_kernel
 from ntukit._jit.lanes import Lanes
 from ntukit._jit.traced import Buffer, Variable, index, only_if, store_chosen_numbers, traced
-from ntukit._sampling.bodies import near_a_bone
-from ntukit._sampling.draft import each_block, store_block
-from ntukit._sampling.finish import dot
-from ntukit._sampling.floor import (
+from ntukit._sampling.kernels.bodies import near_a_bone
+from ntukit._sampling.kernels.finish import dot, each_block, store_block
+from ntukit._sampling.kernels.floor import (
     FLOOR_TOP_M,
     FRAMES_TO_FIT,
     POINTS_A_FRAME,
     fit_floor,
     levelling_turn,
 )
-from ntukit._sampling.pick import write_axes
-from ntukit._sampling.read import Depth, OpenVideo, decode_frame, read_frames
+from ntukit._sampling.kernels.pick import write_axes
+from ntukit._sampling.kernels.read import Depth, OpenVideo, decode_frame, read_frames
 from ntukit._store.codec.decoded import Decoded, each_point
 from ntukit._store.fetch import Fetcher
 

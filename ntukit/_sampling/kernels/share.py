@@ -16,13 +16,12 @@ from ntukit._core.arrays import Array, aligned
 from ntukit._jit.jit import kernel, signed
 from ntukit._jit.lanes import Lanes, constant, maximum, minimum
 from ntukit._jit.traced import Buffer, Variable, buffer_at, fence, only_if, steps, traced
-from ntukit._sampling.cache import ABSENT, find, reserve
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.draft import BLOCK, blocks_between
-from ntukit._sampling.extras import places_in_record
-from ntukit._sampling.filter import turn_draft
-from ntukit._sampling.finish import Draft, Finish, finish_into
-from ntukit._sampling.rim import RIM_FLOATS, farthest_on, find_rim, search_within
+from ntukit._sampling.kernels.extras import places_in_record
+from ntukit._sampling.kernels.filter import turn_draft
+from ntukit._sampling.kernels.finish import BLOCK, Draft, Finish, blocks_between, finish_into
+from ntukit._sampling.kernels.frame_cache import ABSENT, find, reserve
+from ntukit._sampling.kernels.outer_points import RIM_FLOATS, farthest_on, find_rim, search_within
 
 _RIM = 128  # bytes, after nine float64
 HEADER = _RIM + 4 * RIM_FLOATS

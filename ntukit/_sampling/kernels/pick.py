@@ -13,7 +13,7 @@ from ntukit._core.random import draw_distinct, word
 from ntukit._jit.jit import allocating_kernel, kernel, signed
 from ntukit._jit.lanes import Lanes, constant, where
 from ntukit._jit.traced import Buffer, blocks, copy_items, steps, traced
-from ntukit._sampling.draft import BLOCK, store_block
+from ntukit._sampling.kernels.finish import BLOCK, store_block
 from ntukit._search.axes import empty_axes
 from ntukit._search.farthest import pick_distinct
 from ntukit._store.codec.decoded import Decoded, look_up, picked
