@@ -101,7 +101,7 @@ def test_the_unit_ball_and_the_height_are_exact(source, tmp_path, encoding):
 def test_the_radius_is_exact_whether_or_not_the_farthest_point_is_on_a_rim(points, speed):
     rng = np.random.default_rng(points)
     frames = rng.normal(size=(30, 3000, 3)) * (3, 1, 1)
-    frames[::4] /= np.linalg.norm(frames[::4], axis=2, keepdims=True) / 12  # All are on the rim.
+    frames[::4] /= np.linalg.norm(frames[::4], axis=2, keepdims=True) / 12  # All are outer points.
     frames[2::6] = 1
     frames[..., 1] += speed * np.arange(30)[:, None]
     clips = ntukit.sample_video(frames, {**SHARED, "num_points": points})["points"].astype(float)

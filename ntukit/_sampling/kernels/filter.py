@@ -125,15 +125,15 @@ def find_turn(rule: Filter, lens: Lens, floor: Array, turn: Array) -> bool:
 
 
 @traced(apart=True)
-def turn_draft(turn: Buffer, draft: Buffer) -> None:
+def turn_blocked(turn: Buffer, blocked: Buffer) -> None:
     rows = [[turn.load(3 * i + j) for j in range(3)] for i in range(3)]
-    for point, axes in each_block(draft):
-        store_block(draft, point, [dot(row, axes) for row in rows])
+    for point, axes in each_block(blocked):
+        store_block(blocked, point, [dot(row, axes) for row in rows])
 
 
 @traced()
 def put_turn_first(turn: Buffer, affine: Buffer) -> None:
-    """Make a (4, 4) map start from the points as they were before `turn_draft`."""
+    """Make a (4, 4) map start from the points as they were before `turn_blocked`."""
     for i in range(3):
         row = [affine.load(4 * i + j) for j in range(3)]
         for j in range(3):

@@ -40,22 +40,27 @@ from ntukit._sampling.config import ClipConfig
 BLOCK = 16
 
 
-def store_block(draft: Buffer, point: Lanes, axes: Sequence[Lanes]) -> None:
+def store_block(blocked: Buffer, point: Lanes, axes: Sequence[Lanes]) -> None:
     for axis, values in enumerate(axes):
-        draft.store(3 * point + axis * len(values), values)
+        blocked.store(3 * point + axis * len(values), values)
 
 
-def blocks_between(draft: Buffer, first: Lanes, stop: Lanes) -> Iterator[tuple[Lanes, list[Lanes]]]:
+def blocks_between(
+    blocked: Buffer, first: Lanes, stop: Lanes
+) -> Iterator[tuple[Lanes, list[Lanes]]]:
     """A loop over some blocks of one frame: the number of each one's first point, and its axes."""
     for at, count in blocks(stop - first, BLOCK):
-        yield first + at, [draft.load(3 * (first + at) + axis * count, count) for axis in range(3)]
+        yield (
+            first + at,
+            [blocked.load(3 * (first + at) + axis * count, count) for axis in range(3)],
+        )
 
 
-def each_block(draft: Buffer) -> Iterator[tuple[Lanes, list[Lanes]]]:
+def each_block(blocked: Buffer) -> Iterator[tuple[Lanes, list[Lanes]]]:
     """The same for a whole (T, N, 3) clip."""
-    frames, points, _ = draft.shape
+    frames, points, _ = blocked.shape
     for first in steps(0, frames * points, points):
-        yield from blocks_between(draft, first, first + points)
+        yield from blocks_between(blocked, first, first + points)
 
 
 # The streams under a view's key. Frame t draws its points from stream FIRST_FRAME + t.
@@ -100,7 +105,7 @@ def jitter_of(config: ClipConfig, train: bool) -> Jitter | None:
     return Jitter(config.jitter_sd, config.jitter_cap) if train and config.jitter_sd else None
 
 
-class Draft:
+class BlockedClip:
     """What the stage needs to know of a clip's points. These lie in one (T, N, 3) array."""
 
     def __init__(self, points: Buffer) -> None:
@@ -125,17 +130,17 @@ class Draft:
         return reduce(largest.value, maximum)
 
 
-def _mean(draft: Buffer) -> list[Lanes]:
+def _mean(blocked: Buffer) -> list[Lanes]:
     """Summed about the first point, which keeps it exact where all points are one."""
-    frames, points, _ = draft.shape
+    frames, points, _ = blocked.shape
     first_block = where(points < BLOCK, 1, as_lanes(BLOCK, np.int64))
-    pivots = [draft.load(axis * first_block) for axis in range(3)]
+    pivots = [blocked.load(axis * first_block) for axis in range(3)]
     totals = [Variable(as_lanes(0, np.float64, BLOCK)) for _ in range(3)]
     for frame in steps(0, frames * points, points):
         for first in steps(frame, frame + points, _POINTS_A_SUM):
             sums = [Variable(as_lanes(0, np.float32, BLOCK)) for _ in range(3)]
             stop = minimum(first + _POINTS_A_SUM, frame + points)
-            for _, axes in blocks_between(draft, first, stop):
+            for _, axes in blocks_between(blocked, first, stop):
                 for part, values, pivot in zip(sums, axes, pivots):
                     part.value += padded(values - pivot, BLOCK)
             for total, part in zip(totals, sums):
@@ -149,13 +154,13 @@ def squared_distances(axes: Sequence[Lanes], centre: Sequence[Lanes]) -> Lanes:
     return dx * dx + dy * dy + dz * dz
 
 
-def _bounds(draft: Buffer) -> list[list[Lanes]]:
+def _bounds(blocked: Buffer) -> list[list[Lanes]]:
     """The least, and the most, of each axis."""
     lows, highs = (
         [Variable(as_lanes(start, np.float32, BLOCK)) for _ in range(3)]
         for start in (np.inf, -np.inf)
     )
-    for _, axes in each_block(draft):
+    for _, axes in each_block(blocked):
         for low, high, values in zip(lows, highs, axes):
             low.value, high.value = minimum(low.value, values), maximum(high.value, values)
     return [
@@ -164,20 +169,20 @@ def _bounds(draft: Buffer) -> list[list[Lanes]]:
     ]
 
 
-def _measure(draft: Draft, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lanes]:
+def _measure(blocked: BlockedClip, finish: Any, turns: Lanes) -> tuple[list[Lanes], Lanes]:
     """The point about which the clip is turned, and the size to divide it by."""
     centre = [Variable(constant(0, np.float32)) for _ in range(3)]
     size = Variable(constant(1, np.float64))
     with only_if(finish.height):
-        lows, highs = draft.bounds()
+        lows, highs = blocked.bounds()
         for middle, low, high in zip(centre, lows, highs):
             middle.value = ((low + high) / 2).astype(np.float32)
         size.value = highs[1] - lows[1]
     with only_if(~finish.height & (finish.unit_ball | turns)):
-        for middle, mean in zip(centre, draft.mean()):
+        for middle, mean in zip(centre, blocked.mean()):
             middle.value = mean.astype(np.float32)
     with only_if(finish.unit_ball):
-        squared = draft.squared_radius([middle.value for middle in centre])
+        squared = blocked.squared_radius([middle.value for middle in centre])
         size.value = sqrt(squared.astype(np.float64))
     # A clip of one repeated point has no size.
     return [middle.value for middle in centre], where(size.value > 0, size.value, 1)
@@ -216,18 +221,18 @@ def _random_map(key: Lanes, finish: Any, centre: list[Lanes], size: Lanes) -> tu
     return matrix, shifts
 
 
-def finish_into(key: Lanes, finish: Any, draft: Draft, out: Buffer, affine: Buffer) -> None:
-    """Normalise, scale, turn and shift a draft. The (4, 4) `affine` gets the map."""
+def finish_into(key: Lanes, finish: Any, blocked: BlockedClip, out: Buffer, affine: Buffer) -> None:
+    """Normalise, scale, turn and shift a blocked clip. The (4, 4) `affine` gets the map."""
     turns = (finish.yaw != 0) | (finish.pitch != 0) | (finish.roll != 0)
-    centre, size = _measure(draft, finish, turns)
+    centre, size = _measure(blocked, finish, turns)
     matrix, shifts = _random_map(key, finish, centre, size)
     for is_turned in (True, False):  # Without a turn, half of the arithmetic is not needed.
         with only_if(turns == is_turned):
-            for point, axes in draft.blocks():
+            for point, axes in blocked.blocks():
                 axes = [values - middle for values, middle in zip(axes, centre)]
                 rows = enumerate(matrix)
                 moved = [dot(row, axes) if is_turned else row[i] * axes[i] for i, row in rows]
-                draft.put(out, 3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
+                blocked.put(out, 3 * point, interleave(*(x + s for x, s in zip(moved, shifts))))
     for i, (row, shift) in enumerate(zip(matrix, shifts)):
         for j, value in enumerate([*row, shift - dot(row, centre)]):
             affine.store(4 * i + j, value)
@@ -235,9 +240,9 @@ def finish_into(key: Lanes, finish: Any, draft: Draft, out: Buffer, affine: Buff
 
 
 @traced(apart=True)
-def finish_clip(key: Lanes, finish: Any, draft: Buffer, affine: Buffer) -> None:
-    """Leave (T, N, 3) points in a draft's place."""
-    finish_into(key, finish, Draft(draft), draft, affine)
+def finish_clip(key: Lanes, finish: Any, blocked: Buffer, affine: Buffer) -> None:
+    """Leave (T, N, 3) points in a blocked clip's place."""
+    finish_into(key, finish, BlockedClip(blocked), blocked, affine)
 
 
 @allocating_kernel

@@ -1,7 +1,7 @@
-"""A drawn frame's rim: its few points that lie farthest from its mean.
+"""A drawn frame's outer points: the few that lie farthest from its mean.
 
-A clip's centre is near each frame's mean, so its farthest point is nearly always on a rim. Where
-the triangle inequality cannot prove that, the whole frame is searched. So the radius is exact.
+A clip's centre is near each frame's mean, so its farthest point is nearly always one of these.
+Where the triangle inequality cannot prove that, the whole frame is searched. The radius is exact.
 """
 
 from __future__ import annotations
@@ -21,18 +21,18 @@ from ntukit._jit.lanes import (
     where,
 )
 from ntukit._jit.traced import Buffer, Variable, blocks, index, only_if, steps, store_chosen
-from ntukit._sampling.kernels.finish import BLOCK, Draft, each_block, squared_distances
+from ntukit._sampling.kernels.finish import BLOCK, BlockedClip, each_block, squared_distances
 
-# A rim is float32: the mean, the most that any other point is from that, and each axis's values.
+# As float32: the mean, the most that any other point is from that, and each axis's values.
 _MEAN, _REST, _AXES = 0, 3, 8
 _POINTS, _AXIS = 64, 72  # `store_chosen` writes eight at a time.
-RIM_FLOATS = _AXES + 3 * _AXIS
+OUTER_FLOATS = _AXES + 3 * _AXIS
 _HALVINGS = 6
 _MARGIN = 1.001  # for rounding
 
 
 def _threshold(squares: Buffer, largest: Lanes) -> Lanes:
-    """A low one that at most _POINTS pass."""
+    """A squared distance that at most _POINTS points lie beyond, and nearly the least such."""
     low, high = Variable(largest * 0), Variable(largest)
     for _ in steps(0, _HALVINGS):
         middle, counts = (low.value + high.value) / 2, Variable(as_lanes(0, np.int32, BLOCK))
@@ -43,17 +43,19 @@ def _threshold(squares: Buffer, largest: Lanes) -> Lanes:
     return high.value
 
 
-def find_rim(draft: Buffer, mean: Sequence[Lanes], squares: Buffer, rim: Buffer) -> None:
+def find_outer_points(
+    blocked: Buffer, mean: Sequence[Lanes], squares: Buffer, outer: Buffer
+) -> None:
     """`squares` has room for a number for each point."""
     largest = Variable(as_lanes(0, np.float32, BLOCK))
-    for point, axes in each_block(draft):
+    for point, axes in each_block(blocked):
         squares.store(point, found := squared_distances(axes, mean))
         largest.value = maximum(largest.value, found)
     threshold, count = (
         _threshold(squares, reduce_by_halves(largest.value, maximum)),
         Variable(index(0)),
     )
-    for point, axes in each_block(draft):
+    for point, axes in each_block(blocked):
         found, axes = (
             padded(squares.load(point, len(axes[0])), BLOCK),
             [padded(x, BLOCK) for x in axes],
@@ -62,25 +64,27 @@ def find_rim(draft: Buffer, mean: Sequence[Lanes], squares: Buffer, rim: Buffer)
             is_far, at = shuffle([found], half) > threshold, count.value
             for axis, values in enumerate(axes):
                 added = store_chosen(
-                    rim, _AXES + axis * _AXIS + at, shuffle([values], half), is_far
+                    outer, _AXES + axis * _AXIS + at, shuffle([values], half), is_far
                 )
             count.value += added
-    rim.store(_REST, sqrt(threshold))
+    outer.store(_REST, sqrt(threshold))
     for axis, middle in enumerate(mean):
-        rim.store(_MEAN + axis, middle)
+        outer.store(_MEAN + axis, middle)
         for at in steps(count.value, _POINTS):  # The mean is never farther than every point.
-            rim.store(_AXES + axis * _AXIS + at, middle)
+            outer.store(_AXES + axis * _AXIS + at, middle)
 
 
-def farthest_on(rim: Buffer, centre: Sequence[Lanes]) -> Lanes:
-    """A squared distance."""
-    axes = [rim.load(_AXES + axis * _AXIS, _POINTS) for axis in range(3)]
+def farthest_outer(outer: Buffer, centre: Sequence[Lanes]) -> Lanes:
+    """The squared distance from `centre` to the farthest of the outer points."""
+    axes = [outer.load(_AXES + axis * _AXIS, _POINTS) for axis in range(3)]
     return reduce_by_halves(squared_distances(axes, centre), maximum)
 
 
-def search_within(rim: Buffer, draft: Buffer, centre: Sequence[Lanes], largest: Variable) -> None:
-    """Raise a squared distance, if a point inside the rim is farther."""
-    mean = [rim.load(_MEAN + axis) for axis in range(3)]
-    reach = (sqrt(squared_distances(mean, centre)) + rim.load(_REST)) * _MARGIN
+def search_inner(
+    outer: Buffer, blocked: Buffer, centre: Sequence[Lanes], largest: Variable
+) -> None:
+    """Raise a squared distance, if one of the other points is farther."""
+    mean = [outer.load(_MEAN + axis) for axis in range(3)]
+    reach = (sqrt(squared_distances(mean, centre)) + outer.load(_REST)) * _MARGIN
     with only_if(reach * reach > largest.value):
-        largest.value = maximum(largest.value, Draft(draft).squared_radius(centre))
+        largest.value = maximum(largest.value, BlockedClip(blocked).squared_radius(centre))

@@ -1,4 +1,4 @@
-"""The stage that chooses N points of a frame, and writes them to the clip's draft."""
+"""The stage that chooses N points of a frame, and writes them to the blocked clip."""
 
 from __future__ import annotations
 
@@ -67,20 +67,20 @@ def farthest_of_cloud(key: np.uint64, frame: Decoded, picks: Array) -> None:
 
 @traced(apart=True)
 def write_from_depth(
-    lens: Lens, frame: Decoded, picks: Buffer, found: Buffer, draft: Buffer
+    lens: Lens, frame: Decoded, picks: Buffer, found: Buffer, blocked: Buffer
 ) -> None:
     """Only the picks are unprojected."""
     look_up(frame, picks, found)
     for at, count in blocks(picks.size, BLOCK):
-        store_block(draft, at, unproject(lens, *picked(frame, picks, found, at, count)))
+        store_block(blocked, at, unproject(lens, *picked(frame, picks, found, at, count)))
 
 
 @traced(apart=True)
-def write_from_cloud(frame: Decoded, picks: Buffer, draft: Buffer) -> None:
+def write_from_cloud(frame: Decoded, picks: Buffer, blocked: Buffer) -> None:
     axes: Any = [frame.words.view(np.float32).after(axis * frame.points) for axis in range(3)]
     for at, count in blocks(picks.size, BLOCK):
         points = [picks.load(at + i) for i in range(count)]
-        store_block(draft, at, [axis.take(points) for axis in axes])
+        store_block(blocked, at, [axis.take(points) for axis in axes])
 
 
 @traced(apart=True)
@@ -100,12 +100,12 @@ def draw_points(
     xyz_scale: float | None,
     farthest: bool | None,
     scratch: Any,
-    draft: Array,
+    blocked: Array,
 ) -> None:
     """Among the first `total` points that a `rule` has kept, or among all."""
     picks = scratch.picks
     if farthest is None or total <= len(picks):
-        pick_random(key, total, picks, scratch.deck, (frame.words, draft))
+        pick_random(key, total, picks, scratch.deck, (frame.words, blocked))
     elif farthest is not None:
         if depth is not None:
             kept = None if rule is None else scratch.kept
@@ -115,6 +115,6 @@ def draw_points(
     if rule is not None:
         _renumber(scratch.kept, picks)
     if depth is not None:
-        write_from_depth(depth.lens, frame, picks, scratch.found, draft)
+        write_from_depth(depth.lens, frame, picks, scratch.found, blocked)
     if xyz_scale is not None:
-        write_from_cloud(frame, picks, draft)
+        write_from_cloud(frame, picks, blocked)

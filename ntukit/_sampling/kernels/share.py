@@ -1,8 +1,8 @@
 """`share_points`: a frame is drawn once, and its clips are made from that drawn frame.
 
-A drawn frame has a record for each view: a header with its mean, its bounds and its rim, its points
-as a draft, and its extras as they go into a batch. It lies in its video's cache if there is room.
-If not, each clip draws it again from the same key, so no cache can change a sample.
+A drawn frame has a record for each view: a header with its mean, its bounds and its outer points,
+its points in blocks, and its extras as they go into a batch. It lies in its video's cache if there
+is room. If not, each clip draws it again from the same key, so no cache can change a sample.
 """
 
 from __future__ import annotations
@@ -18,13 +18,18 @@ from ntukit._jit.lanes import Lanes, constant, maximum, minimum
 from ntukit._jit.traced import Buffer, Variable, buffer_at, fence, only_if, steps, traced
 from ntukit._sampling.config import ClipConfig
 from ntukit._sampling.kernels.extras import places_in_record
-from ntukit._sampling.kernels.filter import turn_draft
-from ntukit._sampling.kernels.finish import BLOCK, Draft, Finish, blocks_between, finish_into
+from ntukit._sampling.kernels.filter import turn_blocked
+from ntukit._sampling.kernels.finish import BLOCK, BlockedClip, Finish, blocks_between, finish_into
 from ntukit._sampling.kernels.frame_cache import ABSENT, find, reserve
-from ntukit._sampling.kernels.outer_points import RIM_FLOATS, farthest_on, find_rim, search_within
+from ntukit._sampling.kernels.outer_points import (
+    OUTER_FLOATS,
+    farthest_outer,
+    find_outer_points,
+    search_inner,
+)
 
-_RIM = 128  # bytes, after nine float64
-HEADER = _RIM + 4 * RIM_FLOATS
+_OUTER = 128  # bytes, after nine float64
+HEADER = _OUTER + 4 * OUTER_FLOATS
 _MEAN, _LOWS, _HIGHS = 0, 3, 6
 _AHEAD = 512  # floats
 
@@ -80,29 +85,31 @@ def make_room(shared: Sharing, views: int, cache: Array, keep: bool, t: int) -> 
 class _Record:
     def __init__(self, address: Lanes, points: Lanes) -> None:
         self.header = buffer_at(address, np.float64, [9])
-        self.rim = buffer_at(address + _RIM, np.float32, [RIM_FLOATS])
-        self.draft = buffer_at(address + HEADER, np.float32, [1, points, 3])
+        self.outer = buffer_at(address + _OUTER, np.float32, [OUTER_FLOATS])
+        self.blocked = buffer_at(address + HEADER, np.float32, [1, points, 3])
 
 
 @traced(apart=True)
 def complete_record(address: Lanes, finish: Any, is_turned: Lanes, scratch: Any) -> None:
     """Level its points, and measure them."""
     record = _Record(address, scratch.picks.size)
-    header, draft = record.header, record.draft
+    header, blocked = record.header, record.blocked
     with only_if(is_turned):
-        turn_draft(scratch.turn, draft)
-    for axis, middle in enumerate(mean := Draft(draft).mean()):
+        turn_blocked(scratch.turn, blocked)
+    for axis, middle in enumerate(mean := BlockedClip(blocked).mean()):
         header.store(_MEAN + axis, middle)
     with only_if(finish.unit_ball):
         squares = scratch.picks.view(np.float32)
-        find_rim(draft, [middle.astype(np.float32) for middle in mean], squares, record.rim)
+        find_outer_points(
+            blocked, [middle.astype(np.float32) for middle in mean], squares, record.outer
+        )
     with only_if(finish.height):
-        lows, highs = Draft(draft).bounds()
+        lows, highs = BlockedClip(blocked).bounds()
         for at, bound in enumerate(lows + highs):
             header.store(_LOWS + at, bound)
 
 
-class _SharedDraft(Draft):
+class _SharedClip(BlockedClip):
     """A clip's points, each frame in a record of its own. They are read only once."""
 
     def __init__(self, sources: Buffer, offset: Lanes, points: Lanes, streams: Lanes) -> None:
@@ -114,8 +121,8 @@ class _SharedDraft(Draft):
 
     def blocks(self) -> Iterator[tuple[Lanes, list[Lanes]]]:
         for t, record in self._records():
-            for point, axes in blocks_between(record.draft, constant(0, np.int64), self._count):
-                record.draft.prefetch(3 * point + _AHEAD, lines=3)
+            for point, axes in blocks_between(record.blocked, constant(0, np.int64), self._count):
+                record.blocked.prefetch(3 * point + _AHEAD, lines=3)
                 yield t * self._count + point, axes
 
     def put(self, out: Buffer, at: Lanes, values: Lanes) -> None:
@@ -131,7 +138,7 @@ class _SharedDraft(Draft):
     def _combined(self, at: int, first: float, combine: Any) -> list[Lanes]:
         total = Variable(constant([first] * 3, np.float64))
         for _, record in self._records():
-            record.rim.prefetch(constant(0, np.int64), lines=RIM_FLOATS // 16)
+            record.outer.prefetch(constant(0, np.int64), lines=OUTER_FLOATS // 16)
             total.value = combine(total.value, record.header.load(at, 3))
         return [total.value[axis] for axis in range(3)]
 
@@ -145,15 +152,15 @@ class _SharedDraft(Draft):
     def squared_radius(self, centre: Sequence[Lanes]) -> Lanes:
         largest = Variable(constant(0, np.float32))
         for _, record in self._records():
-            largest.value = maximum(largest.value, farthest_on(record.rim, centre))
+            largest.value = maximum(largest.value, farthest_outer(record.outer, centre))
         for _, record in self._records():
-            search_within(record.rim, record.draft, centre, largest)
+            search_inner(record.outer, record.blocked, centre, largest)
         return largest.value
 
 
 @traced(apart=True)
 def finish_shared(key: Lanes, shared: Any, view: Lanes, out: Buffer, affine: Buffer) -> None:
     streams = shared.is_last & ((out.address | 12 * out.shape[1]) & 15 == 0)
-    draft = _SharedDraft(shared.sources, view * shared.size, out.shape[1], streams)
-    finish_into(key, shared.finish, draft, out, affine)
+    blocked = _SharedClip(shared.sources, view * shared.size, out.shape[1], streams)
+    finish_into(key, shared.finish, blocked, out, affine)
     fence()

@@ -26,7 +26,7 @@ from ntukit._sampling.kernels.filter import (
     find_turn,
     keep_points,
     put_turn_first,
-    turn_draft,
+    turn_blocked,
 )
 from ntukit._sampling.kernels.finish import FIRST_FRAME, Finish, Jitter, add_jitter, finish_clip
 from ntukit._sampling.kernels.frame_cache import ABSENT, clear, is_half_full, publish
@@ -220,8 +220,10 @@ def sample_clips(
                         key = word(rows.frame_keys[row, view], number)
                         record = shared.sources[t] + view * shared.size
                         target = record + HEADER
-                    draft = array_at(target, 3 * points, np.float32)
-                    draw_points(key, frame, total, rule, depth, xyz_scale, farthest, scratch, draft)
+                    blocked = array_at(target, 3 * points, np.float32)
+                    draw_points(
+                        key, frame, total, rule, depth, xyz_scale, farthest, scratch, blocked
+                    )
                     if extras is not None:
                         place = (view * clips + row) * len(waiting) + t
                         write_extras(extras, place, record, depth, frame, scratch, people, bones)
@@ -237,7 +239,7 @@ def sample_clips(
             if finish is not None:
                 if rule is not None:
                     if is_turned:
-                        turn_draft(scratch.turn, clip)
+                        turn_blocked(scratch.turn, clip)
                 finish_clip(key, finish, clip, affine)
             if shared is not None:
                 finish_shared(key, shared, view, clip, affine)
