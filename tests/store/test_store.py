@@ -136,7 +136,7 @@ def test_zarr_python_and_tensorstore_read_every_array_alike(store):
 
     nodes = zarr.open_group(store.path, mode="r").members(max_depth=None)
     sums = {key: int(node[:].sum()) for key, node in nodes if isinstance(node, zarr.Array)}
-    assert len(sums) == 2 * len(store._catalog.manifest.parts)
+    assert len(sums) == 2 * len(list(store.path.glob("parts/0*")))
     # In a subprocess, because tensorstore aborts any child forked after it.
     code = """
 import json, sys, tensorstore

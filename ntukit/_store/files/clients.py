@@ -30,6 +30,8 @@ from ntukit._store.files.waiting import on_daemon_thread, result_of
 _Result = TypeVar("_Result")
 _MOST_REQUESTS = 32
 _SILENCE_S = 60
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_FTP_ABSENT = re.compile(r"550(?!.*(denied|permission|privilege))", re.IGNORECASE)
 
 
 class RequestError(Exception):
@@ -89,15 +91,14 @@ def as_request_error(error: Exception) -> RequestError:
     """What an error of any library means."""
     if isinstance(error, RequestError):
         return error
+    # Hugging Face's back end calls a 401 "not found", so its reply comes first.
     reply: Any = getattr(error.__cause__ or error, "response", None)
-    if hasattr(
-        reply, "status_code"
-    ):  # As for Hugging Face, whose back end calls a 401 "not found".
+    if hasattr(reply, "status_code"):
         return _error_for_status(reply.status_code, "", reply.headers)
     if isinstance(error, (FileNotFoundError, NotADirectoryError)):
         return AbsentError(error)
     kind, text = type(error).__name__, str(error)
-    if isinstance(error, ftplib.error_perm) and text.startswith("550") and "denied" not in text:
+    if isinstance(error, ftplib.error_perm) and _FTP_ABSENT.match(text):
         return AbsentError(text)
     is_refusal = isinstance(error, (PermissionError, ftplib.error_perm))
     if is_refusal or "Credential" in kind or "Authentication" in kind:
@@ -157,6 +158,7 @@ class _Web(Client):
             login = unquote(f"{self._url.username}:{self._url.password or ''}").encode()
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._session: asyncio.Future[Any] | None = None
+        self._urls: dict[str, Any] = {}  # by key
 
     async def _connect(self) -> Any:
         import aiohttp
@@ -185,8 +187,10 @@ class _Web(Client):
     async def _reply(self, method: str, key: str, **more: str) -> AsyncIterator[Any]:
         self._session = self._session or asyncio.ensure_future(self._connect())
         session = await asyncio.shield(self._session)
+        if key not in self._urls:
+            self._urls[key] = self._url_of(key)
         options = {**self._options, "headers": {**self._headers, **more}}
-        async with session.request(method, self._url_of(key), **options) as reply:
+        async with session.request(method, self._urls[key], **options) as reply:
             if reply.status >= 300 and reply.status != 416:  # That means: the file ends sooner.
                 raise _error_for_status(reply.status, reply.reason or "", reply.headers)
             yield reply
@@ -197,9 +201,7 @@ class _Web(Client):
             if reply.status == 416:
                 return b"", 0 if start == 0 else None
             if reply.status == 206:
-                told = re.fullmatch(
-                    r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", "")
-                )
+                told = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
                 first, size = map(int, told.groups()) if told else (start, None)
                 is_ours = first == start
             else:  # All of the file will do, if it is no more than what was asked for.
@@ -249,7 +251,7 @@ class _Web(Client):
         try:
             asyncio.get_running_loop()  # A finaliser may run on the loop, and must not block it.
         except RuntimeError:
-            concurrent.futures.wait([ended], _SILENCE_S)
+            concurrent.futures.wait([ended], timeout=2)
 
 
 class _BackEnd(Client):

@@ -60,6 +60,13 @@ def _remember(token: str, secrets: Secrets | None) -> Access:
 ForkingPickler.register(Access, lambda token: (_remember, (str(token), _KNOWN.get(token))))
 
 
+def _has_one_reading(url: str) -> bool:
+    try:
+        return urlsplit(url).hostname == urlsplit(shown(url)).hostname
+    except ValueError:
+        return False
+
+
 def check_url(path: str | os.PathLike[str]) -> None:
     """Refuse a chain, and a URL whose password could be taken for its server or its path."""
     if is_url(path) and _CHAIN.search(str(path)):
@@ -67,13 +74,7 @@ def check_url(path: str | os.PathLike[str]) -> None:
             f"{shown(path)} is a chain of URLs. Give the URL of the store's folder or zip alone. "
             "In place of a cache, which would keep a download that was cut, make a local copy."
         )
-    try:
-        is_clear = (
-            not is_url(path) or urlsplit(str(path)).hostname == urlsplit(shown(path)).hostname
-        )
-    except ValueError:
-        is_clear = False
-    if not is_clear or is_spoilt_url(path):
+    if is_spoilt_url(path) or (is_url(path) and not _has_one_reading(str(path))):
         raise OptionError(  # It may hold a secret, so it is not shown.
             "The store's URL is malformed. Give it as text and not as a Path, and percent-encode "
             "its password: / is %2F."

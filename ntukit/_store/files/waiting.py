@@ -37,7 +37,16 @@ def with_retries(
     An error that may be `passing` gets five tries, and a `doubtful` one gets a second. One with a
     `pause_s` gets that pause, and does not count as a try.
     """
+    try:
+        return read()  # Through tenacity, this would add half to the time of reading a frame.
+    except passing + doubtful as error:
+        first_failure = [error]
     pauses, second_look = iter(PAUSES_S), iter([0.0])
+
+    def attempt() -> _Result:
+        if first_failure:
+            raise first_failure.pop()
+        return read()
 
     def pause_s(state: Any) -> float:
         error = state.outcome.exception()
@@ -52,7 +61,7 @@ def with_retries(
         before_sleep=before_pause,
         sleep=_sleep,
         reraise=True,
-    )(read)
+    )(attempt)
 
 
 def _give_up_at_exit() -> None:
