@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ import torch
 from torch import Tensor
 
 from ntukit._core.arrays import Array, as_array
-from ntukit._core.pools import ThreadPool
 from ntukit._jit.jit import allocating_kernel
 from ntukit._search.axes import axes_of
 from ntukit._search.farthest import pick_anchors
@@ -25,9 +25,9 @@ _DISTANCES_A_THREAD = 2**19  # Fewer take less time than waking a thread does.
 
 
 @functools.lru_cache(maxsize=None)
-def _pool(threads: int, _process: int) -> ThreadPool:
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     """A forked child gets a new one, since it has none of its parent's threads."""
-    return ThreadPool(threads - 1, "ntukit-ops")
+    return ThreadPoolExecutor(max(threads - 1, 1), "ntukit-ops")
 
 
 def _share_out(kernel: Callable[..., None], rows: int, row_distances: int, *arguments: Any) -> None:
@@ -36,10 +36,15 @@ def _share_out(kernel: Callable[..., None], rows: int, row_distances: int, *argu
     shares = max(1, min(threads, rows, rows * row_distances // _DISTANCES_A_THREAD))
     mine, *others = ((rows * i // shares, rows * (i + 1) // shares) for i in range(shares))
     pool = _pool(threads, os.getpid())
-    started = [pool.submit(kernel, *share, *arguments) for share in others]
+    started = []
+    for share in others:
+        try:
+            started.append(pool.submit(kernel, *share, *arguments))
+        except RuntimeError:  # Python shuts every pool down once its main thread has ended.
+            kernel(*share, *arguments)
     kernel(*mine, *arguments)
     for task in started:
-        pool.result(task)
+        task.result()
 
 
 def _floats(tensor: Tensor) -> Array:

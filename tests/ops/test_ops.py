@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -105,9 +106,9 @@ def test_threads_share_the_work_and_change_no_result(three_threads, monkeypatch,
 def test_the_caller_does_all_the_work_once_python_has_shut_the_pool_down(
     three_threads, monkeypatch
 ):
-    points, pool = torch.rand(3, 6000, 3), _numba.ThreadPool(2, "stopped")
+    points, pool = torch.rand(3, 6000, 3), ThreadPoolExecutor(2)
     expected = results(points)
-    pool.stop()
+    pool.shutdown()
     monkeypatch.setattr(_numba, "_pool", lambda *_: pool)
     np.testing.assert_equal(results(points), expected)
 
@@ -136,7 +137,7 @@ def test_autocast_changes_nothing(device):
 
 @with_custom_ops
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_a_model_compiles_as_one_graph(device, dynamic):
     torch._dynamo.reset()
     compiled = torch.compile(layer, fullgraph=True, dynamic=dynamic, backend="aot_eager")
