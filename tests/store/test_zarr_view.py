@@ -9,6 +9,7 @@ import pytest
 
 import ntukit
 from ntukit._store.lists.exclude import excluded_videos
+from ntukit._store.store import catalog_of
 
 from helpers import (
     assert_same_array,
@@ -131,7 +132,7 @@ def test_a_worker_that_has_seen_the_store_gets_corrected_labels(tmp_path):
 
 @pytest.mark.parametrize("exclude", [["wave 3"], ["Wave"]])
 def test_a_table_store_excludes_exact_names_only(tmp_path, exclude):
-    catalog = own_store_of(tmp_path, ["wave", "wave 1"])._catalog
+    catalog = catalog_of(own_store_of(tmp_path, ["wave", "wave 1"]))
     assert excluded_videos(["wave 1"], catalog) == excluded_videos("wave 1", catalog) == ["wave 1"]
     with pytest.raises(KeyError, match=f"has no video {exclude[0]!r}"):
         excluded_videos(exclude, catalog)

@@ -66,14 +66,15 @@ class _Unpacked:
 
 
 class Zip(Volume):
-    def __init__(self, path: StorePath) -> None:
-        self.path = path
+    def __init__(self, path: StorePath | str) -> None:
+        self.path = Path(path) if isinstance(path, str) else path
         self._listed: dict[str, zipfile.ZipInfo] | None = None
         self._starts: dict[str, int] = {}
         self._unpacked: dict[int, _Unpacked] = {}  # by process
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Zip, (self.path,)
+        is_local = isinstance(self.path, Path)  # A pickled `PosixPath` does not load on Windows.
+        return Zip, (str(self.path) if is_local else self.path,)
 
     def __str__(self) -> str:
         return str(self.path)
