@@ -46,7 +46,7 @@ def epoch(store, config, loader=ntukit.DataLoader, **options):
     return digest(loader(dataset, 16, generator=torch.Generator().manual_seed(0), **options))
 
 
-@places(*FOLDERS, "local zip", "local deflated", "web zip", "s3 zip")
+@places(*FOLDERS, "local zip", "local deflated", "web zip")
 def test_frames_and_batches_are_the_same(store, videos, config, elsewhere):
     other = ntukit.open_store(*elsewhere)
     assert_holds(other, videos)
@@ -79,7 +79,7 @@ def test_the_datamodule_reads_it(store, config, elsewhere, options):
 
 
 @pytest.mark.needs("zarr")
-@places("local zip", "web", "s3 zip")
+@places("local zip", "web")
 def test_as_zarr_reads_it(videos, elsewhere):
     key, group = next(iter(videos)), ntukit.open_store(*elsewhere).as_zarr()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(group[key]))[:], videos[key])

@@ -137,7 +137,7 @@ def test_autocast_changes_nothing(device):
 
 @with_custom_ops
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("dynamic", [False, True])
 def test_a_model_compiles_as_one_graph(device, dynamic):
     torch._dynamo.reset()
     compiled = torch.compile(layer, fullgraph=True, dynamic=dynamic, backend="aot_eager")
