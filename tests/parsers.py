@@ -162,7 +162,7 @@ PARSERS = {
         [f"a/{name(1, 7)}_rgb.avi 9 6\n# x\n".encode(e) for e in ("utf-8", "utf-16")],
     ),
     "bin": (_file_parser(read_bin), [msr_bin(MAPS)]),
-    "table": (parse_csv, [TABLE.encode(each) for each in ("utf-8", "gbk", "utf-16")]),
+    "table": (parse_csv, [TABLE.encode(each) for each in ("utf-8", "utf-16")]),
     "skeleton": (parse_skeleton, [skeleton_file([{0: body()}, {}, {1: body()}])]),
     "ply": (
         _file_parser(read_ply),

@@ -194,7 +194,7 @@ def preprocess(
         videos: Names or lists, to take only those videos of a store that is the source.
         skeletons: Zips, folders or files of NTU's skeletons, or one of them.
         invalid: A depth that stands for no point, such as 65535. In clouds, 0 is the origin.
-        table_encoding: That of the table, such as "cp949". None means UTF-8, UTF-16 or GBK.
+        table_encoding: That of the table, such as "gbk". None means UTF-8 or UTF-16.
     """
     started, out = time.perf_counter(), _folder_to_build_in(out)
     paths, skeleton_paths = _as_paths(sources), _as_paths(skeletons)

@@ -84,7 +84,7 @@ def _add_preprocess(add: Any) -> None:
     )
     add("--skeletons", metavar="SOURCE", nargs="+", type=_path, help="NTU's zips, folders or files")
     add("--table", metavar="CSV", type=_path, help="your own recordings: a path and a label a row")
-    add("--table-encoding", metavar="NAME", help="such as cp949 (default: UTF-8, UTF-16 or GBK)")
+    add("--table-encoding", metavar="NAME", help="such as gbk (default: UTF-8 or UTF-16)")
     add(
         "--intrinsics",
         nargs=4,

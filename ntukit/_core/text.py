@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-import charset_normalizer
 from tqdm import tqdm
 
 
@@ -46,16 +46,7 @@ def some_lines(lines: Sequence[str], limit: int = 10) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:limit], *rest])
 
 
-def decode_text(data: bytes, errors: str = "strict") -> tuple[str, str]:
-    """A file as people save it, and its encoding. GB18030 is what Excel writes in China.
-
-    A few words fit many encodings, so the choice is kept narrow, and UTF-8 goes first.
-    """
-    choice, oddness = ["utf_8", "utf_16", "gb18030"], 0.2
-    if b"\0" in data:  # It is UTF-16, however odd its text.
-        choice, oddness = ["utf_16", "utf_16_le", "utf_16_be"], 10
-    fitting = charset_normalizer.from_bytes(data, cp_isolation=choice, threshold=oddness)
-    best = min(fitting, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    encoding = best.encoding if best else "utf_8"
-    # Files joined by `cat` have byte order marks on inner lines too.
-    return data.decode(encoding, errors).replace("\ufeff", ""), encoding
+def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """A file's text. Without an `encoding` it is UTF-8 or UTF-16, which its first bytes tell."""
+    text = data.decode(encoding or json.detect_encoding(data), errors)
+    return text.replace("\ufeff", "")  # Files joined by `cat` have such marks on inner lines too.

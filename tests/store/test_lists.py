@@ -76,9 +76,8 @@ def test_an_empty_list_is_refused(store, config, tmp_path):
         select(store, config, tmp_path / "a.list", "\n")
 
 
-def test_a_column_of_labels_is_taken_with_a_word(store, config, tmp_path):
-    with pytest.warns(ntukit.NtukitWarning, match="its numbers are the videos' labels"):
-        assert select(store, config, tmp_path / "a.list", f"{A} 0\n{B} 1\n") == [A, B]
+def test_a_column_of_labels_is_taken_as_labels(store, config, tmp_path):
+    assert select(store, config, tmp_path / "a.list", f"{A} 0\n{B} 1\n") == [A, B]
 
 
 @pytest.mark.parametrize(
@@ -117,16 +116,16 @@ def own(tmp_path_factory):
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
-        ("c\na 6\n", ["c", "a 6"]),
-        ("c 6\na 6\n", ["c", "a"]),
-        ("c 6\na 6 6\n", ["c", "a 6"]),
+        ("c\na 6\n", 'may mean "a 6" or "a"'),
+        ("c 6\na 6\n", 'may mean "a 6" or "a"'),
+        ('c 6\n"a 6" 6\n', ["c", "a 6"]),
         ('"a 6"\n"a" 6\n', ["a 6", "a"]),
         ("b 2\n7 b\n", ["b 2", "7 b"]),
-        ("# all\nd #1 # good\nc #fine\nv1.npy\ne,\n", ["d #1", "c", "v1", "e,"]),
-        ("c 6# good\nf# too\nv1.3gp\n", ["c", "f", "v1"]),
+        ("# all\nd #1 # good\nc # fine\nv1.npy\ne,\n", ["d #1", "c", "v1", "e,"]),
+        ("c 6# good\nf# too\nv1.npz\n", ["c", "f", "v1"]),
         ("g 1\nc 6\n", ["g 1", "c"]),
         ("a 6\n", 'may mean "a 6" or "a"'),
-        ("c\nb 1\n", "no video b 1"),
+        ("c\nb 1\n", "b has 1 frames here"),
         ("c #2\n", "no video c #2"),
         ("c#d\n", "no video c#d"),
         ("v1.2\n", "no video v1.2"),

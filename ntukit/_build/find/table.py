@@ -13,18 +13,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ntukit._build.readers.video import READERS
-from ntukit._core.errors import SourceError, note
+from ntukit._core.errors import SourceError
 from ntukit._core.text import count_text, decode_text, some_lines
 
 _COLUMNS = ("path", "label", "name", "subject", "split", "first_frame", "last_frame")
-_SPAN_LIKE = re.compile(r"(start|begin|first|end|stop|last)(_?frame)?|frame_?(start|end)")
+_SPAN_LIKE = re.compile(
+    r"(frame|time|t)?[\W_]*(start|begin|first|onset|from|end|stop|last|offset|to)(ing)?[\W_]*"
+    r"(frame|time|index|idx|s|sec|seconds|ms)?\W*"
+)
 _SIDES = {"": "", "train": "train", "val": "val", "test": "test"}
 _SIDES.update(training="train", valid="val", validation="val", testing="test")
-_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
+_WHOLE = re.compile(r"([+-]?\d{1,20})(?:[.,]0{1,2})?", re.ASCII)
 _MOST_CLASSES = 100_000
 _NAME_IT = (
-    'Save it as "CSV UTF-8", or name its encoding with --table-encoding: cp949 for Korean, cp932 '
-    "for Japanese, cp1251 for Russian, cp1252 for Western Europe."
+    'Save it as "CSV UTF-8", or name its encoding, as in `--table-encoding gbk` for Chinese. '
+    "Korean is cp949, Japanese cp932, Russian cp1251, and Western Europe cp1252."
 )
 
 
@@ -53,17 +56,12 @@ def _as_text(data: bytes, encoding: str | None) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError('this is a workbook. Save it as "CSV UTF-8".')
     try:
-        if encoding:
-            return data.decode(encoding).replace("\ufeff", "")
-        text, encoding = decode_text(data)
+        return decode_text(data, encoding)
     except LookupError:
         raise ValueError(f"--table-encoding {encoding} is no known encoding. {_NAME_IT}") from None
     except ValueError:
-        tried = encoding or "UTF-8, UTF-16 or GBK"
+        tried = encoding or "UTF-8 or UTF-16"
         raise ValueError(f"its encoding is not {tried}. {_NAME_IT}") from None
-    if encoding == "gb18030" and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
-        note(f"Note: the table reads as GBK. If {word[0]!r} is garbled, that is wrong. {_NAME_IT}")
-    return text
 
 
 def parse_table(data: bytes, encoding: str | None = None) -> list[TableRow]:
@@ -102,9 +100,9 @@ def _records(text: str) -> Iterator[tuple[int, dict[str | None, str]]]:
             raise ValueError(f"its header has the column {twice[0]!r} twice. Remove one.")
         spans = [each for each in header if _SPAN_LIKE.fullmatch(each) and each not in _COLUMNS]
         if spans and not {"first_frame", "last_frame"}.issubset(header):
-            note(
-                f"Note: the table's column {spans[0]!r} is ignored. To take a span of a recording, "
-                "use the columns first_frame and last_frame."
+            raise ValueError(
+                f"its column {spans[0]!r} looks like a span, and would be ignored. Give spans in "
+                "the columns first_frame and last_frame. If it is no span, rename it."
             )
         for at in range(lowered.index(header) + 1, len(rows)):
             padded = rows[at] + [""] * len(header)

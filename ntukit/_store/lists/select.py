@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import collections
-import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ntukit._core import options
-from ntukit._core.errors import OptionError, warn
+from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._store.catalog import Catalog
-from ntukit._store.lists.lines import Line, read_lines
+from ntukit._store.lists.lines import NUMBER_AT_END, Line, read_lines
 
 
 def plain_videos(option: str, videos: str | Path | Sequence[str] | None) -> str | list[str] | None:
@@ -55,34 +55,32 @@ def read_text(path: Path, catalog: Catalog) -> str:
         is_name = str(path) in catalog or catalog.dataset.find_name(path.name)
         hint = " To select one video, put its name in a list." if is_name else ""
         raise OptionError(f"Cannot read the list {path}: {error.strerror}.{hint}") from error
-    return decode_text(data, "replace")[0]  # A spoilt name is reported as not in the store.
+    return decode_text(data, errors="replace")  # A spoilt name is reported as not in the store.
 
 
-def _check_columns(lines: list[Line], catalog: Catalog) -> tuple[tuple[str, ...], dict[int, str]]:
-    """What the columns of numbers are, judged by all lines, and the lines that disagree."""
-    readings = []
-    for kinds in itertools.permutations(("frames", "label"), len(lines[0].values)):
-        wrong = [_check_column(lines, *column, catalog) for column in enumerate(kinds)]
-        readings.append((sum(map(len, wrong)), kinds, dict(collections.ChainMap(*wrong))))
-    return min(readings, key=lambda reading: reading[0])[1:]
-
-
-def _check_column(lines: list[Line], column: int, kind: str, catalog: Catalog) -> dict[int, str]:
+def _wrong_numbers(lines: list[Line], catalog: Catalog) -> dict[int, str]:
+    """The lines that disagree with the store. A column has the same meaning in all lines."""
     videos = [catalog.number(str(line.name)) for line in lines]
-    labels = catalog.table["label"][videos]
-    readings = [catalog.frames[videos]] if kind == "frames" else [labels, labels + 1]
-    found = [line.values[column] for line in lines]
-    expected = max(readings, key=lambda reading: (reading == found).sum())
-    said = "{} frames" if kind == "frames" else "the label {}"
-    return {
-        line.number: f"{line.name} has {said.format(value)} here and {right} in the store"
-        for line, value, right in zip(lines, found, expected.tolist())
-        if value != right
-    }
+    frames, labels = catalog.frames[videos], catalog.table["label"][videos]
+    found, layouts = np.array([line.values for line in lines]), []
+    if found.shape[1] == 1:
+        layouts.append([frames])
+    for label in (labels, labels + 1):
+        if found.shape[1] == 2:
+            layouts += [[frames, label], [label, frames]]
+        elif not any(map(NUMBER_AT_END.search, catalog.names)):  # Or it may be a mistyped name.
+            layouts.append([label])
+    columns = min(layouts, key=lambda layout: (np.transpose(layout) != found).sum())
+    faults = {}
+    for row, column in np.argwhere(np.transpose(columns) != found):
+        line, right = lines[row], columns[column]
+        said = ("{} frames" if right is frames else "the label {}").format(found[row, column])
+        faults[line.number] = f"{line.name} has {said} here and {right[row]} in the store"
+    return faults
 
 
 def _read_list(path: Path, catalog: Catalog) -> list[str]:
-    lines, faults, labels_alone = [], {}, False
+    lines, faults = [], {}
     for line in read_lines(read_text(path, catalog), catalog):
         number, text, name, _, rival = line
         if name is None:
@@ -96,9 +94,7 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
             lines.append(line)
     for width in (1, 2):
         if alike := [line for line in lines if len(line.values) == width]:
-            kinds, wrong = _check_columns(alike, catalog)
-            faults.update(wrong)
-            labels_alone |= kinds == ("label",)
+            faults.update(_wrong_numbers(alike, catalog))
     if faults:
         raise OptionError(
             f"{path} has {count_text(len(faults), 'bad line')} for the store {catalog.path}. "
@@ -107,6 +103,4 @@ def _read_list(path: Path, catalog: Catalog) -> list[str]:
         )
     if not lines:
         raise OptionError(f"{path} lists no video")
-    if labels_alone:
-        warn(f"{path}: its numbers are the videos' labels, so it cannot check their frame counts.")
     return [str(line.name) for line in lines]

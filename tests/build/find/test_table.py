@@ -15,7 +15,6 @@ SAVED = {
     "semicolons": CLEAN.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
     "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
-    "GBK": CLEAN.encode("gbk"),
     "title": f"sep=,\nMy takes; path and label,,,\n\n{CLEAN}".encode(),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n").encode(),
     "spare columns": "".join(f'x,{line},"a, b",\n' for line in CLEAN.splitlines()).encode(),
@@ -35,7 +34,7 @@ def test_whole_numbers_are_labels_and_a_name_may_be_given():
     assert [(row.name, row.values["label"]) for row in rows] == [("take.1", 7), ("007", 3)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_spans_as_spreadsheets_save_them(encoding):
     text = 'path;label;First Frame;last-frame\r\n坐.npy;1;0,0;"9.0"\r\n坐.npy;1; 010;\r\n'
     assert [
@@ -59,11 +58,15 @@ def test_spans_as_spreadsheets_save_them(encoding):
         (b"path,label\na,1\nb,1O", "row 3: its label '1O' is a class name, but that of row 2"),
         (b"path,label\na,-1", "row 2: its label -1 is not from 0"),
         (b"path,label,split\na,1,dev", "row 2: its split 'dev' is not train, val or test"),
-        ("path,label\nMüller,1".encode("cp1252"), "its encoding is not UTF-8, UTF-16 or GBK"),
+        ("path,label\nMüller,1".encode("cp1252"), "its encoding is not UTF-8 or UTF-16"),
         ("path,label\na,café\n".encode("cp1252"), "its encoding is not"),
         (b'path,label,last_frame\na,1,"1,200"', "row 2: its last_frame '1,200' is no plain whole"),
         (b"path,label,first_frame\na,1,-1", "row 2: its first_frame '-1' is no plain whole"),
         (b"path,label,first_frame,last_frame\na,1,5,4", "last_frame is before its first_frame"),
+        (CLEAN.encode("gbk"), "its encoding is not .* `--table-encoding gbk`"),
+        (b"path,label,start,end\na,1,0,4", "its column 'start' looks like a span"),
+        (b"path,label,Start Frame,last_frame\na,1,0,4", "'start_frame' looks like a span"),
+        (b"path,label,onset (s)\na,1,0.5", "'onset .s.' looks like a span"),
         (b"PK\x03\x04", "this is a workbook"),
     ],
 )
@@ -72,12 +75,11 @@ def test_what_is_ambiguous_is_named_with_its_row(data, text):
         parse_table(data)
 
 
-@pytest.mark.parametrize("word", ["拥抱", "ёж", "Åsa", "→"])
+@pytest.mark.parametrize("word", ["拥抱", "ёж", "Åsa", "sit→stand"])
 def test_a_little_utf_8_is_never_taken_for_gbk(word, capsys):
     (row,) = parse_table(f"path;label\r\n{word}/0.npy;{word}\n".encode())
     assert (row.values["label"], capsys.readouterr().err) == (word, "")
 
 
-def test_a_table_that_reads_as_gbk_shows_a_word(capsys):
-    parse_table("path,label\na,挥手\n".encode("gbk"))
-    assert "reads as GBK. If '挥手' is garbled" in capsys.readouterr().err
+def test_another_encoding_can_be_named():
+    assert [(row.name, row.values) for row in parse_table(CLEAN.encode("gbk"), "gbk")] == EXPECTED

@@ -206,7 +206,10 @@ def test_rows_that_share_a_recording_are_told_of_spans():
     said = run(*CAMERA_FLAGS, rows="a.npy,0,x\na.npy,1,y", header="path,label,name").err
     assert "add the columns first_frame and last_frame.\n  a.npy: x, y" in said
     assert "give first_frame and last_frame" in run(rows="a.npy,0\na.npy,1").err
-    assert "'start' is ignored" in run(rows="a.npy,0,3", header="path,label,start,last_frame").err
+    assert (
+        "'start' looks like a span"
+        in run(rows="a.npy,0,3", header="path,label,start,last_frame").err
+    )
 
 
 @pytest.mark.parametrize(
