@@ -1,142 +1,151 @@
-"""Which files of a user's folder are a video's frames, and their order, from their names."""
+"""Which files of a folder are a video's frames, and their order, from their names."""
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Dict, List, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from ntukit._build.times import CLOCK, SECONDS, as_ticks, steps_of
 from ntukit._core.errors import SourceError
 from ntukit._core.text import first_few
 
-_PREFERRED = (".png", ".npy", ".ply")
-FRAME_ENDINGS = (*_PREFERRED, ".pgm", ".tif", ".tiff", ".pcd", ".npz", ".mat", ".h5", ".hdf5")
-_LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII | re.DOTALL)
-_FIELD = re.compile(rf"({CLOCK}|{SECONDS}|\d+)", re.ASCII)
+ENDINGS_WITH_KEYS = (".npz", ".mat", ".h5", ".hdf5")  # Their arrays have names.
+FRAME_ENDINGS = (".png", ".pgm", ".tif", ".tiff", ".npy", ".ply", ".pcd", *ENDINGS_WITH_KEYS)
+
+_DATE, _MINUTES = r"20\d\d[-_.]?\d\d[-_.]?\d\d[-_T ]", r"[0-5]\d"
+_CLOCK = (
+    rf"(?:{_DATE}\d\d[-_.:]\d\d[-_.:]\d\d(?:[-_.,]\d+)?|{_DATE}\d{{6}}[-_.,]\d+"
+    rf"|\d\d[-.:]\d\d[-.:]\d\d[-_.,]\d+|[0-2]\d_?{_MINUTES}_?{_MINUTES}_\d{{3,9}})(?!\d)"
+)
+_SECONDS = r"\d+\.\d+|(?:1\d{9}[-_]\d{1,9}|\d+_\d{9})(?!\d)"
+_FIELD = re.compile(rf"{_CLOCK}|{_SECONDS}|\d+", re.ASCII)
 _LEAST_TIME = 10**9  # Seconds since 1970. No counter is as large.
 _LEAST_UNEVEN_STEP = 4  # Milliseconds, unlike a counter, rise by 8 and then by 9.
 _PAUSE, _BREAK = 1.75, 1000  # times the usual step
 
-Groups = Dict[str, List[str]]  # names by their kind, such as "left_#.png"
-
 
 class Series(NamedTuple):
     names: list[str]  # in order
-    remarks: list[tuple[str, str]]  # each a heading, and what it says of this folder
+    numbers: list[int] | None  # one for each name; None if the names hold only fractional times
+    pause_after: str | None = None  # the name before the longest pause, if there is one
 
 
-@functools.lru_cache(maxsize=2)  # Many rows may be spans of one folder.
-def find_series(files: frozenset[str], key: str | None) -> Series:
-    names = [
-        name
-        for name in sorted(files)
-        if name.lower().endswith(FRAME_ENDINGS) and _LAST_NUMBER.fullmatch(_stem(name))
-    ]
-    if not names:
+class _Field(NamedTuple):
+    """A number that changes from name to name."""
+
+    values: list[int]
+    is_time: bool
+    is_whole: bool  # The values stand in the names as they are.
+
+
+def find_series(files: Iterable[str], key: str | None) -> Series:
+    """The one series of frames among a folder's files, or the one that `key` chooses."""
+    names = [name for name in sorted(files) if name.lower().endswith(FRAME_ENDINGS)]
+    by_pattern = _by_pattern(names)
+    if not by_pattern:
         raise SourceError(f"it holds no numbered files that end in {', '.join(FRAME_ENDINGS)}.")
-    for group in (_by_last_number, _by_fields):
-        groups = group(names)
-        kinds = _narrowed(groups, lambda kind: (key or "").lower() in kind.lower())
-        kinds = _narrowed(kinds, lambda kind: (key or "") in kind)
-        kinds = _narrowed(kinds, lambda kind: kind.endswith(_PREFERRED))
-        if len(kinds) == 1:
-            series = _in_order(groups[kinds[0]])
-            others = sorted(_by_fields(set(names) - set(series.names)))
-            if others and not (key and key.lower() in kinds[0].lower()):
-                heading = "other series of frames are left out, and --key chooses one"
-                series.remarks.append((heading, f"has {first_few(others)}"))
-            return series
-    raise SourceError(
-        f"it holds several series of frames: {first_few(sorted(kinds))}. Choose one by a part of "
-        "its files' names, with --key."
-    )
+    if key is not None:
+        by_pattern = _chosen_by(key, by_pattern)
+    if len(by_pattern) > 1:
+        raise SourceError(
+            f"it holds several series of frames: {first_few(sorted(by_pattern), 8)}. Give --key "
+            "with one of these, or with a part of its files' names."
+        )
+    (names,) = by_pattern.values()
+    return _in_order(names)
 
 
-def _narrowed(kinds: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
-    return list(filter(is_wanted, kinds)) or list(kinds)
-
-
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]
-
-
-def _around_last_number(name: str) -> tuple[str, int, str]:
-    before, number, after = _LAST_NUMBER.fullmatch(stem := _stem(name)).groups()  # type: ignore[union-attr]
-    return before, int(number), (after + name[len(stem) :]).lower()
-
-
-def _by_last_number(names: Iterable[str]) -> Groups:
+def _by_pattern(names: Iterable[str]) -> dict[str, list[str]]:
+    """Numbered files, by what is left of their names without the numbers: `left_#.png`."""
     groups = defaultdict(list)
     for name in names:
-        before, _, after = _around_last_number(name)
-        groups[f"{before}#{after}"].append(name)
+        stem, ending = os.path.splitext(name)
+        if _FIELD.search(stem):
+            groups[_FIELD.sub("#", stem) + ending.lower()].append(name)
     return groups
 
 
-def _columns(names: Sequence[str]) -> list[tuple[str, ...]]:
-    """Of names that differ only in their numbers: texts and numbers by turns."""
-    return list(zip(*(_FIELD.split(_stem(name)) for name in names)))
-
-
-def _is_time(fields: Sequence[str]) -> bool:
-    return any(not field.isdecimal() or int(field) >= _LEAST_TIME for field in fields)
-
-
-def _by_fields(names: Iterable[str]) -> Groups:
-    """A number runs if it is a time, or if none has more values. Others tell series apart."""
-    alike, groups = defaultdict(list), defaultdict(list)
-    for name in names:
-        alike[(*_FIELD.split(_stem(name))[::2], name[len(_stem(name)) :].lower())].append(name)
-    for (*_, ending), some in alike.items():
-        columns = _columns(some)
-        counts = [len(set(column)) for column in columns]
-        counters = [i for i in range(1, len(columns), 2) if not _is_time(columns[i])]
-        running = {i for i in range(1, len(columns), 2) if i not in counters}
-        if numbers := [*sorted(running), *reversed(counters)]:
-            running.add(max(numbers, key=counts.__getitem__))
-        running.update(i for i in counters if counts[i] == len(some) > 1)
-        for row, name in enumerate(some):
-            pieces = ("#" if i in running else column[row] for i, column in enumerate(columns))
-            groups["".join(pieces) + ending].append(name)
-    return groups
+def _chosen_by(key: str, by_pattern: dict[str, list[str]]) -> dict[str, list[str]]:
+    if key in by_pattern:
+        return {key: by_pattern[key]}
+    names = (name for each in by_pattern.values() for name in each)
+    chosen = _by_pattern(name for name in names if key.lower() in name.lower())
+    if not chosen:  # Then it can only name an array in each file.
+        chosen = {k: v for k, v in by_pattern.items() if k.endswith(ENDINGS_WITH_KEYS)}
+    if not chosen:
+        raise SourceError(
+            f"--key {key} matches none of its series of frames: {first_few(sorted(by_pattern), 8)}."
+        )
+    return chosen
 
 
 def _in_order(names: Sequence[str]) -> Series:
-    if len(_by_last_number(names)) == 1:
-        before, numbers = (
-            _around_last_number(names[0])[0],
-            [_around_last_number(n)[1] for n in names],
-        )
-        steps = set(steps_of(numbers))
-        is_fraction = re.search(r"(?<![^\W_])\d+\.$|\d{9}[-_.]$", before)
-        if steps <= {1} or (steps & {0, 1} and not is_fraction):
-            return _counted(names, numbers)
-    orders = []
-    for column in (each for each in _columns(names)[1::2] if len(set(each)) > 1):
-        if not _is_time(column):
-            orders.append((_counted, list(map(int, column))))
-        else:
-            numbers, second = as_ticks(column)
-            is_counter = max(numbers) < _LEAST_TIME * second and 1 in steps_of(numbers)  # cam0.0001
-            orders.append((_counted if is_counter else _timed, numbers))
-    rows = sorted(zip(*(numbers for _, numbers in orders)))
-    if any(list(column) != sorted(column) for column in zip(*rows)):
-        raise SourceError(
-            f"the numbers in its files' names give two orders, as in {names[0]}. If they are "
-            "two series, choose one with --key."
-        )
-    if not orders:
+    """Every number that changes must put the names in the same order."""
+    columns = list(zip(*(_FIELD.findall(os.path.splitext(name)[0]) for name in names)))
+    if len(names) == 1:
+        return Series(list(names), [int(columns[-1][0])] if columns[-1][0].isdecimal() else None)
+    fields = [_as_field(column, names) for column in columns if len(set(column)) > 1]
+    if not fields:
         raise SourceError(f"{names[0]} and {names[1]} are one frame. Remove one of them.")
-    order, numbers = max(orders, key=lambda each: (len(set(each[1])), each[0] is _counted))
-    return order(names, numbers)
+    order = sorted(range(len(names)), key=lambda i: [field.values[i] for field in fields])
+    for earlier, later in zip(order, order[1:]):
+        for field in fields if len(fields) > 1 else ():
+            step = field.values[later] - field.values[earlier]
+            if step < 0 or (step == 0 and not field.is_time):
+                raise SourceError(
+                    f"the numbers in {names[earlier]} and {names[later]} give two orders, or are "
+                    "of several series. Choose one with --key, by a part of its files' names."
+                )
+    finest = max(fields, key=lambda field: (not field.is_time, len(set(field.values))))
+    numbered = by_number(names, finest.values)
+    pause_after = _check_times(numbered) if finest.is_time else _check_counter(numbered)
+    return Series(list(numbered.values()), list(numbered) if finest.is_whole else None, pause_after)
+
+
+def _as_field(column: Sequence[str], names: Sequence[str]) -> _Field:
+    if all(map(str.isdecimal, column)):
+        values = list(map(int, column))
+        return _Field(values, max(values) >= _LEAST_TIME, is_whole=True)
+    is_clock = all(re.fullmatch(_CLOCK, text) for text in column)
+    times = [_seconds_and_rest(text, is_clock) for text in column]
+    pairs = [(seconds, int(rest or 0)) for seconds, rest in times]
+    counted = [rest for _, rest in sorted(pairs)]
+    if counted == list(range(counted[0], counted[0] + len(counted))):  # as in take1.9, take1.10
+        return _Field([rest for _, rest in pairs], is_time=False, is_whole=True)
+    width = max(len(rest) for _, rest in times)
+    ticks = [int(f"{seconds}{rest.ljust(width, '0')}") for seconds, rest in times]
+    # Programs often leave out leading zeros, so 1.40 may be before 1.106. If 1.04 occurs, it is not.
+    if not any(re.search(r"[.,]0\d+$", text) for text in column):
+        for as_fraction, as_whole in zip(sorted(zip(ticks, names)), sorted(zip(pairs, names))):
+            if as_fraction[1] != as_whole[1]:
+                raise SourceError(
+                    f"its files' names could be in two orders: either {as_fraction[1]} or "
+                    f"{as_whole[1]} comes first. Pad their numbers with zeros to one length."
+                )
+    is_counter = max(pairs)[0] < _LEAST_TIME and not is_clock and 1 in _steps(ticks)  # cam0.0001
+    return _Field(ticks, not is_counter, is_whole=False)
+
+
+def _seconds_and_rest(text: str, is_clock: bool) -> tuple[int, str]:
+    if not is_clock:
+        whole, rest, *_ = [*re.split(r"\D", text), ""]
+        return int(whole), rest
+    digits, count = re.sub(r"\D", "", text), 14 if re.match(_DATE, text) else 6
+    hours, minutes, seconds = (int(digits[count - at :][:2]) for at in (6, 4, 2))
+    days = int(digits[: count - 6] or 0)
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds, digits[count:]
+
+
+def _steps(numbers: Iterable[int]) -> list[int]:
+    ordered = sorted(numbers)
+    return [later - earlier for earlier, later in zip(ordered, ordered[1:])]
 
 
 def by_number(names: Sequence[str], numbers: Sequence[int]) -> dict[int, str]:
+    """The names in the order of their numbers, of which no two may be equal."""
     found: dict[int, str] = {}
     for number, name in sorted(zip(numbers, names)):
         if number in found:
@@ -147,36 +156,34 @@ def by_number(names: Sequence[str], numbers: Sequence[int]) -> dict[int, str]:
     return found
 
 
-def check_gaps(numbers: dict[int, str], first: int, step: int, way_out: str) -> None:
-    for number in range(first, first + step * len(numbers), step):
-        if number not in numbers:
+def check_gaps(numbered: dict[int, str], first: int, step: int, way_out: str) -> None:
+    for number in range(first, first + step * len(numbered), step):
+        if number not in numbered:
             raise SourceError(
                 f"there is a gap in its frame numbers: frame {number} is missing, and they go up "
-                f"to {max(numbers)}. {way_out}."
+                f"to {max(numbered)}. {way_out}."
             )
 
 
-def _counted(names: Sequence[str], numbers: Sequence[int]) -> Series:
-    found, steps = by_number(names, numbers), steps_of(numbers)
-    step, first = int(min(steps, default=1)), min(found)
+def _check_counter(numbered: dict[int, str]) -> str | None:
+    steps = _steps(numbered)
+    step = min(steps)
     if step >= _LEAST_UNEVEN_STEP and any(each % step for each in steps):
-        return _timed(names, numbers)
+        return _check_times(numbered)
     if len(steps) == 1 and step < _LEAST_UNEVEN_STEP:  # Two frames show no even step.
         step = 1
-    check_gaps(found, first, step, "Number them in a row")
-    late = [("frame numbers begin above 1", f"at {first}")] if first > step else []
-    return Series(list(found.values()), late)
+    check_gaps(numbered, min(numbered), step, "Number them in a row")
+    return None
 
 
-def _timed(names: Sequence[str], numbers: Sequence[int]) -> Series:
-    ordered, steps = list(by_number(names, numbers).values()), steps_of(numbers)
-    if len({_around_last_number(name)[1] - t for t, name in enumerate(ordered)}) == 1:
-        return Series(ordered, [])  # A counter follows the time.
-    ratio, last = max(steps) / statistics.median_low(steps), ordered[steps.index(max(steps))]
+def _check_times(numbered: dict[int, str]) -> str | None:
+    """Refuse a break between two recordings, and return the name before a pause."""
+    steps = _steps(numbered)
+    ratio = max(steps) / statistics.median_low(steps)
+    before = list(numbered.values())[steps.index(max(steps))]
     if ratio > _BREAK:
         raise SourceError(
-            f"the times in its files' names leap after {last}, as between two recordings or at "
+            f"the times in its files' names leap after {before}, as between two recordings or at "
             "midnight. Give each recording a folder, or number the frames."
         )
-    heading = "frames come at uneven times, and are stored as if they came at even ones"
-    return Series(ordered, [(heading, f"after {last}")] if ratio > _PAUSE else [])
+    return before if ratio > _PAUSE else None

@@ -7,7 +7,7 @@ from ntukit._core.errors import SourceError
 
 
 def series(stems, key=None):
-    return find_series(frozenset(named(stems)), key)
+    return find_series(named(stems), key)
 
 
 def named(stems):
@@ -27,9 +27,6 @@ def named(stems):
         "1700000000.933333 1700000000.966667 1700000001.000000",
         "depth_1700000000.95 depth_1700000001 depth_1700000001.05 depth_1700000001.1",
         "0 8 17 25",
-        "take1.6 take1.8 take1.10 take1.12",
-        "1700000000.974 1700000001.7 1700000001.40 1700000001.73 1700000001.106",
-        "12.0 12.50000000 12.100000000",
         "12_29_59_967 12_30_00_000 12_30_00_033",
         "122959_500000 123000_000000 123000_500000",
         "20240105_000059_cam0 20240105_000060_cam0 20240105_000061_cam0",
@@ -38,8 +35,7 @@ def named(stems):
         "t9.933 t9.967 t10.000",
         "1700000000966 1700000001000 1700000001033",
         "1700000000966666667 1700000001000000000",
-        "1700000000_966666667 1700000001_33333333 1700000001_100000000",
-        "1700000000.966666667 1700000001.33333333 1700000001.100000000",
+        "1700000000_966666667 1700000001_033333333 1700000001_100000000",
         "9_1700000000.967 10_1700000001.000 11_1700000001.033",
         "1700000000_8 1700000000_9 1700000001_10",
         "2024-01-05_12-59-59.967 2024-01-05_13-00-00.000 2024-01-05_13-00-00.033",
@@ -58,15 +54,21 @@ def test_frames_come_in_the_order_of_their_values(stems):
         ("0 2 5", "frame 4 is missing"),
         ("0 50 150", "frame 100 is missing"),
         ("1_cam0 2_cam0 4_cam0", "frame 3 is missing"),
-        ("take1.9 take1.10 take1.12", "frame 11 is missing"),
+        ("take1.9 take1.10 take1.12", "could be in two orders"),
+        ("take1.6 take1.8 take1.10 take1.12", "could be in two orders"),
+        ("1700000000.974 1700000001.7 1700000001.40 1700000001.106", "could be in two orders"),
+        ("12.0 12.50000000 12.100000000", "could be in two orders"),
+        ("1700000000_966666667 1700000001_33333333 1700000001_100000000", "in two orders"),
+        ("1700000000_08 1700000000_99 1700000000_100 1700000001_102", "could be in two orders"),
+        ("ir0 ir1 d0.npz d1.npz", "several series of frames: d#.npz, ir#.png"),
         ("1_1700000000.1 2_1700000000.2 4_1700000000.4", "frame 3 is missing"),
         ("cam0.0001 cam0.0002 cam1.0001 cam1.0002", "there is a gap"),
         ("23-59-59-933 23-59-59-967 00-00-00-000 00-00-00-033", "leap after 00-00-00-033"),
         ("20240105_120001_0 20240105_120001_1 20240105_130501_0 20240105_130501_1", "leap after"),
         ("1 01 2", "01.png and 1.png are both frame 1"),
-        ("1_cam0 2_cam0 3_cam0 1_cam1 2_cam1", "several series of frames: #_cam0.png, #_cam1.png"),
+        ("1_cam0 2_cam0 3_cam0 1_cam1 2_cam1", "1_cam0.png and 1_cam1.png .* several series"),
         ("c0_1 c0_2 c1_3 c1_4", "several series"),
-        ("1_9 2_8 3_7", "give two orders"),
+        ("1_9 2_8 3_7", "1_9.png and 2_8.png give two orders"),
     ],
 )
 def test_gaps_and_doubts_are_errors(stems, cause):
@@ -79,12 +81,16 @@ def test_gaps_and_doubts_are_errors(stems, cause):
 )
 def test_a_key_chooses_a_camera(form):
     cameras = [" ".join(form.format(t=t, c=c) for t in range(3)) for c in range(2)]
-    assert series(" ".join(cameras), "cam1") == (named(cameras[1]), [])
+    assert series(" ".join(cameras), "cam1").names == named(cameras[1])
 
 
-def test_a_pause_and_another_series_are_remarked():
-    ((heading, where),) = series("0.000 0.033 0.067 0.200").remarks
-    assert ("uneven times" in heading, where) == (True, "after 0.067.png")
-    found = series("ir0 ir1 d0.npz d1.npz")
-    assert (found.names, found.remarks[0][1]) == (named("ir0 ir1"), "has d#.npz")
-    assert series("ir0 ir1 d0.npz d1.npz", "D") == (named("d0.npz d1.npz"), [])
+def test_a_key_is_a_part_of_the_names_or_their_whole_pattern():
+    assert series("ir0 ir1 d0.npz d1.npz", "D").names == named("d0.npz d1.npz")
+    assert series("0 1 ir0 ir1", "#.png").names == named("0 1")
+    with pytest.raises(SourceError, match=r"--key depth matches none of its series .* ir#\.png"):
+        series("ir0 ir1", "depth")
+
+
+def test_a_series_knows_its_numbers_and_its_pause():
+    assert series("0.000 0.033 0.067 0.200")[1:] == (None, "0.067.png")
+    assert series("cam2_100 cam2_102 cam2_104")[1:] == ([100, 102, 104], None)

@@ -104,8 +104,9 @@ def _copy_in(
         frames = [series.names[t] for t in copy.frames_among(len(series.names))]
     folder = f"{copy.path}/".lstrip("/") if source.archive else os.path.join(copy.path, "")
     used.update(display(source.archive, folder + name) for name in frames)
-    for heading, what in series.remarks:
-        remarks.setdefault(heading, []).append(f"{copy} {what}")
+    if series.pause_after:
+        heading = "frames come at uneven times, and are stored as if they came at even ones"
+        remarks.setdefault(heading, []).append(f"{copy} after {series.pause_after}")
     return copy._replace(kind=SERIES, weight=len(frames))
 
 

@@ -199,10 +199,10 @@ def test_a_path_that_leads_out_of_the_source_is_refused(tmp_path, path):
     assert all(text in result.err for text in ("lead out of the source", "row 2"))
 
 
-def test_a_late_first_frame_is_taken_with_a_note_and_a_key_chooses_a_series(tmp_path):
+def test_a_late_first_frame_is_taken_and_a_key_chooses_a_series(tmp_path):
     files = {"d7.png": FRAME, "d8.png": FRAME, "rgb7.png": b""}
     result = one_video(tmp_path, "a", frames(files), *CAMERA_FLAGS, "--key=d")
-    assert (result.status, "row 2) at 7" in result.err) == (0, True)
+    assert result.status == 0
     result = verify(ntukit.open_store(tmp_path / "store"), tmp_path / "in")
     assert (result.status, "rgb7.png" in result.out) == (3, True)
 
