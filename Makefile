@@ -55,7 +55,7 @@ test-windows test-arm: | $(BIN)/pip
 
 fuzz: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet atheris
-	for parser in png numpy records shard chunk lists bin table ply skeleton; do \
+	for parser in png numpy records shard chunk lists pgm bin table ply skeleton; do \
 	  $(BOUNDS) $(BIN)/python tests/fuzz.py $$parser -max_total_time=180 || exit; done
 
 # Also what needs a browser, another Python or a fresh install.

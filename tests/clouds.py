@@ -38,7 +38,9 @@ def real_frames(real_data):
     with zipfile.ZipFile(real_data / "nturgbd_depth_masked_s001.zip") as archive:
         members = sorted(path for path in archive.namelist() if path.endswith(".png"))[:2000:1000]
         maps = [np.array(Image.open(io.BytesIO(archive.read(path))), np.uint16) for path in members]
-    return torch.from_numpy(ntukit.sample_clip(maps, {"frames_per_clip": 2, "frame_step": 1}))
+    return torch.from_numpy(
+        ntukit.sample_clip(maps, {"frames_per_clip": 2, "frame_step": 1, "camera": "pstnet"})
+    )
 
 
 def centres_for(points, count=7):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ntukit
+from ntukit._datasets.dataset import Dataset
 
 from helpers import build, members, name, video, write_zip
 
@@ -28,6 +29,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The oldest stack has no Lightning, and so no example trainer.
 if importlib.util.find_spec("pytorch_lightning") is None:
     collect_ignore = ["lightning_side"]
+
+
+# For speed, most tests give NTU's names to small frames. A build would find no camera for those, so
+# here they get NTU's, as they did in the stores that earlier releases built.
+_HAS_CAMERA, Dataset.has_camera = Dataset.has_camera, lambda *_: True
+
+
+@pytest.fixture
+def true_frame_sizes(monkeypatch):
+    monkeypatch.setattr(Dataset, "has_camera", _HAS_CAMERA)
 
 
 def pytest_runtest_setup(item):

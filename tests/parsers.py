@@ -18,9 +18,11 @@ import numpy as np
 import zstandard
 
 import ntukit
-from ntukit._build.copies import blaming
+from ntukit._build.files import blaming
 from ntukit._build.find.table import parse_table
 from ntukit._build.readers.arrays import Choice
+from ntukit._build.readers.frames import check_declared
+from ntukit._build.readers.images import read_pgm
 from ntukit._build.readers.msr_bin import read_bin
 from ntukit._build.readers.npy import read_numpy
 from ntukit._build.readers.ply import read_ply
@@ -66,9 +68,9 @@ def _file_parser(read):
         # The build turns zipfile's errors into messages for every reader, and so does this.
         in_zip = blaming("a.npz") if data.startswith(b"PK") else contextlib.nullcontext()
         with contextlib.suppress(SourceError), in_zip:
-            assert isinstance(
-                read(io.BytesIO(data), len(data), Choice()).values, (list, np.ndarray)
-            )
+            array = read(io.BytesIO(data), len(data), Choice())
+            check_declared(array, None)
+            assert isinstance(array.read(slice(None)), (list, np.ndarray))
 
     return parse
 
@@ -161,6 +163,7 @@ PARSERS = {
         parse_list,
         [f"a/{name(1, 7)}_rgb.avi 9 6\n# x\n".encode(e) for e in ("utf-8", "utf-16")],
     ),
+    "pgm": (_file_parser(read_pgm), [b"P5 2 1 999\nabcd", b"P2\n# a\n2 1\n999\n7 800\n"]),
     "bin": (_file_parser(read_bin), [msr_bin(MAPS)]),
     "table": (parse_csv, [TABLE.encode(each) for each in ("utf-8", "utf-16")]),
     "skeleton": (parse_skeleton, [skeleton_file([{0: body()}, {}, {1: body()}])]),

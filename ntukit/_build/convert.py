@@ -1,4 +1,4 @@
-"""The task that writes one part."""
+"""The two tasks that workers run, on parts of either kind: writing one, and checking one."""
 
 from __future__ import annotations
 
@@ -7,78 +7,22 @@ import dataclasses
 import itertools
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ntukit._build.copies import Copy, Failure, File, SourceFiles, stamp
-from ntukit._build.lossy import apply_loss
-from ntukit._build.progress import Ticker
-from ntukit._build.readers.frames import Remarks
-from ntukit._build.readers.video import SourceVideo, read_video
+from ntukit._build.copies import Copy, Failure, FileLister, Slot, stamp
+from ntukit._build.kinds import Kind, ReadCopy
+from ntukit._build.readers.video import SourceVideo
+from ntukit._build.workers import Ticker, run_tasks
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import Frame, same_frame
-from ntukit._datasets.own import TableRows
-from ntukit._store.codec.records import Record, encode
-from ntukit._store.files.paths import StorePath
-from ntukit._store.manifest import PartEntry
-from ntukit._store.part import Part
-from ntukit._store.spec import Geometry, Settings, Spec
-from ntukit._store.writer import PartWriter, checksum_of
+from ntukit._store.files.damage import DamageError
+from ntukit._store.manifest import read_manifest
 
 
-class Carried(NamedTuple):
-    """Sound videos to take over from a damaged part."""
-
-    folder: StorePath
-    entry: PartEntry
-    slots: list[int]
-
-
-@dataclasses.dataclass
-class Conversion:
-    scratch: Path
-    spec: Spec
-    rows: TableRows | None
-    videos: list[list[Copy]]
-    carried: Carried | None = None
-    checksums: dict[str, int] = dataclasses.field(default_factory=dict)  # of videos to repair
-
-    @property
-    def size(self) -> int:
-        return len(self.videos) + (len(self.carried.slots) if self.carried else 0)
-
-
-class Converted(NamedTuple):
-    folder: Path
-    entry: PartEntry
-    failures: list[Failure]
-    remarks: dict[str, Remarks]  # by video
-
-
-def read_for_store(
-    sources: SourceFiles, copy: Copy, files: list[File], spec: Spec, *, new: bool
-) -> SourceVideo:
-    """A copy before any loss, if it belongs in a store of this spec.
-
-    Depth maps stand for the default camera in a `new` video. Against a stored one, any will do.
-    """
-    video = read_video(sources, copy, files, spec)
-    found, geometry = video.geometry, spec.geometry
-    same_size = found and geometry and found.shape == geometry.shape
-    if found not in (None, geometry) and not (same_size and video.from_depth_maps and not new):
-        raise SourceError(disagreement(copy, found, geometry))
-    return video
-
-
-def disagreement(copy: Copy, found: Geometry | None, geometry: Geometry | None) -> str:
-    return (
-        f"{copy}: it has {found}, but the store has {geometry}. "
-        "Sources that disagree need separate stores."
-    )
-
-
-def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
+def _first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | None:
     """Where two videos differ, in words."""
     for t, (one, other) in enumerate(itertools.zip_longest(first, second)):
         if one is None or other is None:
@@ -88,52 +32,21 @@ def first_difference(first: Iterable[Frame], second: Iterable[Frame]) -> str | N
     return None
 
 
-def encode_video(frames: list[Frame], name: str, settings: Settings) -> list[Record]:
-    return [encode(apply_loss(f, name, t, settings), settings) for t, f in enumerate(frames)]
+@dataclasses.dataclass
+class Conversion:
+    kind: Kind
+    scratch: Path
+    videos: list[list[Copy]]
+    replaced: dict[str, Slot]  # of those that a repair takes over from a damaged part
+
+    def __len__(self) -> int:
+        return len(self.videos)
 
 
-def _add_video(
-    writer: PartWriter,
-    sources: SourceFiles,
-    copies: list[Copy],
-    task: Conversion,
-    remarks: dict[str, Remarks],
-) -> list[Failure]:
-    """Add a video if all of its copies can be read and agree: a bad one may be the right one."""
-    name, failures, stamps = copies[0].name, [], []
-    is_whole = len(copies) == 1 and copies[0].invalid is None and not copies[0].span
-    if is_whole and (slot := copies[0].slot) and slot.spec == task.spec:
-        with contextlib.suppress(SourceError):  # It is met again below, and reported.
-            records, (file,) = sources.records(slot), sources.files(copies[0])
-            if task.checksums.get(name, file.version[0]) == file.version[0]:
-                writer.add(name, records, file.size, [stamp(copies[0], [file])])
-                return []
-    chosen: tuple[Copy, SourceVideo, int] | None = None
-    for copy in copies:
-        try:
-            files = sources.files(copy)
-            new = name not in task.checksums
-            video = read_for_store(sources, copy, files, task.spec, new=new)
-        except SourceError as error:
-            failures.append(Failure(name, str(error)))
-            continue
-        if chosen is None:
-            chosen = copy, video, sum(file.size for file in files)
-        elif difference := first_difference(chosen[1].frames, video.frames):
-            cause = f"one name, {name}, with two different contents ({difference})"
-            message = f"{chosen[0]} and {copy}: {cause}. Remove the wrong one."
-            return [*failures, Failure(name, message)]
-        stamps.append(stamp(copy, files))
-    if failures or chosen is None:
-        return failures
-    copy, video, source_bytes = chosen
-    records = encode_video(video.frames, name, task.spec.settings)
-    if name in task.checksums and task.checksums[name] != checksum_of(records):
-        cause = f"it is not what the store held as {name}, so it cannot repair that"
-        return [Failure(name, f"{copy}: {cause}. Give the original.")]
-    writer.add(name, records, source_bytes, stamps)
-    remarks[name] = video.remarks
-    return []
+class Converted(NamedTuple):
+    folder: Path
+    entry: Any  # a PartEntry or a SkeletonEntry
+    failures: list[Failure]
 
 
 def convert(task: Conversion, ticker: Ticker) -> Converted:
@@ -141,23 +54,133 @@ def convert(task: Conversion, ticker: Ticker) -> Converted:
 
     So a task that runs twice, or outlives its build, can do the store no harm.
     """
-    folder = task.scratch / f"part-{uuid.uuid4().hex}"
+    folder, lister, failures = task.scratch / f"part-{uuid.uuid4().hex}", FileLister(), []
     folder.mkdir()
-    failures: list[Failure] = []
-    remarks: dict[str, Remarks] = {}
     try:
-        writer = PartWriter(folder, task.spec, task.rows)
-        with contextlib.closing(writer), contextlib.closing(SourceFiles()) as sources:
-            if task.carried:
-                old_folder, entry, slots = task.carried
-                part = Part(old_folder, entry, task.spec)
-                for slot in slots:
-                    writer.add(entry.videos[slot], part.records(slot), entry.source_bytes[slot], [])
-                    ticker.tick()
+        writer = task.kind.writer(folder)
+        with contextlib.closing(writer), task.kind.reader() as read:
             for copies in task.videos:
-                failures += _add_video(writer, sources, copies, task, remarks)
+                replaced = task.replaced.get(copies[0].name)
+                try:
+                    video, stamps = _read_if_all_agree(copies, lister, read, not replaced)
+                    task.kind.write(writer, copies[0], video, stamps, replaced)
+                except SourceError as error:
+                    failures.append(Failure(copies[0].name, str(error)))
                 ticker.tick()
-            return Converted(folder, writer.finish(), failures, remarks)
+            return Converted(folder, writer.finish(), failures)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def _read_if_all_agree(
+    copies: list[Copy], lister: FileLister, read: ReadCopy, is_new: bool
+) -> tuple[SourceVideo, list[str]]:
+    """The video and its copies' stamps. A copy that cannot be read may be the right one."""
+    first, *others = copies
+    files = lister.files(first)
+    video, stamps = read(first, files, is_new), [stamp(first, files)]
+    for other in others:
+        video.frames, files = list(video.frames), lister.files(other)
+        if difference := _first_difference(video.frames, read(other, files, is_new).frames):
+            raise SourceError(
+                f"{first} and {other}: one name, {first.name}, with two different contents "
+                f"({difference}). Remove the wrong one."
+            )
+        stamps.append(stamp(other, files))
+    return video, stamps
+
+
+# Says what of a copy a store cannot give back, given the slot and the frames that it has.
+FindLoss = Callable[[Copy, SourceVideo, Slot, Iterable[Frame]], "str | None"]
+
+
+@dataclasses.dataclass
+class Check:
+    kind: Kind
+    stored: list[Copy]  # the videos that the store reads from one part
+    copies: dict[str, list[Copy]]
+    trust_stamps: bool  # Skip a copy that has not changed since it was converted.
+    find_loss: FindLoss | None
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
+@dataclasses.dataclass
+class Findings:
+    stored: list[Copy] = dataclasses.field(default_factory=list)  # as in the Check
+    damaged: dict[str, str] = dataclasses.field(default_factory=dict)  # video: cause
+    other_damage: list[str] = dataclasses.field(default_factory=list)  # that touches no video
+    failures: list[Failure] = dataclasses.field(default_factory=list)
+    losses: list[str] = dataclasses.field(default_factory=list)
+
+
+def _check(task: Check, ticker: Ticker) -> Findings:
+    findings, lister, stamps = Findings(), FileLister(), {}
+    slots = {copy.name: copy.slot for copy in task.stored if copy.slot}
+    first = next(iter(slots.values()))
+    try:
+        stamps = read_manifest(first.folder).stamps
+    except DamageError as error:
+        findings.other_damage.append(str(error))
+    try:
+        frames_in = task.kind.open_part(first)
+    except DamageError as error:
+        findings.damaged = dict.fromkeys(slots, str(error))
+        return findings
+
+    def compare(copy: Copy, slot: Slot) -> None:
+        files = lister.files(copy)
+        if task.trust_stamps and stamp(copy, files) in stamps.get(copy.name, ()):
+            return
+        video, frames = read(copy, files, False), list(frames_in(slot.number))
+        if difference := _first_difference(video.frames, frames):
+            hint = " Its span or --invalid may have changed." if copy.row else ""
+            raise SourceError(
+                f"{copy} and the store: one name, {copy.name}, with two different contents "
+                f"({difference}). The store keeps its own; build a new store if this copy is "
+                f"right.{hint}"
+            )
+        if task.find_loss and (loss := task.find_loss(copy, video, slot, frames)):
+            findings.losses.append(f"{copy}: {loss}")
+
+    with task.kind.reader() as read:
+        for name, slot in slots.items():
+            try:
+                frames_in(slot.number)  # This reads its bytes, and checks them.
+                for copy in task.copies.get(name, ()):
+                    compare(copy, slot)
+            except DamageError as error:
+                findings.damaged[name] = str(error)
+            except SourceError as error:
+                findings.failures.append(Failure(name, str(error)))
+            ticker.tick()
+    return findings
+
+
+def check_parts(
+    kind: Kind,
+    stored: Mapping[str, Copy],
+    copies: Mapping[str, list[Copy]],
+    executor: Executor,
+    scratch: Path,
+    *,
+    thorough: bool,
+    find_loss: FindLoss | None = None,
+) -> list[Findings]:
+    """Check parts, and compare copies with them.
+
+    Unless `thorough`, leave out the parts of which there is no copy, and trust stamps.
+    """
+    by_part: dict[str, list[Copy]] = {}
+    for copy in stored.values():
+        assert copy.slot
+        by_part.setdefault(copy.slot.entry.name, []).append(copy)
+    tasks = []
+    for _, held in sorted(by_part.items()):
+        theirs = {copy.name: copies[copy.name] for copy in held if copy.name in copies}
+        if thorough or theirs:
+            tasks.append(Check(kind.only(theirs), held, theirs, not thorough, find_loss))
+    results = dict(run_tasks(executor, _check, tasks, f"checking {kind.noun}s", scratch))
+    return [dataclasses.replace(results[i], stored=task.stored) for i, task in enumerate(tasks)]

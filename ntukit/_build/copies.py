@@ -1,89 +1,70 @@
-"""One copy of a video in a source, and access to its files, in a zip or not."""
+"""A copy: one video as it lies in one source, with what the options say of how to read it."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import hashlib
-import io
-import itertools
-import lzma
 import os
-import re
-import threading
-import zipfile
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
-
-import deflate
+import posixpath
+from typing import Any, NamedTuple
 
 from ntukit._build import limits
-from ntukit._build.litter import is_litter
+from ntukit._build.files import File, blaming, display, is_system_file, ntu_frame, open_zip
 from ntukit._build.series import by_number, check_gaps, find_series
 from ntukit._core.errors import SourceError
-from ntukit._store.codec.records import Record
-from ntukit._store.files.damage import DamageError
+from ntukit._core.no_point import NoPoint
 from ntukit._store.files.paths import StorePath
-from ntukit._store.manifest import PartEntry
-from ntukit._store.part import Part
+from ntukit._store.manifest import PARTS, Manifest
 from ntukit._store.spec import Spec
 
-_FRAME_FILE = re.compile(r"(m?depth)[-_ ]?(\d+)\.png", re.IGNORECASE | re.ASCII)
-_MAX_OPEN_ZIPS = 3  # The directory of an official zip takes over 100 MB.
-_BROKEN_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError
 ONE_FILE, STORED, SERIES = "file", "stored", "series"
-UNMASKED = "depth"
-_VANISHED = "it vanished while the command ran. Run it again."
 
 
 class Slot(NamedTuple):
-    """Where a video lies in a store."""
+    """Where a video or a skeleton lies in a store, and how the store's build read it."""
 
     folder: StorePath
-    entry: PartEntry
-    spec: Spec
+    entry: Any  # a PartEntry or a SkeletonEntry
     number: int
+    spec: Spec
+    no_point: NoPoint
+
+    @property
+    def checksum(self) -> int:
+        return int(self.entry.checksums[self.number])
 
 
 class Copy(NamedTuple):
     name: str
-    kind: str  # ONE_FILE, STORED, a user's SERIES of frames, or NTU's: see `frame_file`
+    kind: str  # ONE_FILE, STORED, a user's SERIES of frames, or NTU's MASKED or UNMASKED frames
     archive: str | None
     path: str  # of its file or its folder; inside the archive, if there is one
     weight: int  # the bytes of its file, or the count of its frames
-    key: str | None = None  # of the array to read
+    key: str | None = None  # of the array or the series to read
     row: str = ""  # where a table names it
     slot: Slot | None = None
-    invalid: float | None = None  # the value that stands for no point
-    span: tuple[int, int | None] | None = None  # its first and its last frame
+    no_point: NoPoint = NoPoint()
+    span: tuple[int, int | None] | None = None  # the places of its first and its last frame
 
     def __str__(self) -> str:
-        return self.place(self.path)
+        return self.describe(self.path)
 
-    def place(self, path: str) -> str:
+    def describe(self, path: str) -> str:
         """One of its files, for a message."""
         return display(self.archive, path) + (f" ({self.row})" if self.row else "")
 
-    def frames_among(self, total: int) -> range:
+    def frames_among(self, total: int) -> slice:
         """Those of its span, in a recording of so many."""
         first, last = self.span or (0, None)
+        if not total:
+            raise SourceError("it has no frames.")
         if max(first, last or 0) >= total:
             raise SourceError(
                 f"it has frames 0 to {total - 1}, and its span has frame {max(first, last or 0)}. "
                 "first_frame and last_frame count from 0, and both are included."
             )
-        frames = range(first, total if last is None else last + 1)
-        limits.VIDEO_FRAMES.check(len(frames))
-        return frames
-
-
-class File(NamedTuple):
-    path: str
-    size: int
-    version: tuple[int, ...]  # changes when the content does
-    member: zipfile.ZipInfo | None = None
+        stop = total if last is None else last + 1
+        limits.VIDEO_FRAMES.check(stop - first)
+        return slice(first, stop)
 
 
 class Failure(NamedTuple):
@@ -94,175 +75,60 @@ class Failure(NamedTuple):
     lost: bool = True  # The store lacks something because of it.
 
 
-def display(archive: str | None, path: str) -> str:
-    return f"{archive}/{path}".rstrip("/") if archive else path
+def stored_copies(root: StorePath, manifest: Manifest, group: str = PARTS) -> dict[str, Copy]:
+    """A store's videos or skeletons by name. One that is in several parts is read from the last."""
+    copies = {}
+    for entry in getattr(manifest, group):
+        folder = root / group / entry.name
+        for number, name in enumerate(entry.videos):
+            markers = group == PARTS and entry.drops_markers[number]
+            no_point = NoPoint(manifest.invalid.get(name), markers)
+            slot = Slot(folder, entry, number, manifest.spec, no_point)
+            where, frames, key = f"{name} of {root}", entry.frames[number], manifest.keys.get(name)
+            copies[name] = Copy(name, STORED, None, where, frames, key, "", slot, no_point)
+    return copies
 
 
-def frame_file(name: str) -> tuple[str, int] | None:
-    """The kind and the number of a frame's file, such as ("mdepth", 1)."""
-    match = _FRAME_FILE.fullmatch(name)
-    return (match[1].lower(), int(match[2])) if match else None
+class FileLister:
+    """Gives the files of copies. Many copies in a row may be spans of one folder."""
 
-
-@contextlib.contextmanager
-def blaming(path: object) -> Iterator[None]:
-    """Turn whatever goes wrong with a source file into an error that names it."""
-    try:
-        yield
-    except SourceError as error:
-        raise SourceError(f"{path}: {error}") from error
-    except _BROKEN_ZIP as error:
-        cause = f"the zip data is truncated or damaged ({error}). Download or copy it again."
-        raise SourceError(f"{path}: {cause}") from error
-    except RuntimeError as error:  # zipfile's word for passwords and unknown methods
-        raise SourceError(f"{path}: {error}. Unpack the zip, and give the folder.") from error
-    except OSError as error:
-        cause = (
-            f"cannot be read ({error.strerror or error}). Check the disk, links and permissions."
-        )
-        raise SourceError(f"{path}: {cause}") from error
-
-
-def zip_folders(archive: zipfile.ZipFile) -> dict[str, list[File]]:
-    """A zip's files by folder. Some Windows tools write backslashes."""
-    folders = defaultdict(list)
-    for member in archive.infolist():
-        path = member.filename.replace("\\", "/")
-        if not path.endswith("/"):
-            file = File(path, member.file_size, (member.CRC,), member)
-            folders[path.rpartition("/")[0]].append(file)
-    return dict(folders)
-
-
-def _on_disk(path: str) -> File:
-    status = os.stat(path)
-    return File(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
-
-
-def _only(files: list[File]) -> File:
-    if not files:
-        raise SourceError(_VANISHED)
-    if len({(file.size, file.version) for file in files}) > 1:
-        name = files[0].path.rpartition("/")[2]
-        raise SourceError(f"the zip has two different files of this name: {name}. Remove one.")
-    return files[0]
-
-
-def _frames_among(copy: Copy, names: Iterable[str]) -> list[str]:
-    if copy.kind == SERIES:
-        ordered = find_series(frozenset(itertools.filterfalse(is_litter, names)), copy.key).names
-    else:
-        frames = {n: found[1] for n in names if (found := frame_file(n)) and found[0] == copy.kind}
-        if not frames:
-            raise SourceError(_VANISHED)
-        numbered = by_number(list(frames), list(frames.values()))
-        check_gaps(numbered, min(*numbered, 1), 1, "Extract or download the video again")
-        ordered = list(numbered.values())
-    return [ordered[t] for t in copy.frames_among(len(ordered))]
-
-
-def stamp(copy: Copy, files: list[File]) -> str:
-    """A mark that is the same only if the files have not changed, found without reading them."""
-    # Two recordings of a table may have files of one name, size and time, in different folders.
-    place = os.path.normpath if copy.row else os.path.basename
-    facts = sorted((place(file.path), file.size, file.version) for file in files)
-    options = (copy.key or "") + "".join(
-        repr(x) for x in (copy.invalid, copy.span) if x is not None
-    )
-    return hashlib.blake2b((ascii(facts) + options).encode(), digest_size=8).hexdigest()
-
-
-class _OpenZip:
-    """Its file can be closed and opened again, without reading its directory again."""
-
-    def __init__(self, path: str) -> None:
-        self.file = io.FileIO(path)
-        try:
-            self.archive = zipfile.ZipFile(self.file)
-        except BaseException:
-            self.file.close()
-            raise
-        self.folders = zip_folders(self.archive)
-
-    @functools.cached_property
-    def by_path(self) -> dict[str, list[File]]:
-        files = defaultdict(list)
-        for file in itertools.chain(*self.folders.values()):
-            files[file.path].append(file)
-        return dict(files)
-
-
-class SourceFiles:
-    """Opens the files of copies, and keeps the last few zips open.
-
-    A worker's thread keeps their directories from task to task. Or else a build from one zip would
-    take time in the square of its videos.
-    """
-
-    _of_thread = threading.local()
-
-    def __init__(self, in_worker: bool = True) -> None:
-        self._zips: dict[object, _OpenZip] = vars(self._of_thread) if in_worker else {}  # type: ignore[assignment]
-        self._versions: dict[str, object] = {}
-        self._parts: dict[str, Part] = {}
-
-    def records(self, slot: Slot) -> list[Record]:
-        """Of a video in a store. Its damage is the source's, and not that of the store in hand."""
-        try:
-            if (key := str(slot.folder)) not in self._parts:
-                self._parts[key] = Part(*slot[:3])
-            return self._parts[key].records(slot.number)
-        except DamageError as error:
-            raise SourceError(str(error)) from None
-
-    def _zip(self, path: str) -> _OpenZip:
-        if path not in self._versions:
-            self._versions[path] = _on_disk(path)
-        if (key := self._versions[path]) not in self._zips:
-            if len(self._zips) == _MAX_OPEN_ZIPS:
-                self._zips.pop(next(iter(self._zips))).file.close()
-            self._zips[key] = _OpenZip(path)
-        elif (file := self._zips[key].file).closed:
-            io.FileIO.__init__(file, path)
-        return self._zips[key]
+    def __init__(self) -> None:
+        self._folder: tuple[object, ...] = ()
+        self._frames: list[str] = []
 
     def files(self, copy: Copy) -> list[File]:
         """A copy's one file, or its frames' files in their order."""
-        if copy.slot:  # It stands for the files that it was made from.
-            entry, at = copy.slot.entry, copy.slot.number
-            return [File(copy.name, entry.source_bytes[at], (entry.checksums[at],))]
+        if copy.slot:
+            return [File(copy.name, 0, (copy.slot.checksum,))]
         with blaming(copy):
-            if not copy.archive:
-                names = [] if copy.kind == ONE_FILE else _frames_among(copy, os.listdir(copy.path))
-                paths = [os.path.join(copy.path, name) for name in names]
-                return list(map(_on_disk, paths or [copy.path]))
+            file_at = open_zip(copy.archive).file if copy.archive else File.on_disk
             if copy.kind == ONE_FILE:
-                return [_only(self._zip(copy.archive).by_path.get(copy.path, []))]
-            by_name = defaultdict(list)
-            for file in self._zip(copy.archive).folders.get(copy.path, []):
-                by_name[file.path.rpartition("/")[2]].append(file)
-            return [_only(by_name[name]) for name in _frames_among(copy, by_name)]
+                return [file_at(copy.path)]
+            if (folder := (copy.archive, copy.path, copy.kind, copy.key)) != self._folder:
+                self._frames, self._folder = _frames_in_folder(copy), folder
+            join = posixpath.join if copy.archive else os.path.join
+            names = self._frames[copy.frames_among(len(self._frames))]
+            return [file_at(join(copy.path, name)) for name in names]
 
-    def open(self, copy: Copy, file: File) -> IO[bytes]:
-        if copy.archive and file.member:
-            return self._zip(copy.archive).archive.open(file.member)
-        return open(file.path, "rb")
 
-    def read(self, copy: Copy, file: File) -> bytes:
-        """A small file, whole. libdeflate is three times as fast as the zlib in `zipfile`."""
-        if copy.archive and file.member and file.member.compress_type == zipfile.ZIP_DEFLATED:
-            raw = zipfile.ZipInfo(file.member.orig_filename)  # It has no CRC to check.
-            raw.header_offset, raw.flag_bits = file.member.header_offset, file.member.flag_bits
-            raw.file_size = raw.compress_size = min(file.member.compress_size, 2 * file.size + 64)
-            with contextlib.suppress(deflate.DeflateError, ValueError):  # zipfile names the cause.
-                data = deflate.deflate_decompress(
-                    self._zip(copy.archive).archive.read(raw), file.size
-                )
-                if (len(data), deflate.crc32(data)) == (file.size, file.member.CRC):
-                    return bytes(data)
-        with self.open(copy, file) as stream:
-            return stream.read(file.size)
+def _frames_in_folder(copy: Copy) -> list[str]:
+    if copy.archive:
+        names = list(open_zip(copy.archive).folders.get(copy.path, ()))
+    else:
+        names = [name for name in os.listdir(copy.path) if not is_system_file(name)]
+    if copy.kind == SERIES:
+        return find_series(names, copy.key).names
+    frames = {name: at[1] for name in names if (at := ntu_frame(name)) and at[0] == copy.kind}
+    numbered = by_number(list(frames), list(frames.values()))
+    check_gaps(numbered, 0 if 0 in numbered else 1, 1, "Extract or download the video again")
+    return list(numbered.values())
 
-    def close(self) -> None:
-        for each in self._zips.values():
-            each.file.close()
+
+def stamp(copy: Copy, files: list[File]) -> str:
+    """A mark that is the same only if the files and the options are, found without reading."""
+    # Two recordings of a table may have files of one name, size and time, in different folders.
+    place = os.path.normpath if copy.row else os.path.basename
+    facts = sorted((place(file.path), file.size, file.version) for file in files)
+    options = copy.no_point.value, copy.span, copy.no_point.markers or None
+    text = ascii(facts) + (copy.key or "") + "".join(repr(x) for x in options if x is not None)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()

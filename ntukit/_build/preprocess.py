@@ -9,27 +9,29 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ntukit._build.build import Outcome, build
-from ntukit._build.find.by_name import discover, set_aside_other_datasets, unpacking_advice
-from ntukit._build.find.by_table import find_listed
+from ntukit._build.build import Build, Outcome
+from ntukit._build.copies import Copy, Failure, stored_copies
+from ntukit._build.files import close_zips
+from ntukit._build.find.advice import how_to_unpack
+from ntukit._build.find.by_name import find_by_name
+from ntukit._build.find.by_table import find_by_table
 from ntukit._build.find.found import Found, expand_patterns
-from ntukit._build.find.in_stores import add_stored, find_listed_in, set_apart_stores
-from ntukit._build.find.table import read_table
-from ntukit._build.inherit import inherited, refuse_unfit_stores
-from ntukit._build.skeletons import find_skeletons
+from ntukit._build.find.in_stores import add_stored, find_rows_in, set_apart_stores
+from ntukit._build.find.table import TableRow, read_table
+from ntukit._build.rows import refuse_shared_recordings
+from ntukit._build.settings import refuse_other_spec, spec_of_flags, wanted_spec
 from ntukit._build.workers import start_workers
 from ntukit._core import options
-from ntukit._core.camera import focal_length
 from ntukit._core.errors import SourceError, StoreError, note
-from ntukit._core.frames import stored_unit_mm
+from ntukit._core.no_point import check_invalid
 from ntukit._core.text import count_text, first_few, size_text, some_lines
 from ntukit._core.urls import shown
 from ntukit._datasets.known import DATASETS
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.roots import local_path
 from ntukit._store.lists.select import typed_videos
-from ntukit._store.manifest import read_manifest
-from ntukit._store.spec import Settings, Spec
+from ntukit._store.manifest import SKELETONS, PartEntry, read_manifest
+from ntukit._store.spec import Spec
 from ntukit._store.store import Store, open_catalog
 
 
@@ -61,91 +63,95 @@ def _as_paths(given: Any) -> list[Any]:
     return expand_patterns([given] if is_one else () if given is None else given)
 
 
-def _settings(encoding: str, depth_step_mm: int, max_points: int | None) -> Settings:
-    settings = Settings(
-        options.choice("--encoding", encoding, ("depth", "xyz")),
-        options.integer("--depth-step-mm", depth_step_mm, 1, 1000),
-        None if max_points is None else options.integer("--max-points", max_points),
-    )
-    if encoding == "xyz" and depth_step_mm != 1:
-        options.refuse("--depth-step-mm", depth_step_mm, "1 with --encoding xyz: it has no depth")
-    return settings
-
-
-def _with_camera(spec: Spec, intrinsics: Sequence[float] | None, unit_mm: float) -> Spec:
-    unit_mm = options.positive("--depth-unit-mm", unit_mm)
-    if intrinsics is None:
-        if unit_mm != 1:
-            options.refuse("--depth-unit-mm", unit_mm, "left out without --intrinsics")
-        return spec
-    if not isinstance(intrinsics, Iterable) or len(values := list(intrinsics)) != 4:
-        options.refuse("--intrinsics", intrinsics, "four numbers: fx, fy, cx and cy")
-    focal = [focal_length("--intrinsics FX FY", value) for value in values[:2]]
-    centre = [options.number("--intrinsics CX CY", value) for value in values[2:]]
-    if stored_unit_mm(unit_mm) != 1 and spec.settings.depth_step_mm != 1:
-        options.refuse("--depth-step-mm", spec.settings.depth_step_mm, "1 with this depth unit")
-    return spec._replace(intrinsics=(*focal, *centre), depth_unit_mm=unit_mm)
-
-
-def _find(
-    stores: list[Catalog],
-    files: list[Path],
-    table: Any,
-    encoding: str | None,
-    key: str | None,
-    videos: Any,
+def _find_rows(
+    rows: list[TableRow], stores: list[Catalog], files: list[Path], spans_in: str | None
 ) -> Found:
-    names = None
-    if videos is not None:
-        items = [videos] if isinstance(videos, (str, os.PathLike)) else list(videos)
-        if files or table or len(stores) > 1 or not items:
-            rule = "some videos of one store, which is the only source, without --table"
-            options.refuse("--videos", items, rule)
-        names = typed_videos(items, stores[0])
-    if table and stores and files:
+    if stores and files:
         raise SourceError(
             "With --table, give either stores or files. A later run can add the rest."
         )
-    if table:
-        rows = read_table(path := options.local_path("--table", table), encoding)
-        return find_listed_in(stores, path, rows) if stores else find_listed(path, rows, files, key)
-    found = discover(files, key)
-    for store in stores:
-        add_stored(found, store, names)
+    found = find_rows_in(stores, rows, spans_in) if stores else find_by_table(rows, files, spans_in)
+    refuse_shared_recordings(found.rows)
+    for message in found.notes:
+        note(message)
     return found
 
 
-def _dataset_of(found: Found) -> str:
+def _find_names(
+    stores: list[Catalog], files: list[Path], key: str | None, names: list[str] | None, out: Path
+) -> Found:
+    found = find_by_name(files, key)
+    for store in stores:
+        add_stored(found, store, names)
+    if len(found.datasets) > 1:
+        with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
+            found.keep_only(read_manifest(out).spec.dataset)
+    said = "\n".join(failure.message for failure in found.failures)
     if not found.datasets:
-        raise SourceError("\n".join(failure.message for failure in found.failures))
+        raise SourceError(said)
     if len(found.datasets) > 1:
         both = " and ".join(f"{DATASETS[key].title} ({at})" for key, at in found.datasets.items())
         raise SourceError(
             f"The sources hold {both}. Two datasets need two stores, so give the files of one."
         )
-    return next(iter(found.datasets))
-
-
-def _note_unread(found: Found) -> None:
     if found.unread:
-        said = {failure.message for failure in found.failures}
-        advice = [each for each in map(unpacking_advice, found.unread) if each and each not in said]
+        advice = [each for each in map(how_to_unpack, found.unread) if each and each not in said]
         unread = first_few(found.unread)
         note(f"Note: not read, though they may hold depth: {unread}.{some_lines(advice, 3)}")
+    return found
+
+
+def _chosen_videos(videos: Any, stores: list[Catalog], has_other_input: bool) -> list[str] | None:
+    if videos is None:
+        return None
+    items = [videos] if isinstance(videos, (str, os.PathLike)) else list(videos)
+    if has_other_input or len(stores) != 1 or not items:
+        rule = "some videos of one store, which is the only source, without --table"
+        options.refuse("--videos", items, rule)
+    return typed_videos(items, stores[0])
+
+
+def _find_skeletons(
+    sources: Sequence[str | Path], stores: Sequence[Catalog], found: Found, spec: Spec
+) -> tuple[dict[str, list[Copy]], list[Failure]]:
+    """Those of `--skeletons`, and those that come with the videos of stores that are sources."""
+    if why := spec.why_no_skeletons:
+        if sources:
+            raise SourceError(f"--skeletons: {why}")
+        if any(store.manifest.skeletons for store in stores):
+            note(f"Note: the source's skeletons are left out. {why}")
+        return {}, []
+    given = find_by_name(sources, depth=False, skeletons=True)
+    if sources and not given.skeletons:
+        raise SourceError("\n".join(f"--skeletons {each.message}" for each in given.failures))
+    if found.skeletons and not sources:
+        note("Note: the sources have skeletons too. To store them, name them after --skeletons.")
+    copies = dict(given.skeletons)
+    for store in stores:
+        for name, copy in stored_copies(store.path, store.manifest, SKELETONS).items():
+            if name in found.videos and name not in given.skeletons:
+                copies.setdefault(name, []).append(copy)
+    return copies, given.failures
 
 
 def _summary(outcome: Outcome, seconds: float) -> str:
-    parts = outcome.written
-    videos = count_text(sum(len(part.videos) for part in parts), "video")
+    parts, noun = outcome.written, outcome.noun
+    videos = count_text(sum(len(part.videos) for part in parts), noun)
     frames = count_text(sum(sum(part.frames) for part in parts), "frame")
-    read = size_text(sum(sum(part.source_bytes) for part in parts))
+    read = sum(sum(part.source_bytes) for part in parts if isinstance(part, PartEntry))
     written = size_text(sum(part.stored_bytes for part in parts))
-    text = f"Wrote {videos}, {frames} in {seconds:.1f} s: {read} in, {written} out."
+    text = f"Wrote {videos}, {frames}"
+    text += (
+        f" in {seconds:.1f} s: {size_text(read)} in, {written} out." if read else f": {written}."
+    )
     if outcome.already_stored:
-        text += f" Already stored: {count_text(outcome.already_stored, 'video')}"
+        text += f" Already stored: {count_text(outcome.already_stored, noun)}"
         text += f", {outcome.repaired:,} of them now repaired." if outcome.repaired else "."
-    if outcome.corrected:
-        text += f" Corrected {count_text(outcome.corrected, 'row')}."
+    if outcome.corrected_rows:
+        text += f" Corrected {count_text(outcome.corrected_rows, 'row')}."
+    if names := outcome.without_video:
+        left_out = count_text(len(names), noun)
+        text += f" Left out {left_out} whose video is not in the store: {first_few(names)}."
     return text
 
 
@@ -167,8 +173,9 @@ def preprocess(
     forget_missing: bool = False,
     videos: Iterable[str] | str | os.PathLike[str] | None = None,
     skeletons: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
-    invalid: float | None = None,
+    invalid: float | str | None = None,
     table_encoding: str | None = None,
+    spans_in: str | None = None,
 ) -> Store:
     """Build a store, carry on with one, add to one or repair one, as `ntukit preprocess` does.
 
@@ -183,7 +190,7 @@ def preprocess(
         table: A CSV file that lists your own recordings, with the columns `path` and `label`.
         intrinsics: fx, fy, cx and cy of their camera, in pixels.
         depth_unit_mm: The millimetres that a depth value of 1 stands for.
-        key: The array to read from files that have several.
+        key: The array to read from files that have several, or the series of a folder's frames.
         encoding: "depth", or "xyz" for clouds that lie on no pixel grid.
         depth_step_mm: Lossy: round depth to this step.
         max_points: Lossy: keep so many random points of a frame.
@@ -193,8 +200,11 @@ def preprocess(
         forget_missing: Drop the record of earlier builds' failures.
         videos: Names or lists, to take only those videos of a store that is the source.
         skeletons: Zips, folders or files of NTU's skeletons, or one of them.
-        invalid: A depth that stands for no point, such as 65535. In clouds, 0 is the origin.
+        invalid: In your own recordings, a depth of 65535 is no point, and neither are several
+            points at (0, 0, 0). Give a further depth that is no point, or "none" to keep them all.
         table_encoding: That of the table, such as "gbk". None means UTF-8 or UTF-16.
+        spans_in: What a table's spans count in a folder of frames: "places", from 0, or the
+            "numbers" in the files' names.
     """
     started, out = time.perf_counter(), _folder_to_build_in(out)
     paths, skeleton_paths = _as_paths(sources), _as_paths(skeletons)
@@ -202,50 +212,47 @@ def preprocess(
         options.refuse("sources", paths, "at least one zip, folder or file")
     if not paths and not out.exists():
         raise StoreError(f"--out {out}: there is no such store. Put its depth before --skeletons.")
-    if table is None and intrinsics is not None:
-        rule = "left out without --table: NTU and MSR-Action3D have their own cameras"
-        options.refuse("--intrinsics", intrinsics, rule)
-    if table is None and table_encoding is not None:
-        options.refuse("--table-encoding", table_encoding, "left out without --table")
-    invalid = None if invalid is None else options.number("--invalid", invalid)
-    spec = Spec(_settings(encoding, depth_step_mm, max_points))
-    spec = _with_camera(spec, intrinsics, depth_unit_mm)
+    table_flags = {
+        "--intrinsics": intrinsics,
+        "--table-encoding": table_encoding,
+        "--spans-in": spans_in,
+    }
+    for flag, value in table_flags.items():
+        if table is None and value is not None:
+            options.refuse(flag, value, "left out without --table, which lists your own recordings")
+    if spans_in is not None:
+        options.choice("--spans-in", spans_in, ("places", "numbers"))
+    flags = spec_of_flags(encoding, depth_step_mm, max_points, intrinsics, depth_unit_mm)
     stores, files = set_apart_stores(paths)
-    specs = [inherited(spec, store.spec) for store in stores]
-    spec = specs[0] if not files and len(set(specs)) == 1 else spec
-    with start_workers(workers, scheduler) as pool:
-        if paths:
-            found = _find(stores, files, table, table_encoding, key, videos)
-        else:
-            spec = inherited(spec, stored := open_catalog(out).spec)
-            found = Found(datasets={stored.dataset_key: None})
-        if len(found.datasets) > 1:
-            with contextlib.suppress(StoreError):  # A new store has no dataset to prefer.
-                set_aside_other_datasets(found, read_manifest(out).spec.dataset)
-        if invalid is not None:
-            found.set_invalid(dict.fromkeys(found.videos, invalid))
-        for message in found.notes:
-            note(message)
-        _note_unread(found)
-        spec = spec._replace(dataset_key=_dataset_of(found))
-        refuse_unfit_stores(spec, stores)
-        bodies, unreadable = find_skeletons(skeleton_paths, stores, found, spec)
-        outcome = build(
-            found,
+    names = _chosen_videos(videos, stores, bool(files or table))
+    with start_workers(workers, scheduler) as executor, contextlib.ExitStack() as stack:
+        stack.callback(close_zips)
+        build = Build(
             out,
-            spec,
-            pool,
-            bodies,
+            executor,
+            check_invalid("--invalid", invalid),
             check_space=not options.flag("no_space_check", no_space_check),
             forget_missing=options.flag("forget_missing", forget_missing),
         )
-    outcome.failures += unreadable
-    if paths:
+        if table:
+            rows = read_table(Path(table).expanduser(), table_encoding, key, spans_in)
+            found = _find_rows(rows, stores, files, spans_in)
+        else:
+            found = _find_names(stores, files, key, names, out) if paths else Found()
+        if paths:
+            (dataset,) = found.datasets
+            wanted = wanted_spec(flags, dataset, stores, bool(files))
+        else:
+            stored = open_catalog(out)
+            wanted = wanted_spec(flags, stored.dataset.key, [stored], has_files=False)
+            refuse_other_spec(out, stored.spec, wanted, adds_videos=False)
+        bodies, failures = _find_skeletons(skeleton_paths, stores, found, wanted)
+        outcomes = build.run(found if paths else None, wanted, bodies)
+    for outcome in outcomes:
         print(_summary(outcome, time.perf_counter() - started), flush=True)
-    if outcome.skeletons:
-        print(outcome.skeletons, flush=True)
-    if spec.settings.loss:
-        note(f"Note: the store is lossy: {spec.settings.loss}.")
-    if outcome.failures:
-        raise PartlyBuiltError(out, [failure.message for failure in sorted(outcome.failures)])
+        failures += outcome.failures
+    if paths and wanted.settings.loss:
+        note(f"Note: the store is lossy: {wanted.settings.loss}.")
+    if failures:
+        raise PartlyBuiltError(out, [failure.message for failure in sorted(failures)])
     return Store(out)

@@ -117,7 +117,7 @@ def _as_field(column: Sequence[str], names: Sequence[str]) -> _Field:
         return _Field([rest for _, rest in pairs], is_time=False, is_whole=True)
     width = max(len(rest) for _, rest in times)
     ticks = [int(f"{seconds}{rest.ljust(width, '0')}") for seconds, rest in times]
-    # Programs often leave out leading zeros, so 1.40 may be before 1.106. If 1.04 occurs, it is not.
+    # Without leading zeros, 1.40 may be before 1.106. A name such as 1.04 shows that it is not.
     if not any(re.search(r"[.,]0\d+$", text) for text in column):
         for as_fraction, as_whole in zip(sorted(zip(ticks, names)), sorted(zip(pairs, names))):
             if as_fraction[1] != as_whole[1]:

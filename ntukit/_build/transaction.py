@@ -11,9 +11,8 @@ from pathlib import Path
 
 import filelock
 
-from ntukit._build.litter import is_litter
-from ntukit._build.rows import merged
-from ntukit._core.errors import StoreError
+from ntukit._build.files import is_system_file
+from ntukit._core.errors import StoreError, note
 from ntukit._store.files.damage import DamageError
 from ntukit._store.files.file import let_go_below
 from ntukit._store.files.publish import publish_bytes, sync_folder
@@ -51,7 +50,7 @@ def _check_ours(root: Path) -> None:
         manifest = _try_manifest(root)
         if (
             (root / BUILD_FOLDER).is_dir()
-            or all(is_litter(entry.name) for entry in root.iterdir())
+            or all(is_system_file(entry.name) for entry in root.iterdir())
             or (manifest and not manifest.is_of_a_part)
             or any(map(_try_manifest, _part_folders(root)))
         ):
@@ -64,18 +63,17 @@ def _check_ours(root: Path) -> None:
     )
 
 
-class LockedStore:
+class Transaction:
     """A locked store. `manifest` has every finished part, whether published or not."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.scratch = root / BUILD_FOLDER / f"run-{uuid.uuid4().hex}"
-        self.notes: list[str] = []
         self.manifest = self._recover()
-        self._next_numbers = {}
+        self._first_free = {}
         for group in (PARTS, SKELETONS):
             taken = [*getattr(self.manifest, group, ()), *_part_folders(root, group)]
-            self._next_numbers[group] = max((int(each.name) for each in taken), default=-1) + 1
+            self._first_free[group] = max((int(each.name) for each in taken), default=-1) + 1
         for leftover in (root / BUILD_FOLDER).glob("run-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         self.scratch.mkdir()
@@ -85,7 +83,7 @@ class LockedStore:
         unfinished = (self.root / BUILD_FOLDER / PENDING).exists()
         resuming = unfinished and not (self.root / METADATA).exists()
         if manifest is None and _part_folders(self.root) and not resuming:
-            self.notes.append(
+            note(
                 "The manifest is damaged or gone, and is written anew from the parts. Its record "
                 "of missing videos is lost, so check the counts in `ntukit info`."
             )
@@ -97,10 +95,11 @@ class LockedStore:
             manifest = manifest or (own and Manifest(own.spec, []))
             if own and manifest and own.spec == manifest.spec:
                 own.parts[0].name = folder.name
-                manifest.rows = merged(manifest.rows, own.rows)
+                if own.rows:
+                    manifest.rows = manifest.rows.with_part(own.rows) if manifest.rows else own.rows
                 manifest.parts = sorted(manifest.parts + own.parts, key=lambda p: int(p.name))
             else:
-                self.notes.append(f"{folder} {_FOREIGN}")
+                note(f"{folder} {_FOREIGN}")
         if manifest:
             self._recover_skeletons(manifest)
         return manifest
@@ -111,11 +110,12 @@ class LockedStore:
         for folder in _part_folders(self.root, SKELETONS):
             if folder.name in entries:
                 continue
-            entry = next(iter(getattr(_try_manifest(folder), SKELETONS, ())), None)
+            own = _try_manifest(folder)
+            entry = own.skeletons[0] if own and own.skeletons else None
             if entry and lengths.issuperset(zip(entry.videos, entry.frames)):
                 entry.name, entries[folder.name] = folder.name, entry
             else:
-                self.notes.append(f"{folder} {_FOREIGN}")
+                note(f"{folder} {_FOREIGN}")
         manifest.skeletons = [entries[name] for name in sorted(entries)]
 
     def pending(self) -> list[str]:
@@ -130,11 +130,10 @@ class LockedStore:
         wanted = json.dumps(sorted({*names, *self.pending()})).encode()
         publish_bytes(wanted, self.root / BUILD_FOLDER / PENDING, self.scratch)
 
-    def publish_part(self, folder: Path, entry: PartEntry | SkeletonEntry) -> None:
-        """Move a synced part into place, and give its entry its name."""
+    def publish_part(self, folder: Path, entry: PartEntry | SkeletonEntry, place: int) -> None:
+        """Move a synced part into place. It is named by its `place` among this run's parts."""
         group = PARTS if isinstance(entry, PartEntry) else SKELETONS
-        entry.name = f"{self._next_numbers[group]:06d}"
-        self._next_numbers[group] += 1
+        entry.name = f"{self._first_free[group] + place:06d}"
         (self.root / group).mkdir(exist_ok=True)
         folder.rename(self.root / group / entry.name)
         sync_folder(self.root / group)
@@ -154,7 +153,8 @@ class LockedStore:
         replaced = []
         for group in (PARTS, SKELETONS):
             entries = getattr(manifest, group)
-            live = {*{name: entry.name for entry in entries for name in entry.videos}.values()}
+            last_part = {name: entry.name for entry in entries for name in entry.videos}
+            live = set(last_part.values())
             replaced += [self.root / group / e.name for e in entries if e.name not in live]
             entries[:] = [entry for entry in entries if entry.name in live]
             if entries:
@@ -173,41 +173,36 @@ class LockedStore:
         (self.root / BUILD_FOLDER / PENDING).unlink(missing_ok=True)
 
 
-def _holding(build: Path) -> contextlib.AbstractContextManager[object]:
-    """The system frees its lock after a kill too. Without one, a file names the owner."""
-    owner = filelock.SoftFileLock(build / "owner")
-    for lock in (filelock.FileLock(build / "lock"), owner):
-        try:
-            held = lock.acquire(timeout=0)
-        except filelock.Timeout:
-            break
-        except (NotImplementedError, OSError):
-            if lock is owner:
-                raise
-            continue
-        if lock is owner or not isinstance(lock, filelock.SoftFileLock):
-            return held
-        lock.release()  # It fell back by itself. In filelock 3.32, a second build could take it.
-    raise StoreError(
-        f"Another build is running on {build.parent}. Wait for it to end, or give another --out. "
-        f"If none runs, this file system has no locks: delete {lock.lock_file} and run this again."
-    )
+def _lock(build: Path) -> contextlib.AbstractContextManager[object]:
+    lock = filelock.FileLock(build / "lock")
+    try:
+        return lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise StoreError(
+            f"Another build is running on {build.parent}. Wait for it to end, or give another "
+            f"--out. If none runs, delete {lock.lock_file} and run this again."
+        ) from None
+    except (NotImplementedError, OSError) as error:
+        raise StoreError(
+            f"--out {build.parent} cannot be locked ({error}). Build the store on a disk that "
+            "has file locks, and then move it here."
+        ) from error
 
 
 @contextlib.contextmanager
-def claim(root: Path) -> Iterator[LockedStore]:
+def transaction(root: Path) -> Iterator[Transaction]:
     """Lock a store, or a place for one."""
     _check_ours(root)
     created, build = not root.exists(), root / BUILD_FOLDER
     build.mkdir(parents=True, exist_ok=True)
     try:
-        with _holding(build):
+        with _lock(build):
             try:
-                locked = LockedStore(root)
+                store = Transaction(root)
                 try:
-                    yield locked
+                    yield store
                 finally:
-                    shutil.rmtree(locked.scratch, ignore_errors=True)
+                    shutil.rmtree(store.scratch, ignore_errors=True)
             finally:
                 if not (build / PENDING).exists():  # While the lock holds, so no build slips in.
                     shutil.rmtree(build, ignore_errors=True)

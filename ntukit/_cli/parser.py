@@ -40,6 +40,13 @@ def _path_or_url(text: str) -> Path | str:
     return text if is_url(text) else Path(text).expanduser()
 
 
+def _number_or_none(text: str) -> float | str:
+    try:
+        return text if text == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none") from None
+
+
 def _command(commands: Any, name: str, summary: str, store: bool = True) -> Any:
     parser = commands.add_parser(
         name,
@@ -99,8 +106,18 @@ def _add_preprocess(add: Any) -> None:
         metavar="U",
         help="the millimetres that a depth value of 1 stands for (default: 1)",
     )
-    add("--invalid", type=float, metavar="VALUE", help="a depth that means no point, such as 65535")
-    add("--key", metavar="NAME", help="the array to read from files that have several")
+    add(
+        "--invalid",
+        type=_number_or_none,
+        metavar="VALUE|none",
+        help="a further depth that means no point; none keeps 65535 and points at the origin",
+    )
+    add(
+        "--spans-in",
+        choices=("places", "numbers"),
+        help="what the table's spans count in a folder: places from 0, or the files' numbers",
+    )
+    add("--key", metavar="NAME", help="the array of a file, or the series of a folder, to read")
     add("--videos", metavar="VIDEO", nargs="+", help="of a store as the source: names or lists")
     _add_workers(add)
     add(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ntukit._build.find.found import expand_patterns
+from ntukit._build.find.found import Found, expand_patterns
 from ntukit._build.verify import find_copies, reason_to_keep, verify
 from ntukit._build.workers import start_workers
 from ntukit._core.text import count_text
@@ -16,9 +16,9 @@ _SOUND_BUT_KEEP = 3  # Not 0, because of `ntukit verify ... --against SOURCE && 
 def run(args: argparse.Namespace) -> int:
     catalog = open_catalog(args.store)
     sources = expand_patterns(args.against or ())
-    found = find_copies(catalog, sources) if sources else None
-    with start_workers(args.workers) as workers:
-        verdict = verify(catalog, found, workers)
+    found = find_copies(catalog, sources) if sources else Found()
+    with start_workers(args.workers) as executor:
+        verdict = verify(catalog, found, executor)
     for name, cause in sorted(verdict.damaged.items()):
         print(f"damaged: {name}: {cause}")
     for fault in verdict.faults:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         faults = count_text(len(verdict.faults), "other fault")
         print(f"Checked {videos}: {len(verdict.damaged):,} damaged, {faults}.")
-    if found is None:
+    if not sources:
         return int(not verdict.sound)
 
     if verdict.sound and (compared := found.skeletons.keys() & catalog.skeletons.places):

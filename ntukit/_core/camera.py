@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +17,39 @@ from ntukit._core.frames import (
     MAX_DEPTH,
     MAX_SIDE,
     DepthFrame,
+    check_unit,
     frame_of,
     rounded_depth_map,
     stored_unit_mm,
 )
+from ntukit._core.no_point import NoPoint
 from ntukit._core.versions import dataclass
 from ntukit._jit.jit import kernel
 from ntukit._jit.lanes import Lanes, as_lanes, floor, interleave, where
 from ntukit._jit.traced import Buffer, blocks, traced
 
 _SMALLEST_STEP = 1e-12
+# As a share of a frame's side. Frames of twice the camera's size have its centre at 0.25.
+_MOST_OFF_CENTRE = 0.2
+
+
+def off_centre(centre: Sequence[float], shape: Sequence[int]) -> float:
+    """How far cx and cy lie from the middle of a (height, width) frame, as a share of its side."""
+    return max(abs(at / max(side, 1) - 0.5) for at, side in zip(centre, shape[::-1]))
+
+
+def centre_fits(centre: Sequence[float], shape: Sequence[int]) -> bool:
+    return bool(centre) and off_centre(centre, shape) <= _MOST_OFF_CENTRE
+
+
+def check_centre(centre: Sequence[float], shape: Sequence[int], option: str) -> None:
+    if not centre_fits(centre, shape):
+        raise ValueError(
+            f"the depth maps have {shape[1]} x {shape[0]} pixels, and the centre ({centre[0]:g}, "
+            f"{centre[1]:g}) of {option} is far from their middle, so that camera is for another "
+            "size. Give the camera of these frames, and check that their axes are (H, W). If they "
+            "were cropped, pad them with zeros to the sensor's size"
+        )
 
 
 def focal_length(name: str, value: Any) -> float:
@@ -61,15 +85,21 @@ class Camera:
     def unproject(self, depth: ArrayLike, *, depth_unit_mm: float = 1.0) -> Array:
         """A (height, width) depth map as (P, 3) float32 points, in raster order.
 
-        Pixels of 0 or NaN give no point. The result is what `Video.points` gives for a stored
-        frame. `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
+        Pixels of 0, NaN or 65535 give no point. The result is what `Video.points` gives for a
+        stored frame of your own.
+        `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
         """
         step_mm = stored_unit_mm(options.positive("depth_unit_mm", depth_unit_mm))
+        scale = depth_unit_mm / step_mm
+        values = NoPoint(markers=True).blank_depth(as_array(depth), scale)
         try:
-            image, _ = rounded_depth_map(as_array(depth), depth_unit_mm / step_mm)
+            image, _ = rounded_depth_map(values, scale)
+            frame = frame_of(image)
+            if depth_unit_mm != 1:
+                check_unit([frame.depths], step_mm, "depth_unit_mm")
         except ValueError as error:
             raise OptionError(f"depth: {error}") from None
-        return points_of(frame_of(image), lens_of(self, image.shape[1], step_mm))
+        return points_of(frame, lens_of(self, image.shape[1], step_mm))
 
 
 class Lens(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple, Union
 
 import numpy as np
@@ -23,6 +24,7 @@ MAX_DEPTH = 65535
 MAX_SIDE = 4096  # `unproject` relies on this.
 LARGEST_COORDINATE = 1e12  # Squared distances must fit a float32.
 _LEAST_TO_ROUND = 100  # Smaller depths with fractions are in a coarser unit than was given.
+_NEAREST_SCENE_MM = 20  # No depth camera sees anything so near.
 
 
 class DepthFrame(NamedTuple):
@@ -118,6 +120,21 @@ def stored_unit_mm(unit_mm: float) -> float:
     return 1.0 if unit_mm >= 100 else unit_mm
 
 
+def check_unit(frames: Iterable[Array], unit_mm: float, option: str) -> None:
+    """Refuse a unit that puts a whole video within millimetres. `frames` are non-zero depths."""
+    farthest = 0.0
+    for depths in filter(len, frames):
+        farthest = max(farthest, unit_mm * float(np.median(depths)))
+        if farthest >= _NEAREST_SCENE_MM:
+            return
+    if farthest:
+        raise ValueError(
+            f"with {option} at {unit_mm:g}, its scene lies {farthest:.2g} mm from the camera. That "
+            "option is the millimetres that a value of 1 stands for: 1 for millimetres, and 1000 "
+            "for metres. A camera's scale in metres, such as 0.001, must be multiplied by 1000"
+        )
+
+
 def check_coordinates(cloud: Array) -> None:
     if cloud.size and not max(float(cloud.max()), -float(cloud.min())) <= LARGEST_COORDINATE:
-        raise ValueError(f"holds NaN, infinity or values past {LARGEST_COORDINATE:g}")
+        raise ValueError(f"it holds NaN, infinity or values past {LARGEST_COORDINATE:g}")

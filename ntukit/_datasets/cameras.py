@@ -8,7 +8,7 @@ from typing import Any
 
 from ntukit._core import options
 from ntukit._core.camera import Camera
-from ntukit._core.errors import warn
+from ntukit._core.errors import OptionError
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import DATASETS
 
@@ -28,14 +28,14 @@ def check_camera(value: Any) -> str | Camera | None:
     options.refuse("camera", value, "None, 'pstnet', 'kinect', 'msr' or an ntukit.Camera")
 
 
-def warn_of_other_size(name: str, shape: tuple[int, ...]) -> None:
+def camera_named(name: str, shape: tuple[int, ...]) -> Camera:
     """A named camera belongs to one size of frame."""
-    if name in OWNERS and (expected := OWNERS[name].frame_shape) != shape:
-        warn(
-            f"These frames have {shape[1]} x {shape[0]} pixels, but they get the camera {name!r}, "
-            f"which is for {expected[1]} x {expected[0]}. Their points will be skewed. Give an "
-            "ntukit.Camera with their own intrinsics as the camera."
+    if (size := OWNERS[name].frame_shape) != shape:
+        raise OptionError(
+            f"These frames have {shape[1]} x {shape[0]} pixels, and the camera {name!r} is for "
+            f"{size[1]} x {size[0]}. Give an ntukit.Camera with their own intrinsics as the camera."
         )
+    return CAMERAS[name]
 
 
 def in_metres(camera: Camera, dataset: Dataset | None) -> Camera | None:

@@ -53,6 +53,10 @@ class Dataset:
     def array_key(self) -> str:
         return next(iter(self.array_keys), "data")
 
+    def has_camera(self, shape: tuple[int, ...]) -> bool:
+        """Whether depth maps of this size get its camera. A user's own always do."""
+        return not self.cameras or shape == self.frame_shape
+
     def find_name(self, text: str) -> str | None:
         """The video name inside a file or folder name."""
         match = self.pattern.search(text)

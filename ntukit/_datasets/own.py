@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -26,6 +25,19 @@ OWN = Dataset(
     units={"m": 0.001},
     cameras={},
 )
+# A row's span, in places. With `--spans-in numbers`, "numbers" is the span as its table gave it.
+SPAN_KEYS = ("first_frame", "last_frame", "numbers")
+
+
+def span_of(row: Mapping[str, Any]) -> tuple[int, int | None] | None:
+    """The first and the last frame that a row gives, or None for a whole recording."""
+    span = row.get("first_frame", 0), row.get("last_frame")
+    return None if span == (0, None) else span
+
+
+def source_of(row: Mapping[str, Any]) -> tuple[object, ...]:
+    """What is equal for two rows only if their tables asked for the same frames."""
+    return (row["path"], *row["numbers"]) if "numbers" in row else (row["path"], span_of(row))
 
 
 @dataclasses.dataclass
@@ -42,7 +54,8 @@ class TableRows:
         """With a table's rows added or corrected. A class keeps its number, also when renamed."""
         videos = {**self.videos}
         for name, row in new.items():
-            videos[name] = {**videos.get(name, {}), **row}
+            kept = {k: value for k, value in videos.get(name, {}).items() if k not in SPAN_KEYS}
+            videos[name] = {**kept, **row}
         labels = {row["label"] for row in videos.values()}
         if len({type(label) for label in labels}) > 1:
             raise ValueError("the store would have both whole numbers and class names as labels")
@@ -57,6 +70,20 @@ class TableRows:
                 (classes[number],) = became[old]
         return TableRows(videos, classes + sorted(labels - set(classes)))
 
+    def with_part(self, part: TableRows) -> TableRows:
+        """With the rows of a part that an interrupted build has left.
+
+        That build may have renamed a class, but a class keeps its number, so our name is taken.
+        """
+        names = dict(zip(part.classes, self.classes))
+        videos = {
+            name: {**row, "label": names.get(row["label"], row["label"])}
+            for name, row in part.videos.items()
+        }
+        return TableRows(
+            {**videos, **self.videos}, self.classes + part.classes[len(self.classes) :]
+        )
+
     def only(self, names: Iterable[str]) -> TableRows:
         return TableRows({name: self.videos[name] for name in names}, self.classes)
 
@@ -64,14 +91,6 @@ class TableRows:
         if self.classes:
             return list(self.classes)
         return [str(n) for n in range(max(row["label"] for row in self.videos.values()) + 1)]
-
-    def classes_spelt_alike(self) -> list[str]:
-        """Groups of classes in use that differ only in letter case, width or punctuation."""
-        groups, used = defaultdict(list), {row["label"] for row in self.videos.values()}
-        for name in filter(used.__contains__, self.classes):
-            letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-            groups[letters].append(name)
-        return [" and ".join(map(repr, names)) for names in groups.values() if len(names) > 1]
 
     def tabulate(self, names: list[str]) -> VideoTable:
         rows, numbers = [self.videos[name] for name in names], _places(self.classes)

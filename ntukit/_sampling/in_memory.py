@@ -42,6 +42,7 @@ def sample_clip(
     seed: int = 0,
     *,
     depth_unit_mm: float = 1.0,
+    invalid: float | str | None = None,
 ) -> Array:
     """The (T, N, 3) float32 points of the clip that begins at frame `start` of a video in memory.
 
@@ -59,6 +60,8 @@ def sample_clip(
         train: Whether to augment the clip.
         seed: Decides the draw.
         depth_unit_mm: The millimetres that a depth value of 1 stands for.
+        invalid: A depth of 65535 is no point, and neither are several points at (0, 0, 0). Give a
+            further depth that is no point, or "none" to keep them all.
     """
     config, train = dataclasses.replace(as_config(config), extras=()), options.flag("train", train)
     lengths = _check_length(frames, config)
@@ -66,7 +69,7 @@ def sample_clip(
     starts = np.array([options.integer("start", start, 0, last_start)])
     keys = make_keys(options.counter("seed", seed), train, starts)
     numbers = clip_frames(starts, lengths, keys if train else None, config)
-    video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
+    video = NewVideo(frames, config.camera, depth_unit_mm, invalid)  # type: ignore[arg-type]
     first = np.zeros(1, np.int64)  # video and view
     frame_keys = shared_keys(
         int(seed), 0 if train else None, np.array([text_key("")], np.uint64), first
@@ -84,6 +87,7 @@ def sample_video(
     name: str = "",
     seed: int = 0,
     depth_unit_mm: float = 1.0,
+    invalid: float | str | None = None,
 ) -> dict[str, Array]:
     """Every evaluation clip of a video in memory, as one batch.
 
@@ -99,13 +103,14 @@ def sample_video(
         name: With `seed`, it decides the draw. A stored video of this name gives the same clips.
         seed: The seed that the loader used.
         depth_unit_mm: The millimetres that a depth value of 1 stands for.
+        invalid: As for `sample_clip`.
     """
     config = as_config(config)
     plan = ClipPlan([name], _check_length(frames, config), config)
     clips = plan.clips(np.arange(len(plan)), options.counter("seed", seed), None)
     views, names = np.arange(config.num_views), plan.name_keys[clips.positions]
     keys = make_keys(clips.keys[:, None], views), shared_keys(int(seed), None, names, views)
-    video = NewVideo(frames, config.camera, depth_unit_mm)  # type: ignore[arg-type]
+    video = NewVideo(frames, config.camera, depth_unit_mm, invalid)  # type: ignore[arg-type]
     return {
         **by_view(_run(video, config, False, ClipRows(clips.positions, clips.frames, *keys))),
         "video": clips.positions,

@@ -9,17 +9,19 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array, as_array
-from ntukit._core.camera import Camera
-from ntukit._core.errors import OptionError, warn
+from ntukit._core.camera import Camera, check_centre
+from ntukit._core.errors import OptionError
 from ntukit._core.frames import (
     LARGEST_COORDINATE,
     MAX_DEPTH,
     check_coordinates,
+    check_unit,
     frame_of,
     rounded_depth_map,
     stored_unit_mm,
 )
-from ntukit._datasets.cameras import CAMERAS, OWNERS, warn_of_other_size
+from ntukit._core.no_point import NoPoint, check_invalid
+from ntukit._datasets.cameras import CAMERAS, camera_named
 from ntukit._sampling.kernels.frame_cache import filled_cache
 from ntukit._sampling.pipeline import VideoForm, depth_form
 from ntukit._store.codec.decoded import decoded_words
@@ -27,29 +29,45 @@ from ntukit._store.codec.records import encode
 from ntukit._store.spec import Settings
 
 _OFF_PIXEL = 0.02  # float32 coordinates are far nearer than this to their pixel.
-_FAR_FROM_MIDDLE = 0.25  # as a share of a frame's side
 
 
 class NewVideo:
     """Depth maps or (P, 3) clouds. A frame is converted only when a clip needs it."""
 
-    def __init__(self, frames: Sequence[Any], camera: str | Camera | None, unit_mm: float) -> None:
+    def __init__(
+        self, frames: Sequence[Any], camera: str | Camera | None, unit_mm: float, invalid: object
+    ) -> None:
         self._frames = [_without_channel(as_array(frame)) for frame in frames]
         self._camera = camera
         unit_mm = options.positive("depth_unit_mm", unit_mm)
         self._scale, step_mm = unit_mm / stored_unit_mm(unit_mm), stored_unit_mm(unit_mm)
         self._shape = shape = next((frame.shape for frame in self._frames if frame.size), (0, 3))
+        no_point = NoPoint(markers=True).with_option(check_invalid("invalid", invalid))
         self.form = VideoForm(1, None)
         if len(shape) == 2 and shape[1] != 3:
-            chosen = _camera_for(camera, shape)
-            self.form = depth_form(1, chosen, shape, step_mm)
+            self._frames = [no_point.blank_depth(frame, self._scale) for frame in self._frames]
+            try:
+                self.form = depth_form(1, _camera_for(camera, shape), shape, step_mm)
+                check_unit(map(self._depths, self._frames), step_mm, "depth_unit_mm")
+            except ValueError as error:
+                raise OptionError(f"frames: {error}") from None
         elif unit_mm != 1:
             options.refuse("depth_unit_mm", unit_mm, "left out for clouds, which keep their unit")
+        else:
+            self._frames = [
+                no_point.thin_cloud(frame) if frame.shape[1:] == (3,) else frame
+                for frame in self._frames
+            ]
         count: Any = self._count_points if self.form.depth else (lambda frame: -(-frame.size // 3))
         self.counts = np.array([count(frame) for frame in self._frames], np.uint32)
         self.table = np.column_stack([self.counts, np.zeros_like(self.counts)])  # as a store's
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
+
+    def _depths(self, depth: Array) -> Array:
+        return (
+            frame_of(rounded_depth_map(depth, self._scale)[0]).depths if depth.size else depth[:0]
+        )
 
     def _count_points(self, depth: Array) -> int:
         """As many as are left after rounding."""
@@ -64,7 +82,7 @@ class NewVideo:
             try:
                 frames[number] = self._as_words(number)
             except ValueError as error:
-                raise OptionError(f"frames[{number}] {error}") from None
+                raise OptionError(f"frames[{number}]: {error}") from None
         return filled_cache(len(self._frames), frames, room)
 
     def _as_words(self, number: int) -> Array:
@@ -72,28 +90,20 @@ class NewVideo:
         if self.form.depth is None:
             return np.ascontiguousarray(self._cloud(frame).T, np.float32).view(np.uint32).ravel()
         if frame.shape != self._shape:
-            raise ValueError(f"has shape {frame.shape}, but the first has {self._shape}")
-        try:
-            points = frame_of(rounded_depth_map(frame, self._scale)[0])
-        except ValueError as error:
-            raise ValueError(f"is no depth map: {error}") from None
-        if points.depths.max(initial=0) == MAX_DEPTH:
-            warn('These depth maps hold 65535. If that means "no depth", set those pixels to 0.')
-        record = encode(points, Settings())
+            raise ValueError(f"it has shape {frame.shape}, but the first has {self._shape}")
+        record = encode(frame_of(rounded_depth_map(frame, self._scale)[0]), Settings())
         self.table[number] = record[:2]
         return decoded_words(record, self.form.depth.area)  # type: ignore[return-value]
 
     def _cloud(self, frame: Array) -> Array:
         if frame.ndim != 2 or frame.shape[1] != 3:
-            raise ValueError(f"has shape {frame.shape}: must be (P, 3), or (H, W) in all frames")
+            raise ValueError(f"it has shape {frame.shape}: must be (P, 3), or (H, W) in all frames")
         check_coordinates(frame)
         if 0 < np.abs(frame).max() < 1 / LARGEST_COORDINATE:
-            raise ValueError("holds only values so small that their squares are 0 in float32")
-        if (~frame.any(axis=1)).sum() > 1:
-            warn("These clouds have points at (0, 0, 0). If those are invalid, leave them out.")
+            raise ValueError("it holds only values so small that their squares are 0 in float32")
         if self._camera and not _is_made_by(frame.astype(np.float64), self._camera):
             raise ValueError(
-                "is a cloud that the config's camera did not make, or not in this unit, and a "
+                "it is a cloud that the config's camera did not make, or not in this unit, and a "
                 "camera cannot be applied to points. Give the depth maps, or set camera=None."
             )
         return frame
@@ -117,24 +127,13 @@ def _is_made_by(cloud: Array, chosen: str | Camera) -> bool:
 
 
 def _camera_for(camera: str | Camera | None, shape: tuple[int, ...]) -> Camera:
-    if isinstance(camera, Camera):
-        if max(abs(camera.cx / shape[1] - 0.5), abs(camera.cy / shape[0] - 0.5)) > _FAR_FROM_MIDDLE:
-            warn(
-                f"These depth maps have {shape[1]} x {shape[0]} pixels, and the camera's centre "
-                f"({camera.cx:g}, {camera.cy:g}) is far from their middle. Check the camera, and "
-                "that the axes are (frames, H, W)."
-            )
-        return camera
     if camera is None:
-        camera = next((name for name, owner in OWNERS.items() if owner.frame_shape == shape), None)
-        if camera is None:
-            raise OptionError(
-                f"frames[0] has shape {shape}: must be (P, 3), or a depth map. For depth maps, set "
-                "the config's camera to an ntukit.Camera with their intrinsics."
-            )
-        warn(
-            f"The config has no camera, so these depth maps get {camera!r} for their size. Set "
-            "the camera that the model was trained with: for --intrinsics, an ntukit.Camera."
+        raise ValueError(
+            f"they have shape {shape}, so they are no (P, 3) clouds. For depth maps, set the "
+            "config's camera to the one that the model was trained with: an ntukit.Camera with "
+            "their intrinsics, or 'pstnet', 'kinect' or 'msr'."
         )
-    warn_of_other_size(camera, shape)
-    return CAMERAS[camera]
+    if isinstance(camera, str):
+        return camera_named(camera, shape)
+    check_centre((camera.cx, camera.cy), shape, "the config's camera")
+    return camera

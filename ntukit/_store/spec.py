@@ -9,10 +9,13 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera
+from ntukit._core.errors import OptionError
 from ntukit._core.frames import DepthFrame, stored_unit_mm
 from ntukit._datasets.dataset import Dataset
 from ntukit._datasets.known import DATASETS
 from ntukit._datasets.ntu import NTU
+
+NO_CAMERA = "unknown"  # for a dataset's depth maps of another size than its own
 
 
 class Geometry(NamedTuple):
@@ -72,7 +75,7 @@ class Spec(NamedTuple):
             return f"the dataset {self.dataset_key!r}"
         words = [("encoding", self.settings.encoding, ["depth", "xyz"])]
         if self.geometry:
-            words += [("camera", self.geometry.camera, self.dataset.camera_names)]
+            words += [("camera", self.geometry.camera, [*self.dataset.camera_names, NO_CAMERA])]
             words += [("unit", self.geometry.unit, list(self.dataset.units))]
         return next(
             (f"the {kind} {word!r}" for kind, word, known in words if word not in known), None
@@ -93,6 +96,8 @@ class Spec(NamedTuple):
         """A sentence, for a store that cannot have any."""
         if self.dataset is not NTU:
             return f"Only NTU has skeletons, and this store holds {self.dataset.title}."
+        if self.geometry and self.geometry.camera == NO_CAMERA:
+            return "Joints lie on the pixels of NTU's frames, and this store's have another size."
         return "A store of clouds has no camera to place joints with." if self.xyz else None
 
     @property
@@ -113,11 +118,21 @@ class Spec(NamedTuple):
 
     def depth_map_geometry(self, shape: tuple[int, ...]) -> Geometry:
         """What depth maps stand for, which bring no camera or unit of their own."""
+        height, width = shape
         camera, unit = self.dataset.camera_names[0], next(iter(self.dataset.units))
-        return Geometry(shape[0], shape[1], camera, unit)
+        return Geometry(
+            height, width, camera if self.dataset.has_camera(shape) else NO_CAMERA, unit
+        )
 
     def file_camera(self, geometry: Geometry) -> Camera:
         """The camera that gives the coordinates which a file of clouds holds."""
+        if geometry.camera == NO_CAMERA:
+            height, width = self.dataset.frame_shape
+            raise OptionError(
+                f"This store's frames have {geometry.width} x {geometry.height} pixels, and the "
+                f"cameras of {self.dataset.title} are for {width} x {height}. Give an "
+                "ntukit.Camera with their own intrinsics as the camera."
+            )
         per_mm = self.dataset.units[geometry.unit]
         if self.intrinsics is None:
             return dataclasses.replace(self.dataset.cameras[geometry.camera], units_per_mm=per_mm)

@@ -7,12 +7,13 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera, lens_of, points_of, through
-from ntukit._core.errors import StoreError
+from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._core.pickled import Restoring
 from ntukit._datasets.body import ACTORS, STATE, empty_skeleton
-from ntukit._datasets.cameras import CAMERAS, check_camera, warn_of_other_size
+from ntukit._datasets.cameras import CAMERAS, camera_named, check_camera
 from ntukit._store.catalog import Catalog
+from ntukit._store.spec import NO_CAMERA
 
 
 def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
@@ -22,10 +23,18 @@ def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
         if camera is not None:
             options.refuse("camera", camera, f"None: {catalog.path} is an xyz store, without depth")
         return None
-    if not isinstance(camera, Camera):
-        warn_of_other_size(camera or spec.grid.camera, spec.grid.shape)
-        camera = CAMERAS[camera] if camera else spec.source_camera()
-    return camera
+    if isinstance(camera, Camera):
+        return camera
+    grid, cameras = spec.grid, spec.dataset.cameras
+    if camera and (camera not in cameras or grid.camera == NO_CAMERA):
+        return camera_named(camera, grid.shape)
+    if grid.camera in cameras and grid.shape != spec.dataset.frame_shape:
+        warn(  # Releases before 2.0 recorded such a camera, and a store's samples never change.
+            f"These frames have {grid.width} x {grid.height} pixels, but they get the camera "
+            f"{camera or grid.camera!r}, which is for another size. Their points will be skewed. "
+            "Give an ntukit.Camera with their own intrinsics as the camera."
+        )
+    return CAMERAS[camera] if camera else spec.source_camera()
 
 
 class Video(Restoring):

@@ -15,7 +15,7 @@ from ntukit._store.codec.records import Record, in_stream_order
 from ntukit._store.codec.zstd import CHUNK_BYTES, compress, leave_uncoded
 from ntukit._store.files.publish import sync_tree, tree_size
 from ntukit._store.layout import FRAMES, JOINT_ROWS, STREAM, Layout, seal_of
-from ntukit._store.manifest import Manifest, PartEntry, SkeletonEntry, write_manifest
+from ntukit._store.manifest import FileForm, Manifest, PartEntry, SkeletonEntry, write_manifest
 from ntukit._store.spec import Spec
 
 
@@ -70,6 +70,10 @@ def checksum_of(records: Sequence[Record]) -> int:
     return checksum
 
 
+def skeleton_checksum(skeleton: Array) -> int:
+    return int(deflate.crc32(skeleton.astype("<f4").tobytes()))
+
+
 class PartWriter:
     """Writes one part into an empty folder, which a rename can then publish."""
 
@@ -88,6 +92,9 @@ class PartWriter:
         origin: str = "",
         drops_markers: bool = False,
     ) -> None:
+        form = FileForm.of_origin(origin)
+        if form and len({record.points for record in records}) > 1:  # It has lost some points.
+            origin = str(FileForm(form.dtype))
         for piece in in_stream_order(records):
             self._stream.append(piece)
         rows = np.array([record[:2] for record in records], "<u4")
@@ -129,11 +136,11 @@ class SkeletonWriter:
         self._joints = _ShardWriter(folder, JOINT_ROWS, leave_uncoded)
 
     def add(self, name: str, skeleton: Array, stamps: list[str]) -> None:
-        self._joints.append(values := skeleton.astype("<f4"))
+        self._joints.append(skeleton.astype("<f4"))
         self._entry.videos.append(name)
         self._entry.actors.append(skeleton.shape[0])
         self._entry.frames.append(skeleton.shape[1])
-        self._entry.checksums.append(deflate.crc32(values.tobytes()))
+        self._entry.checksums.append(skeleton_checksum(skeleton))
         self._manifest.stamps[name] = stamps
 
     def finish(self) -> SkeletonEntry:

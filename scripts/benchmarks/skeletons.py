@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import shutil
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import ntukit
-from ntukit._build.copies import SourceFiles
-from ntukit._build.find.by_name import discover_skeletons
+from ntukit._build.copies import FileLister
+from ntukit._build.find.by_name import find_by_name
 from ntukit._build.readers.skeleton import read_skeleton
 from ntukit._store.files.publish import tree_size
 from ntukit._store.store import catalog_of
@@ -39,9 +38,8 @@ _CASES: dict[str, dict[str, Any]] = {
 
 
 def _files(source: Path) -> Iterator[tuple[str, bytes]]:
-    with contextlib.closing(SourceFiles(in_worker=False)) as files:
-        for name, (copy, *_) in discover_skeletons([source]).skeletons.items():
-            yield name, files.read(copy, files.files(copy)[0])
+    for name, (copy, *_) in find_by_name([source], depth=False, skeletons=True).skeletons.items():
+        yield name, FileLister().files(copy)[0].read()
 
 
 def _reading(source: Path, rounds: int) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import ntukit
-from ntukit._build.transaction import claim
+from ntukit._build.transaction import transaction
 from ntukit._datasets.ntu import NTU
 from ntukit._store.codec.records import Record
 from ntukit._store.manifest import Manifest
@@ -45,14 +45,14 @@ def write_store(path: Path, videos: Iterable[tuple[str, Sequence[Record]]]) -> P
     """A real store from frames that are already encoded."""
     shutil.rmtree(path, ignore_errors=True)
     manifest, videos = Manifest(Spec(geometry=Geometry()), []), iter(videos)
-    with claim(path) as locked:
+    with transaction(path) as store:
         while some := list(itertools.islice(videos, _PART_VIDEOS)):
-            writer = PartWriter(locked.scratch / "part", manifest.spec)
+            writer = PartWriter(store.scratch / "part", manifest.spec)
             for name, records in some:
                 writer.add(name, records, 0, [])
             manifest.parts.append(writer.finish())
-            locked.publish_part(locked.scratch / "part", manifest.parts[-1])
-        locked.finish(manifest)
+            store.publish_part(store.scratch / "part", manifest.parts[-1], len(manifest.parts) - 1)
+        store.finish(manifest)
     return path
 
 

@@ -3,10 +3,12 @@
 import pytest
 
 import ntukit
-from ntukit._build import audit
-from ntukit._build.transaction import LockedStore
+from ntukit._build.readers.video import VideoReader
+from ntukit._build.transaction import Transaction
 
+from bodies import body, write_skeletons
 from helpers import (
+    NTU,
     assert_holds,
     build,
     cli,
@@ -27,13 +29,13 @@ MORE = {name(45, action, setup=18): video(action) for action in (61, 62, 120)}
 def test_an_append_leaves_the_store_readable_throughout(
     own_store, videos, source, tmp_path, monkeypatch
 ):
-    before, publish, checks = snapshot(own_store.path / "parts"), LockedStore.publish_part, []
+    before, publish, checks = snapshot(own_store.path / "parts"), Transaction.publish_part, []
 
     def publish_and_read(*args):
         publish(*args)
         checks.append(assert_holds(own_store.path, videos))
 
-    monkeypatch.setattr(LockedStore, "publish_part", publish_and_read)
+    monkeypatch.setattr(Transaction, "publish_part", publish_and_read)
     result = preprocess(own_store.path, source, write_zip(tmp_path / "more.zip", members(MORE)))
     assert (result.status, len(checks)) == (0, 3)
     assert "Wrote 3 videos, 12 frames" in result.out
@@ -45,7 +47,7 @@ def test_an_append_leaves_the_store_readable_throughout(
 
 def test_an_unchanged_source_is_not_decoded_again(own_store, source, monkeypatch):
     before = snapshot(own_store.path)
-    monkeypatch.setattr(audit, "read_for_store", None)
+    monkeypatch.setattr(VideoReader, "read", None)
     assert "Wrote 0 videos" in preprocess(own_store.path, source).out
     assert snapshot(own_store.path) == before
 
@@ -105,7 +107,24 @@ def test_a_folder_with_only_the_systems_own_files_counts_as_empty(tmp_path, sour
     assert (tmp_path / "$RECYCLE.BIN/a").read_bytes() == b"1"
 
 
-def test_worker_processes_build_the_same_content(tmp_path, source, videos):
-    assert cli("preprocess", source, "--out", tmp_path, "--workers", 2).status == 0
-    assert_holds(tmp_path, videos)
-    assert build(tmp_path, source).missing == {}
+def test_any_number_of_workers_writes_the_same_files(tmp_path):
+    """The first part takes longest, so a second worker finishes the others before it."""
+    videos = {name(1, a): video(a, 60 if a == 1 else 1, 9000, NTU) for a in range(1, 7)}
+    source = write_zip(tmp_path / "a.zip", {**members(videos), f"{name(9)}.npz": b""})
+    bodies = {key: [{0: body()}] * len(maps) for key, maps in videos.items()}
+    flags = source, "--skeletons", write_skeletons(tmp_path / "b.zip", bodies)
+    preprocess(tmp_path / "one", *flags)
+    cli("preprocess", *flags, "--out", tmp_path / "two", "--workers", 2)
+    assert_holds(tmp_path / "two", videos)
+    assert snapshot(tmp_path / "two") == snapshot(tmp_path / "one")
+
+
+def test_ntus_names_on_frames_of_another_size_get_no_camera(tmp_path, source, true_frame_sizes):
+    store = build(tmp_path / "store", source)
+    store = build(store.path, write_zip(tmp_path / "more.zip", members(MORE)))
+    for camera in (None, "kinect"):
+        with pytest.raises(ValueError, match=r"64 x 48 pixels.* Give an ntukit\.Camera"):
+            ntukit.ClipSampler(store, {"camera": camera})
+    camera = ntukit.Camera(fx=46, fy=46, cx=32, cy=24)
+    assert (store[name()].points(0, camera) == camera.unproject(store[name()].depth(0))).all()
+    assert "no camera is known" in preprocess(tmp_path / "xyz", source, "--encoding=xyz").err

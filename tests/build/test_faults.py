@@ -8,18 +8,16 @@ import random
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import psutil
 import pytest
 
 import ntukit
-from ntukit._build.transaction import claim
+from ntukit._build.transaction import transaction
 from ntukit._build.workers import start_workers
 from ntukit._store.writer import PartWriter
 
@@ -168,10 +166,10 @@ def test_ctrl_c_on_another_thread_waits_until_a_worker_has_started(monkeypatch):
         started.append(process)
 
     monkeypatch.setattr(multiprocessing.context.SpawnProcess, "start", interrupted_start)
-    with ThreadPoolExecutor(1) as other, start_workers(2) as workers:
+    with ThreadPoolExecutor(1) as other, start_workers(2) as executor:
         other.submit(int).result()  # The thread starts before the signal is blocked.
         with pytest.raises(KeyboardInterrupt):
-            workers.executor.submit(int)
+            executor.submit(int)
     assert {process.exitcode for process in started} == {0}  # Python 3.8 starts both at once.
 
 
@@ -238,30 +236,29 @@ def test_space_is_estimated_first(tmp_path, source, store, monkeypatch):
 
 
 def test_a_second_build_is_refused(tmp_path, source):
-    with claim(tmp_path) as locked:
+    with transaction(tmp_path) as store:
         command = [*NTUKIT, "preprocess", source, "--out", tmp_path]
         second = subprocess.run(command, capture_output=True, text=True)
-        assert locked.scratch.exists()
+        assert store.scratch.exists()
     assert (second.returncode, "Another build is running" in second.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_without_flock_a_file_keeps_two_builds_apart(tmp_path, source, videos, monkeypatch, code):
+@pytest.mark.filterwarnings("ignore:flock not supported")
+def test_without_flock_two_builds_never_run_at_once(tmp_path, source, monkeypatch, code):
+    """filelock either falls back on a file that names the owner, or gives up."""
+
     def no_flock(*_):
         raise OSError(code, os.strerror(code))
 
-    if code != errno.ENOSYS and filelock.__version__.startswith("3."):
-        pytest.skip("this filelock takes that error for another holder")
     monkeypatch.setattr("fcntl.flock", no_flock)
-    with claim(tmp_path):
-        said = re.search("running on .* delete (.*) and run", preprocess(tmp_path, source).err)
-        lock = Path(said[1])
-        left_by_a_kill = lock.read_bytes().replace(socket.gethostname().encode(), b"elsewhere")
-    lock.parent.mkdir()
-    lock.write_bytes(left_by_a_kill)
-    assert f"delete {lock} and run this again" in preprocess(tmp_path, source).err
-    lock.unlink()
-    assert_carries_on(tmp_path, source, videos)
+    with contextlib.ExitStack() as first_build:
+        with contextlib.suppress(ntukit.StoreError):
+            first_build.enter_context(transaction(tmp_path))
+        result = preprocess(tmp_path, source)
+    assert result.status == 1
+    assert re.search("If none runs, delete .*lock and|on a disk that has file locks", result.err)
+    assert not (tmp_path / "parts").exists()
 
 
 def test_files_are_synced_before_they_are_published(tmp_path, source, monkeypatch):

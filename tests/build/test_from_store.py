@@ -27,8 +27,11 @@ CAMERA = ["--intrinsics", 60, 60, 32, 24]
 
 
 def content(store):
-    catalog = store._catalog
-    return catalog.spec, store.names, catalog.checksums.tolist(), catalog.source_bytes.tolist()
+    """What docs/format.md says that a manifest tells of a store's videos."""
+    manifest = json.loads((store.path / "zarr.json").read_text())["attributes"]["ntukit"]
+    lists = ("videos", "checksums", "source_bytes")
+    videos = sorted(row for part in manifest.pop("parts") for row in zip(*map(part.get, lists)))
+    return manifest, videos
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +133,15 @@ def test_a_table_chooses_and_labels_a_stores_videos(recordings, store, tmp_path)
     np.testing.assert_array_equal(own[store.names[2]].depth(1), store[store.names[2]].depth(1))
     clouds = build(tmp_path / "y", store.path, "--table", table, *CAMERA, "--encoding", "xyz")
     np.testing.assert_allclose(*(each[own.names[0]].points(1) for each in (clouds, own)), atol=1e-6)
+
+
+def test_a_copy_in_another_unit_takes_no_step_in_millimetres(recordings, tmp_path):
+    result = preprocess(tmp_path / "copy", recordings.path, "--depth-step-mm=8")
+    assert (result.status, "must be 1 for depth in units of 0.25 mm" in result.err) == (1, True)
+
+
+def test_a_table_keeps_the_unit_of_a_store_of_legacy_clouds(source, tmp_path):
+    clouds = build(tmp_path / "clouds", source, "--encoding=xyz")
+    (tmp_path / "t.csv").write_text(f"path,label\n{name()},wave\n")
+    own = build(tmp_path / "own", clouds.path, "--table", tmp_path / "t.csv")
+    np.testing.assert_array_equal(own[name()].points(1), clouds[name()].points(1))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._build import skeletons
-from ntukit._build import transaction as locked
+from ntukit._build import kinds
+from ntukit._build.transaction import Transaction
 
 from bodies import body, skeleton_file, write_skeletons
 from helpers import (
@@ -100,18 +100,18 @@ def test_bad_files_are_named_and_the_rest_go_on(tmp_path, out, expected):
 
 def test_two_different_skeletons_of_a_video_are_refused(tmp_path, out, zipped, expected):
     other = write_skeletons(tmp_path / "other.zip", {NAMES[0]: BODIES[NAMES[1]]})
-    assert "two different skeletons" in preprocess(out, "--skeletons", zipped, other).err
+    assert "two different contents" in preprocess(out, "--skeletons", zipped, other).err
     assert not any(joints(out)[0])
     build(out, "--skeletons", zipped)
     for result in (preprocess(out, "--skeletons", other), cli("verify", out, "--against", other)):
-        assert (result.status, "two different skeletons" in result.err + result.out) == (1, True)
+        assert (result.status, "two different contents" in result.err + result.out) == (1, True)
     assert joints(out) == expected
 
 
 def test_what_cannot_work_is_refused_before_any_work(tmp_path, depth, zipped):
     for words, cause in [
         (["--skeletons", zipped], "no such store. Put its depth before --skeletons"),
-        ([zipped], "it holds skeletons, not depth. Give it after --skeletons"),
+        ([zipped], "holds no depth. Give it after --skeletons"),
         ([depth, "--skeletons", depth], "it holds no .skeleton file"),
         ([depth, "--skeletons", tmp_path / "nowhere"], "nowhere: no such file"),
         ([depth, "--skeletons", zipped, "--encoding=xyz"], "no camera to place joints with"),
@@ -122,7 +122,7 @@ def test_what_cannot_work_is_refused_before_any_work(tmp_path, depth, zipped):
 
 @pytest.mark.parametrize("published", [0, 2])
 def test_an_interrupted_run_carries_on(out, zipped, expected, monkeypatch, published):
-    plain, calls = locked.LockedStore.publish_part, []
+    plain, calls = Transaction.publish_part, []
 
     def publish(*arguments):
         if len(calls) == published:
@@ -130,11 +130,11 @@ def test_an_interrupted_run_carries_on(out, zipped, expected, monkeypatch, publi
         calls.append(plain(*arguments))
 
     with monkeypatch.context() as patch:
-        patch.setattr(locked.LockedStore, "publish_part", publish)
+        patch.setattr(Transaction, "publish_part", publish)
         assert preprocess(out, "--skeletons", zipped).status == 130
     assert ntukit.open_store(out)[NAMES[0]].depth(0).any()
-    read, reads = skeletons.read_skeleton, []
-    monkeypatch.setattr(skeletons, "read_skeleton", lambda data: reads.append(1) or read(data))
+    read, reads = kinds.read_skeleton, []
+    monkeypatch.setattr(kinds, "read_skeleton", lambda data: reads.append(1) or read(data))
     assert (joints(build(out, "--skeletons", zipped).path), len(reads)) == (expected, 3 - published)
 
 
@@ -189,3 +189,11 @@ def test_on_dask(out, zipped, expected):
     with LocalCluster(n_workers=2, protocol="tcp", **options) as cluster:
         build(out, "--skeletons", zipped, "--scheduler", cluster.scheduler_address)
     assert joints(out) == expected
+
+
+def test_another_skeleton_does_not_repair_a_damaged_one(tmp_path, out, zipped, expected):
+    build(out, "--skeletons", zipped)
+    (out / "skeletons/000000/joints/c/0/0").unlink()
+    other = write_skeletons(tmp_path / "other.zip", {NAMES[0]: BODIES[NAMES[1]]})
+    assert "so it cannot repair that" in preprocess(out, "--skeletons", other).err
+    assert joints(build(out, "--skeletons", zipped).path) == expected

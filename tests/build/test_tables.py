@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._build import audit, copies
-from ntukit._build.transaction import LockedStore
+from ntukit._build.files import File
+from ntukit._build.readers.video import VideoReader
+from ntukit._build.transaction import Transaction
 from ntukit._datasets.known import labels_of
+from ntukit._store.manifest import read_manifest
 from ntukit._store.writer import PartWriter
 
 from helpers import assert_holds, build, cli, flip, preprocess, snapshot, stream_file, video
@@ -76,7 +78,7 @@ def test_whole_numbers_are_taken_as_they_are(tmp_path, table):
 @pytest.mark.parametrize("source_gone", [False, True])
 def test_rows_are_corrected_without_converting_again(own, table, monkeypatch, source_gone):
     streams = {k: v for k, v in snapshot(own.path).items() if "zarr.json" not in k}
-    monkeypatch.setattr(audit, "read_for_store", None)
+    monkeypatch.setattr(VideoReader, "read", None)
     if source_gone:
         shutil.rmtree(table.with_suffix(""))
         table.with_suffix("").mkdir()
@@ -91,8 +93,8 @@ def test_rows_are_corrected_without_converting_again(own, table, monkeypatch, so
 def test_another_recording_with_a_stored_files_name_size_and_time_is_told_apart(
     tmp_path, monkeypatch
 ):
-    on_disk = copies._on_disk
-    monkeypatch.setattr(copies, "_on_disk", lambda path: on_disk(path)._replace(version=()))
+    on_disk = File.on_disk
+    monkeypatch.setattr(File, "on_disk", lambda path: on_disk(path)._replace(version=()))
     first, second = (
         write_takes(tmp_path / label, "npy", {"take": video(seed)}, {"take": (label, "", "train")})
         for seed, label in enumerate(("wave", "sit"))
@@ -114,7 +116,7 @@ def test_a_class_that_an_interrupted_run_renamed_stays_one_class(own, table, tmp
     rows = {"cy/kick": ("zap", "cy", "test"), "di/bow": ("zap", "di", "train")}
     renaming = write_takes(tmp_path / "b", "npy", {"cy/kick": takes()["cy/kick"], **MORE}, rows)
     with monkeypatch.context() as patch:
-        patch.setattr(LockedStore, "finish", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Transaction, "finish", Mock(side_effect=KeyboardInterrupt))
         assert preprocess(own.path, *arguments(renaming)).status == 130
     assert labels(build(own.path, *arguments(table))) == (["kick", "sit", "wave"], [2, 1, 2, 0, 0])
     assert labels(build(own.path, *arguments(renaming)))[0] == ["zap", "sit", "wave"]
@@ -225,6 +227,30 @@ def test_slices_and_copies_of_names_keep_the_tables_labels(own):
         assert labels_of(each) == [2, 1, 2, 0]
 
 
-def test_classes_that_are_spelt_alike_are_named(tmp_path, table):
-    result = preprocess(tmp_path / "store", *arguments(edit(table, (",kick,", ",Wave.,"))))
-    assert "'Wave.' and 'wave'" in result.out + result.err
+@pytest.mark.parametrize(
+    ("old", "new", "pair"),
+    [
+        (",kick,", ",Wave,", "'Wave' and 'wave'"),
+        (",kick,", ",wave.,", "'wave' and 'wave.'"),
+        (",cy,", ",Ann,", "'Ann' and 'ann'"),
+    ],
+)
+def test_classes_or_subjects_that_are_spelt_alike_are_refused(tmp_path, table, old, new, pair):
+    result = preprocess(tmp_path / "store", *arguments(edit(table, (old, new))))
+    assert (result.status, pair in result.err, (tmp_path / "store").exists()) == (1, True, False)
+
+
+def test_an_append_cannot_bring_a_class_in_another_letter_case(own, tmp_path):
+    more = write_takes(tmp_path / "more", "npy", MORE, {"di/bow": ("SIT", "di", "train")})
+    assert "'SIT' and 'sit'" in preprocess(own.path, *arguments(more)).err
+    assert_holds(own.path, takes())
+
+
+def test_a_video_that_failed_keeps_its_row_through_appends_and_copies(tmp_path, table):
+    (tmp_path / "in/cy/kick.npy").write_bytes(b"cut")
+    preprocess(tmp_path / "s", *arguments(table))
+    build(tmp_path / "s", *arguments(write_takes(tmp_path / "more", "npy", MORE, MORE_ROWS)))
+    build(tmp_path / "copy", tmp_path / "s")
+    row = {"path": "cy/kick.npy", "label": "kick", "subject": "cy", "split": "test"}
+    for store in ("s", "copy"):
+        assert read_manifest(tmp_path / store).missing_rows == {"cy/kick": row}

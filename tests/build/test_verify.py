@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ntukit
+from ntukit._store.manifest import FileForm, read_manifest
 
 from helpers import (
     NTU,
@@ -62,11 +63,59 @@ def test_any_other_file_keeps_the_source_but_litter_does_not(store, videos, tmp_
     assert (result.status, is_named, "safe to delete" in result.out) == (3, True, False)
 
 
-def test_another_array_in_a_videos_file_keeps_the_source(tmp_path):
-    path = tmp_path / f"{name()}.npz"
-    np.savez(path, data=ragged([cloud(video(0)[0])]), joints=[1])
+MAPS, EQUAL = video(0, 3, [40, 0, 90], NTU), video(1, 3, 25, NTU)
+CLOUDS, DENSE = [cloud(image) for image in MAPS], np.array([cloud(image) for image in EQUAL])
+SCATTERED = np.random.default_rng(0).random((3, 9, 3))
+# The array in a legacy file, the build's encoding, and the form that gives the array back.
+GIVEN_BACK = {
+    "as the papers": (ragged(CLOUDS), "depth", FileForm("float64")),
+    "float32": (ragged([c.astype("f4") for c in CLOUDS]), "depth", FileForm("float32")),
+    "plain": (DENSE, "depth", FileForm("float64", is_dense=True, of_objects=False)),
+    "objects": (DENSE.astype(object), "depth", FileForm("float64", is_dense=True)),
+    "float16": (SCATTERED.astype("f2"), "xyz", FileForm("float16", True, False)),
+    "reordered": (ragged([c[::-1] for c in CLOUDS]), "xyz", FileForm("float64")),
+}
+
+
+@pytest.mark.parametrize("case", GIVEN_BACK)
+def test_a_legacy_file_that_comes_back_bit_for_bit_is_safe_to_delete(tmp_path, case):
+    (array, encoding, form), path = GIVEN_BACK[case], tmp_path / f"{name()}.npz"
+    np.savez(path, data=array)
+    store = build(tmp_path / "store", path, "--encoding", encoding)
+    for each in (store.path, build(tmp_path / "copy", store.path).path):
+        assert read_manifest(each).file_form(name()) == form
+        assert verify(each, path).status == 0
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"data": ragged([c[::-1] for c in CLOUDS])}, "not in their order or bit for bit"),
+        ({"data": ragged([c * (1 + 1e-9) for c in CLOUDS])}, "not in their order or bit for bit"),
+        ({"data": ragged([CLOUDS[0].astype("f4"), CLOUDS[2]])}, "bit for bit"),
+        ({"data": ragged([CLOUDS[0], np.array([])])}, "frame 1"),
+        ({"data": ragged(CLOUDS), "joints": [1]}, "it holds other arrays too"),
+        ({"clouds": ragged(CLOUDS)}, "not laid out as the dataset's own files"),
+        ({"data": MAPS}, "none of the dataset's own files"),
+    ],
+)
+def test_any_other_legacy_file_is_kept(tmp_path, arrays, cause):
+    np.savez(path := tmp_path / f"{name()}.npz", **arrays)
     result = verify(build(tmp_path / "store", path).path, path)
-    assert (result.status, "the array 'joints'" in result.out) == (3, True)
+    assert (result.status, cause in result.out, "safe" in result.out) == (3, True, False)
+
+
+def test_a_store_of_pngs_frees_only_legacy_files_of_the_usual_form(tmp_path):
+    store = build(tmp_path / "store", write_zip(tmp_path / "a.zip", members({name(): EQUAL})))
+    assert read_manifest(store.path).file_form(name()) is None
+    assert verify(store.path, write_npz(tmp_path, name(), DENSE)).status == 0
+    np.savez(tmp_path / f"{name()}.npz", data=DENSE)
+    assert "another type or shape" in verify(store.path, tmp_path / f"{name()}.npz").out
+
+
+@pytest.mark.parametrize("flag", ["--encoding=xyz", "--invalid=3000"])
+def test_pngs_that_the_store_cannot_give_back_are_kept(tmp_path, source, flag):
+    assert verify(build(tmp_path, source, flag).path, source).status == 3
 
 
 @pytest.mark.parametrize("case", ["pixel", "frames", "video", "unreadable", "cut zip"])
@@ -118,7 +167,7 @@ def test_damage_is_found_and_preprocess_repairs_it(own_store, source, videos, ha
     assert verify(own_store.path).status == 1
     assert_holds(build(own_store.path, source), videos)
     assert verify(own_store.path, source).status == 0
-    assert len(list(own_store.path.glob("parts/0*"))) == len(own_store._catalog.manifest.parts)
+    assert len(list(own_store.path.glob("parts/0*"))) == len(read_manifest(own_store.path).parts)
 
 
 def test_only_the_damaged_video_is_named_and_only_its_source_is_needed(own_store, videos, tmp_path):
@@ -171,17 +220,11 @@ def test_pngs_verify_and_repair_a_store_of_another_camera_but_add_nothing(tmp_pa
     assert preprocess(store.path, write_zip(pngs, members({name(2): maps}))).status == 1
 
 
-@pytest.mark.needs("h5py")
-@pytest.mark.parametrize("node", ["/", "camera", "camera/depth"])
-def test_an_attribute_of_an_hdf5_file_keeps_the_source(tmp_path, node):
-    import h5py
-
-    table = write_takes(tmp_path / "in", "h5")
-    with h5py.File(tmp_path / "in/cy/kick.h5", "a") as file:
-        file[node].attrs.update(times=[0.1, 0.2], MATLAB_class="uint16")
-    cli("preprocess", tmp_path / "in", "--table", table, "--out", tmp_path / "s", *CAMERA_FLAGS)
-    status, said = cli("verify", tmp_path / "s", "--against", tmp_path / "in")[:2]
-    assert (status, f"attribute 'times' of '{node}'" in said, "MATLAB" in said) == (3, True, False)
+def test_your_own_recordings_are_compared_and_always_kept(tmp_path):
+    table = write_takes(tmp_path / "in", "PNGs")
+    store = build(tmp_path / "s", tmp_path / "in", "--table", table, *CAMERA_FLAGS)
+    status, said, _ = verify(store.path, tmp_path / "in")
+    assert (status, "Compared 26 frames" in said, "Keep the source" in said) == (3, True, True)
 
 
 def test_patterns_that_the_shell_left_are_expanded(tmp_path, videos):
@@ -189,7 +232,7 @@ def test_patterns_that_the_shell_left_are_expanded(tmp_path, videos):
     for i, (key, maps) in enumerate(list(videos.items())[:2]):
         write_zip(folder / f"{i}.zip", members({key: maps}))
     assert len(ntukit.preprocess(folder / "*.zip", tmp_path / "s", workers=1)) == 2
-    assert cli("verify", tmp_path / "s", "--against", folder / "?.zip")[0] == 0
-    assert "inside" in cli("verify", tmp_path / "s", "--against", f"{tmp_path}*")[1]
+    assert verify(tmp_path / "s", folder / "?.zip")[0] == 0
+    assert "inside" in verify(tmp_path / "s", f"{tmp_path}*")[1]
     with pytest.raises(ntukit.NtukitError, match="no such file"):
         ntukit.preprocess(folder / "*.npz", tmp_path / "t")

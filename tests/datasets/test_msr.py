@@ -102,7 +102,7 @@ def test_what_does_not_fit_the_store_names_what_does(msr, store):
         ntukit.ClipSampler(msr, "default")
     with pytest.warns(ntukit.NtukitWarning, match="made for MSR-Action3D.*preset 'default'"):
         ntukit.ClipSampler(store, ClipConfig.preset("msr"))
-    with pytest.warns(ntukit.NtukitWarning, match="320 x 240 pixels.*'kinect'"):
+    with pytest.raises(ValueError, match=r"320 x 240 pixels.*'kinect'"):
         msr["a01_s01_e01"].points(0, "kinect")
     for call, text in [
         (lambda: ntukit.split(msr.names), "must be 'msr-xsub' or 'msr-odd'"),
@@ -156,7 +156,7 @@ SOUND = msr_bin(VIDEOS["a02_s02_e03"])
     ("file", "data", "text"),
     [
         ("Depth.rar", b"Rar!", "`unrar x Depth.rar Depth/`"),
-        ("msr.zip", zipped({"Depth.rar": b"Rar!"}), "unzip the zip around it first"),
+        ("msr.zip", zipped({"Depth.rar": b"Rar!"}), "It lies in a zip, so unzip that first"),
         ("a01_s01_e01_depth.bin", SOUND, "MSRDailyActivity3D"),
         ("a01_s01_e01_sdepth.bin", SOUND + bytes(9 * 240 * 320), "MSRDailyActivity3D"),
         ("a01_s01_e01_sdepth.bin", SOUND[:-4], "It is truncated"),

@@ -87,7 +87,8 @@ def test_samples(kind):
 
 
 def shared_clip():
-    return ntukit.sample_clip(frames(0), {**SHARED, "camera": "kinect"}, 2, train=True, seed=7)
+    maps = np.pad(frames(0), [(0, 0), (0, 400), (0, 480)])  # to the size that the camera is for
+    return ntukit.sample_clip(maps, {**SHARED, "camera": "kinect"}, 2, train=True, seed=7)
 
 
 def test_a_shared_clip_in_memory():

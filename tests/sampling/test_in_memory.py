@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ntukit import Camera, ClipConfig, ClipSampler, NtukitWarning, sample_clip, sample_video
+from ntukit import Camera, ClipConfig, ClipSampler, sample_clip, sample_video
 from ntukit._core.random import make_keys
 
 import twins
@@ -34,10 +34,10 @@ def test_a_short_video_can_be_padded_and_the_input_is_not_changed():
         (FRAMES[:2], 0, "2 are too few"),
         ([], 0, "0 are too few"),
         (FRAMES, 4, "start=4: must be an integer from 0 to 3"),
-        ([np.ones((4, 2))] * 3, 0, r"frames\[0\] has shape \(4, 2\)"),
+        ([np.ones((4, 2))] * 3, 0, r"frames: they have shape \(4, 2\)"),
         ([np.full((4, 3), np.nan)] * 3, 0, "NaN"),
         ([np.full((4, 3), 1e20)] * 3, 0, "values past 1e"),
-        ([np.ones((4, 3)), 0, np.ones((4, 4))], 0, r"frames\[2\] has shape \(4, 4\)"),
+        ([np.ones((4, 3)), 0, np.ones((4, 4))], 0, r"frames\[2\]: it has shape \(4, 4\)"),
         ([np.ones((0, 3))] * 3, 0, "none of them has a point"),
     ],
 )
@@ -89,15 +89,15 @@ def test_depth_in_another_unit():
     np.testing.assert_allclose(sample_clip(MAPS, config, depth_unit_mm=0.5), expected / 2, 1e-6)
 
 
-def test_the_camera_is_applied_or_refused_and_never_guessed_in_silence():
+def test_the_camera_is_applied_or_refused_and_never_guessed():
     plain, kinect = ClipConfig(frames_per_clip=2), ClipConfig(frames_per_clip=2, camera="kinect")
-    with pytest.warns(NtukitWarning, match="get 'pstnet' for their size"):
-        found = sample_clip(MAPS, plain)
-    assert_same_array(found, sample_clip(MAPS, ClipConfig(frames_per_clip=2, camera="pstnet")))
-    with pytest.warns(NtukitWarning, match="64 x 48 pixels, but they get the camera 'kinect'"):
+    for maps in (MAPS, video(0)):
+        with pytest.raises(ValueError, match="set the config's camera"):
+            sample_clip(maps, plain)
+    with pytest.raises(ValueError, match="64 x 48 pixels, and the camera 'kinect' is for 512 x"):
         sample_clip(video(0), kinect)
-    with pytest.raises(ValueError, match="set the config's camera"):
-        sample_clip(video(0), plain)
+    with pytest.raises(ValueError, match="its scene lies 3 mm from the camera"):
+        sample_clip(MAPS, kinect, depth_unit_mm=0.001)
     with pytest.raises(ValueError, match="a cloud that the config's camera did not make"):
         sample_clip([cloud(image) for image in MAPS], kinect)
 
@@ -114,8 +114,8 @@ def test_a_cloud_in_another_unit_than_the_cameras_is_refused(stored, factor):
         sample_clip(clouds, ClipConfig(frames_per_clip=1, camera="kinect"))
 
 
-def test_a_channel_axis_is_taken_and_axes_that_do_not_fit_the_camera_are_named():
+def test_a_channel_axis_is_taken_and_axes_that_do_not_fit_the_camera_are_refused():
     config = ClipConfig(frames_per_clip=2, camera=Camera(fx=70, fy=70, cx=31.5, cy=24))
     assert_same_array(sample_clip(video(0)[..., None], config), sample_clip(video(0), config))
-    with pytest.warns(NtukitWarning, match="far from their middle"):
+    with pytest.raises(ValueError, match="far from their middle"):
         sample_clip(video(0).transpose(1, 2, 0), config)

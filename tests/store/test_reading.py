@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ntukit
-from ntukit._build import progress
+from ntukit._build import plan
 from ntukit._store import writer
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
@@ -151,7 +151,7 @@ def test_after_a_repair_an_old_handle_says_to_open_the_store_again(
 
 @pytest.mark.skipif(os.name != "posix", reason="sets a POSIX limit")
 def test_two_samplers_on_150_parts_keep_within_128_open_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "_MAX_PART_VIDEOS", 1)
+    monkeypatch.setattr(plan, "_MAX_PART_VIDEOS", 1)
     store = store_of(tmp_path, {name(i + 1): video(i, 1, 9) for i in range(150)})
     code = """
 import resource, sys, numpy, ntukit

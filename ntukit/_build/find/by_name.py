@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from ntukit._build.copies import ONE_FILE, Copy, Failure, blaming, display, frame_file
-from ntukit._build.find.advice import how_to_unpack
+from ntukit._build.copies import ONE_FILE, Copy, Failure
+from ntukit._build.files import blaming, display, ending_of, is_system_file, list_zip, ntu_frame
+from ntukit._build.find.advice import how_to_unpack, what_to_give_for
 from ntukit._build.find.found import Found, existing
-from ntukit._build.find.recorded import how_to_get_frames
-from ntukit._build.litter import is_litter
 from ntukit._build.readers.msr_bin import NOT_DAILY_ACTIVITY
-from ntukit._build.zips import list_zip
 from ntukit._core.errors import SourceError
-from ntukit._datasets.dataset import Dataset
+from ntukit._core.text import first_few
 from ntukit._datasets.known import DATASETS, dataset_named
 from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU, OFFICIAL_ARCHIVE
@@ -25,19 +23,23 @@ _MAYBE_DEPTH = re.compile(
     r"(depth.*\.png|\.(npz|npy|zip|tar|tgz|7z|rar|h5|hdf5|mat|ply)(\.\w+)*|\.(part|crdownload))$",
     re.IGNORECASE,
 )
-_RGB, _SKELETON = (".avi", ".mp4"), ".skeleton"
 _NO_DEPTH = re.compile(r"skeleton|_(rgb|ir)\.(avi|mp4)$", re.IGNORECASE)
-_WHAT_TO_GIVE = (
+_SKELETON = ".skeleton"
+_GIVE_DEPTH = (
     "Give NTU's masked depth (nturgbd_depth_masked_s001.zip and so on), folders of its "
     "MDepth-*.png files, legacy .npz files, or the files of MSR-Action3D. Other recordings need "
     "--table."
 )
+_GIVE_SKELETONS = (
+    "Give NTU's own skeletons (nturgbd_skeletons_s001_to_s017.zip), or the .skeleton files in it. "
+    "Converted ones, such as .npy or .pkl files, lack the joints' pixels."
+)
 
 
-def _recorded_as(path: str) -> str:
-    """What a store calls an unreadable zip or folder. An official name holds wherever it moves."""
-    official = OFFICIAL_ARCHIVE.fullmatch(PurePath(path).name.partition(".")[0])
-    return official.group().lower() if official else path
+def _official_setup(path: str) -> str | None:
+    """The name of one of NTU's zips, which holds however it is moved or packed."""
+    match = OFFICIAL_ARCHIVE.fullmatch(PurePath(path).name.partition(".")[0])
+    return match.group().lower() if match else None
 
 
 def _find_name(text: str) -> str | None:
@@ -49,234 +51,164 @@ def _nearest_name(path: str) -> str | None:
 
 
 class _Search:
-    def __init__(self, key: str | None, skeletons_count: bool) -> None:
-        self.found, self._key, self._skeletons_count = Found(), key, skeletons_count
-        self.hits = 0  # videos and failures, duplicates included
-        self.rgb_videos = 0
-        self.frameless: dict[str, str] = {}  # folders with a video's name and no frames
-        self.unread_setups: dict[str, str] = {}  # by official name, with the cause
+    def __init__(self, key: str | None, depth: bool, skeletons: bool) -> None:
+        self.found, self._key, self._depth, self._skeletons = Found(), key, depth, skeletons
+        self._hits = 0  # of what is wanted, and of failures; repeats count too
         self._seen: set[tuple[object, ...]] = set()
+        self._absences: dict[str, str] = {}  # videos and setups whose place is empty: the cause
 
-    def fail(self, what: str, message: object, lost: bool = True) -> None:
-        self.hits += 1
-        failure = Failure(what, str(message), lost)
-        if failure not in self._seen:
+    def visit(self, path: str, parents: tuple[str, ...] = ()) -> None:
+        """Take in a file or a folder. Without `parents` it is a source, and may not be empty."""
+        hits, others, name = self._hits, len(self.found.other_files), os.path.basename(path)
+        setup, is_folder, is_zip = (
+            _official_setup(path),
+            os.path.isdir(path),
+            ending_of(path) == ".zip",
+        )
+        if setup and parents and not self._depth:
+            return  # Listing it would take seconds.
+        try:
+            with blaming(path):
+                if is_folder:
+                    self._folder(path, parents)
+                elif is_zip:
+                    self._zip(path)
+                else:
+                    self._file(None, path, os.path.getsize(path))
+        except SourceError as error:
+            if name != "lost+found":  # Every Linux disk has one, for root alone.
+                was_data = is_folder or "." not in name or bool(_MAYBE_DEPTH.search(name))
+                video = None if is_zip else _find_name(name)
+                self._fail(video or setup or path, str(error), was_data)
+            return
+        if self._hits > hits:
+            self.found.opened.add(setup or path)
+        elif setup and self._depth and (is_folder or is_zip or how_to_unpack(path)):
+            self._absences[setup] = self._why_empty(path, self.found.other_files[others:])
+        elif not parents:
+            self._fail(path, self._why_empty(path, self.found.other_files[others:]), lost=False)
+        else:
+            self.found.opened.add(path)
+
+    def finish(self) -> Found:
+        """A video or a setup that is absent from one place may have been found in another."""
+        found = self.found
+        setups = {name[:4] for name in found.videos}
+        for what, cause in self._absences.items():
+            if what not in found.videos and not (
+                _official_setup(what) and what[-4:].upper() in setups
+            ):
+                self._fail(what, cause)
+        found.videos = dict(sorted(found.videos.items()))
+        return found
+
+    def _fail(self, what: str, message: str, lost: bool = True) -> None:
+        self._hits += 1
+        if (failure := Failure(what, message, lost)) not in self._seen:
             self._seen.add(failure)
             self.found.failures.append(failure)
 
-    def _is_new(self, copy: Copy) -> bool:
+    def _add(self, copy: Copy, copies: dict[str, list[Copy]]) -> None:
         place = os.path.realpath(copy.archive or copy.path), copy.path if copy.archive else ""
-        identity = (copy.name, copy.kind, *place)
-        is_new = identity not in self._seen
-        self._seen.add(identity)
-        return is_new
+        if (identity := (copy.name, copy.kind, *place)) not in self._seen:
+            self._seen.add(identity)
+            copies.setdefault(copy.name, []).append(copy)
 
-    def _add(self, copy: Copy) -> None:
-        self.hits += 1
-        if self._is_new(copy):
-            self.found.videos.setdefault(copy.name, []).append(copy)
-            if dataset := dataset_named(copy.name):
-                self.found.datasets.setdefault(dataset.key, copy)
+    def _add_video(self, copy: Copy) -> None:
+        self._hits += 1
+        self._add(copy, self.found.videos)
+        if dataset := dataset_named(copy.name):
+            self.found.datasets.setdefault(dataset.key, copy)
 
-    def _add_skeleton(self, copy: Copy) -> None:
-        self.hits += self._skeletons_count
-        self.found.other_files.append(str(copy))
-        if self._is_new(copy):
-            self.found.skeletons.setdefault(copy.name, []).append(copy)
+    def _why_empty(self, path: str, files: Sequence[str]) -> str:
+        wanted = "NTU video, and none of MSR-Action3D" if self._depth else ".skeleton file of NTU"
+        saw = (
+            f"It has {first_few([os.path.basename(each) for each in files])}"
+            if files
+            else "It is empty"
+        )
+        advice = map(what_to_give_for if self._depth else how_to_unpack, files)
+        way_on = next(filter(None, advice), None)
+        if way_on and any(map(how_to_unpack, files[:1])):
+            return way_on
+        general = _GIVE_DEPTH if self._depth else _GIVE_SKELETONS
+        return f"{path}: it holds no {wanted}. {saw}. {general}" + (
+            f"\n  {way_on}" if way_on else ""
+        )
 
-    def _is_video(self, name: str, stem: str, ending: str) -> bool:
-        dataset = dataset_named(name)
-        return dataset is not None and dataset.is_video_file(name, stem, ending, bool(self._key))
+    def _folder(self, path: str, parents: tuple[str, ...]) -> None:
+        if (real := os.path.realpath(path)) not in parents:  # A link may lead back up.
+            names = sorted(name for name in os.listdir(path) if not is_system_file(name))
+            for name in self._take_frames(None, path, names):
+                self.visit(os.path.join(path, name), (*parents, real))
 
-    def file(self, archive: str | None, path: str, size: int) -> None:
+    def _zip(self, path: str) -> None:
+        for folder, files in list_zip(path).items():
+            for name in self._take_frames(path, folder, files):
+                self._file(path, files[name].path, files[name].size)
+
+    def _take_frames(self, archive: str | None, folder: str, names: Iterable[str]) -> list[str]:
+        """Take in the frames among a folder's files, and return the other names."""
+        where, others = display(archive, folder), []
+        kinds: Counter[str] = Counter()
+        for name in names:
+            if frame := ntu_frame(name):
+                kinds[frame[0]] += 1
+            else:
+                others.append(name)
+        if not self._depth:
+            return others
+        if not kinds:
+            if video := _find_name(os.path.basename(folder)):
+                cause = f", and files such as {others[0]} are not read" if others else ""
+                self._absences[video] = (
+                    f"{where}: it holds no MDepth-*.png or Depth-*.png{cause}. Extract it again."
+                )
+        elif video := _nearest_name(where) or _nearest_name(os.path.realpath(where)):
+            for kind, count in sorted(kinds.items()):
+                self._add_video(Copy(video, kind, archive, folder, count))
+        else:
+            cause = f"it holds depth frames, but no video's name. Call it like {NTU.example}."
+            self._fail(where, f"{where}: {cause}", lost=False)
+        return others
+
+    def _is_video(self, name: str | None, stem: str, ending: str) -> bool:
+        dataset = dataset_named(name) if self._depth else None
+        return bool(name and dataset and dataset.is_video_file(name, stem, ending, bool(self._key)))
+
+    def _file(self, archive: str | None, path: str, size: int) -> None:
         """Take in a file that is no frame."""
         file, where = os.path.basename(path), display(archive, path)
         name, (stem, ending) = _find_name(file), os.path.splitext(file.lower())
         if name and self._is_video(name, stem, ending):
-            self._add(Copy(name, ONE_FILE, archive, path, size, self._key))
-        elif name and ending == _SKELETON:
-            self._add_skeleton(Copy(name, ONE_FILE, archive, path, size))
-        elif name and self._is_video(name, stem.replace("_depth", MSR.file_suffix), ending):
-            self.fail(where, f"{where}: {NOT_DAILY_ACTIVITY}", lost=False)
-        elif ending == ".zip" and archive:
-            cause = "a zip inside a zip cannot be read in place. Unpack the outer one."
-            self.fail(_recorded_as(where), f"{where}: {cause}")
-        elif ending == ".zip":
-            self.zip(path)
-        else:
-            self._other_file(where, name)
-
-    def _other_file(self, where: str, name: str | None) -> None:
-        file, advice = os.path.basename(where), unpacking_advice(where)
+            self._add_video(Copy(name, ONE_FILE, archive, path, size, self._key))
+            return
         self.found.other_files.append(where)
-        self.rgb_videos += bool(name and file.lower().endswith(_RGB))
-        if advice or (not _NO_DEPTH.search(file) if name else _MAYBE_DEPTH.search(file)):
-            self.found.unread.append(where)
-        if advice and _recorded_as(where) != where:
-            self.unread_setups[_recorded_as(where)] = advice
-
-    def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
-        """Take in a folder, given how many frames of each kind it holds."""
-        where = display(archive, folder)
-        if not kinds:
-            if name := _find_name(os.path.basename(folder)):
-                self.frameless[name] = where
-        elif name := _nearest_name(where) or _nearest_name(os.path.realpath(where)):
-            for kind, count in sorted(kinds.items()):
-                self._add(Copy(name, kind, archive, folder, count))
-        else:
-            cause = "it holds depth frames, but no video's name. Call it like S001C001P001R001A001."
-            self.fail(where, f"{where}: {cause}", lost=False)
-
-    def zip(self, path: str) -> None:
-        try:
-            folders = list_zip(path)
-        except SourceError as error:
-            self.fail(_recorded_as(path), error)
-            return
-        hits, rgb_videos = self.hits, self.rgb_videos
-        for folder, files in folders.items():
-            kinds: Counter[str] = Counter()
-            for file in files:
-                if frame := frame_file(file.path.rpartition("/")[2]):
-                    kinds[frame[0]] += 1
-                else:
-                    self.file(path, file.path, file.size)
-            self.frames(path, folder, kinds)
-        is_setup = _recorded_as(path) != path  # The store lacks that setup, if this holds no depth.
-        if self.hits == hits and (is_setup or self.rgb_videos > rgb_videos):
-            self.fail(_recorded_as(path), self.why_empty(path, rgb_videos), lost=is_setup)
-        else:
-            self.found.opened.add(_recorded_as(path))
-
-    def why_empty(self, path: str, rgb_videos_before: int) -> str:
-        for where in self.found.unread:
-            if (where + os.sep).startswith(path + os.sep) and (advice := unpacking_advice(where)):
-                return advice
-        if self.rgb_videos > rgb_videos_before:
-            return f"{path}: it holds RGB videos, not depth. {_WHAT_TO_GIVE}"
-        for where in self.found.other_files:
-            if (where + os.sep).startswith(path + os.sep) and (advice := how_to_get_frames(where)):
-                return f"{where}: {advice}"
-        copies = (copy for each in self.found.skeletons.values() for copy in each)
-        if any(f"{copy.archive or copy.path}{os.sep}".startswith(path + os.sep) for copy in copies):
-            return f"{path}: it holds skeletons, not depth. Give it after --skeletons."
-        return f"{path}: it holds no NTU video, and none of MSR-Action3D. {_WHAT_TO_GIVE}"
-
-    def folder(self, path: str, parents: tuple[str, ...] = ()) -> None:
-        real = os.path.realpath(path)
-        if real in parents:  # A link that leads back up.
-            return
-        try:
-            with blaming(path), os.scandir(path) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-        except SourceError as error:
-            if os.path.basename(path) != "lost+found":  # Every Linux disk has one, for root alone.
-                self.fail(_find_name(os.path.basename(path)) or _recorded_as(path), error)
-            return
-        hits, rgb_videos = self.hits, self.rgb_videos
-        kinds: Counter[str] = Counter()
-        for entry in entries:
-            if frame := frame_file(entry.name):
-                kinds[frame[0]] += 1
-            elif not is_litter(entry.name):
-                self.path(entry.path, (*parents, real))
-        self.frames(None, path, kinds)
-        if self.hits == hits and _recorded_as(path) != path:
-            self.unread_setups[_recorded_as(path)] = self.why_empty(path, rgb_videos)
-        else:
-            self.found.opened.add(_recorded_as(path))
-
-    def report_what_is_nowhere(self) -> None:
-        """A video or a setup that could not be read in one place may have been found in another."""
-        videos, others = self.found.videos, {os.path.dirname(f): f for f in self.found.other_files}
-        for name, where in self.frameless.items():
-            if name not in videos:
-                cause = ". Extract the video again."
-                if where in others:
-                    cause = f", and files such as {os.path.basename(others[where])} are not read."
-                self.fail(name, f"{where}: it holds no MDepth-*.png or Depth-*.png{cause}")
-        setups, failed = {name[:4] for name in videos}, {f.what for f in self.found.failures}
-        for what, cause in self.unread_setups.items():
-            if what[-4:].upper() not in setups and what not in failed:
-                self.fail(what, cause)
-
-    def path(self, path: str, parents: tuple[str, ...] = ()) -> None:
-        if os.path.isdir(path):
-            self.folder(path, parents)
-            return
-        try:
-            with blaming(path):
-                size = os.path.getsize(path)
-        except SourceError as error:  # A broken link. Its name tells whether it was data.
-            name = os.path.basename(path)
-            was_data = "." not in name or bool(_MAYBE_DEPTH.search(name))
-            self.fail(_find_name(name) or _recorded_as(path), error, was_data)
-        else:
-            self.file(None, path, size)
-
-
-class _SkeletonSearch(_Search):
-    """It passes over all depth."""
-
-    def file(self, archive: str | None, path: str, size: int) -> None:
-        where, ending = display(archive, path), os.path.splitext(path.lower())[1]
-        if ending == _SKELETON and not _find_name(os.path.basename(path)):
-            self.fail(where, f"{where}: it has no video's name, such as {NTU.example}.")
-        elif ending in (_SKELETON, ".zip") and _recorded_as(path) == path:
-            super().file(archive, path, size)
-        elif unpacking_advice(where):
+        if name and ending == _SKELETON:
+            self._hits += self._skeletons
+            self._add(Copy(name, ONE_FILE, archive, path, size), self.found.skeletons)
+        elif ending == _SKELETON and not self._depth:
+            self._fail(where, f"{where}: it has no video's name, such as {NTU.example}.")
+        elif self._is_video(name, stem.replace("_depth", MSR.file_suffix), ending):
+            self._fail(where, f"{where}: {NOT_DAILY_ACTIVITY}", lost=False)
+        elif ending == ".zip":
+            cause = "a zip inside a zip cannot be read in place. Unpack the outer one."
+            self._fail(_official_setup(where) or where, f"{where}: {cause}")
+        elif (not _NO_DEPTH.search(file) if name else _MAYBE_DEPTH.search(file)) or how_to_unpack(
+            where
+        ):
             self.found.unread.append(where)
 
-    def frames(self, archive: str | None, folder: str, kinds: Counter[str]) -> None:
-        pass
 
-    def why_empty(self, path: str, rgb_videos_before: int) -> str:
-        advice = next(filter(None, map(unpacking_advice, self.found.unread)), None)
-        return advice or f"{path}: it holds no .skeleton file of NTU."
-
-
-def unpacking_advice(where: str) -> str | None:
-    advice = how_to_unpack(os.path.basename(where))
-    in_zip = "" if os.path.exists(where) else "unzip the zip around it first; "
-    return advice and f"{where}: {in_zip}{advice}"
-
-
-def set_aside_other_datasets(found: Found, dataset: Dataset) -> None:
-    """For a store that exists: beside its own dataset's videos, others are just other files."""
-    if dataset.key not in found.datasets:
-        return
-    for name in [name for name in found.videos if dataset_named(name) is not dataset]:
-        places = list(map(str, found.videos.pop(name)))
-        found.other_files += places
-        found.unread += places
-    found.datasets = {dataset.key: found.datasets[dataset.key]}
-
-
-def discover(
-    sources: Iterable[str | os.PathLike[str]], key: str | None = None, skeletons_count: bool = False
+def find_by_name(
+    sources: Iterable[str | os.PathLike[str]],
+    key: str | None = None,
+    *,
+    depth: bool = True,
+    skeletons: bool = False,
 ) -> Found:
-    """Every copy of every video in these zips, folders and files.
-
-    A source that has only skeletons is a failure, unless `skeletons_count`.
-    """
-    search = _Search(key, skeletons_count)
-    _search_all(search, sources)
-    search.report_what_is_nowhere()
-    search.found.videos = dict(sorted(search.found.videos.items()))
-    return search.found
-
-
-def discover_skeletons(sources: Iterable[str | os.PathLike[str]]) -> Found:
-    _search_all(search := _SkeletonSearch(None, skeletons_count=True), sources)
-    return search.found
-
-
-def _search_all(search: _Search, sources: Iterable[str | os.PathLike[str]]) -> None:
+    """Every copy in these zips, folders and files. Each must hold some of what is wanted."""
+    search = _Search(key, depth, skeletons)
     for path in existing(sources):
-        hits, rgb_videos = search.hits, search.rgb_videos
-        search.path(path)
-        if search.hits == hits:
-            what = _recorded_as(path)
-            search.fail(what, search.why_empty(path, rgb_videos), lost=what != path)
-            search.found.opened.discard(what)
+        search.visit(path)
+    return search.finish()

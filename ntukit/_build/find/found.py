@@ -11,6 +11,10 @@ from typing import Any
 from ntukit._build.copies import Copy, Failure
 from ntukit._core import options
 from ntukit._core.errors import SourceError
+from ntukit._core.no_point import KEEP_ALL, NoPoint
+from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.known import dataset_named
+from ntukit._datasets.own import OWN
 
 
 @dataclasses.dataclass
@@ -25,17 +29,35 @@ class Found:
     other_files: list[str] = dataclasses.field(default_factory=list)  # all that are in no video
     unread: list[str] = dataclasses.field(default_factory=list)  # those that may hold depth
     notes: list[str] = dataclasses.field(default_factory=list)
-    rows: dict[str, dict[str, Any]] | None = None  # of a table
+    rows: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # of a table
     absent: dict[str, str] = dataclasses.field(default_factory=dict)  # its videos with no file
     # Of the sources that are stores: their places, their classes in order, and what they lack.
     stores: list[str] = dataclasses.field(default_factory=list)
     classes: list[str] = dataclasses.field(default_factory=list)
     missing: dict[str, str] = dataclasses.field(default_factory=dict)
+    missing_rows: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
-    def set_invalid(self, values: Mapping[str, float]) -> None:
-        """Give these videos their `--invalid`."""
+    def keep_only(self, dataset: Dataset) -> None:
+        """For a store that exists: beside its own dataset's videos, others are just other files."""
+        if dataset.key not in self.datasets:
+            return
+        for name in [name for name in self.videos if dataset_named(name) is not dataset]:
+            places = list(map(str, self.videos.pop(name)))
+            self.other_files += places
+            self.unread += places
+        self.datasets = {dataset.key: self.datasets[dataset.key]}
+
+    def set_no_points(self, stored: Mapping[str, Copy], invalid: float | str | None) -> None:
+        """Unless `--invalid` says otherwise, a stored video is read as its first build read it."""
+        for_new = NoPoint(markers=OWN.key in self.datasets)
         for name, copies in self.videos.items():
-            copies[:] = [copy._replace(invalid=values.get(name, copy.invalid)) for copy in copies]
+            for i, copy in enumerate(copies):
+                usual = stored[name].no_point if name in stored else None
+                usual = usual or (copy.no_point if copy.slot else for_new)
+                is_too_late = copy.slot and invalid == KEEP_ALL  # A store cannot bring them back.
+                copies[i] = copy._replace(
+                    no_point=usual if is_too_late else usual.with_option(invalid)
+                )
 
 
 def expand_patterns(sources: Iterable[Any]) -> list[Any]:

@@ -8,13 +8,14 @@ import math
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ntukit._build.readers.video import READERS
+from ntukit._build.readers.video import VIDEO_READERS
 from ntukit._core.errors import SourceError
 from ntukit._core.text import count_text, decode_text, some_lines
+from ntukit._datasets.own import span_of
 
 _COLUMNS = ("path", "label", "name", "subject", "split", "first_frame", "last_frame")
 _SPAN_LIKE = re.compile(
@@ -32,24 +33,25 @@ _NAME_IT = (
 
 
 class TableRow(NamedTuple):
-    number: int  # as a spreadsheet counts
+    where: str  # for a message
     name: str
     values: dict[str, Any]  # as `TableRows` keeps them
+    key: str | None = None  # of the array or the series to read
 
 
-def span_of(row: Mapping[str, Any]) -> tuple[int, int | None] | None:
-    """The first and the last frame that a row gives."""
-    span = row.get("first_frame", 0), row.get("last_frame")
-    return None if span == (0, None) else span
-
-
-def read_table(path: Path, encoding: str | None) -> list[TableRow]:
+def read_table(
+    path: Path, encoding: str | None, key: str | None, spans_in: str | None
+) -> list[TableRow]:
     try:
-        return parse_table(path.read_bytes(), encoding)
+        rows = parse_table(path.read_bytes(), encoding)
     except OSError as error:
         raise SourceError(f"--table {path}: cannot be read ({error.strerror}).") from error
     except ValueError as error:
         raise SourceError(f"--table {path}: {error}") from error
+    for row in rows:
+        if spans_in == "numbers" and (span := span_of(row.values)):
+            row.values["numbers"] = list(span)
+    return [row._replace(where=f"{path}, {row.where}", key=key) for row in rows]
 
 
 def _as_text(data: bytes, encoding: str | None) -> str:
@@ -71,12 +73,12 @@ def parse_table(data: bytes, encoding: str | None = None) -> list[TableRow]:
     except csv.Error as error:
         raise ValueError(f"it is no CSV file ({error}).") from None
     rows, faults = [], []
-    for number, cells in records:
+    for where, cells in records:
         try:
-            rows.append(_as_row(number, cells))
+            rows.append(_as_row(where, cells))
         except ValueError as error:
-            faults.append(f"row {number}: {error}")
-    rows = _with_spans_named(rows, {number for number, cells in records if cells.get("name")})
+            faults.append(f"{where}: {error}")
+    rows = _with_spans_named(rows, {where for where, cells in records if cells.get("name")})
     faults += _conflicts(rows)
     if faults:
         raise ValueError(f"it has {count_text(len(faults), 'fault')}." + some_lines(faults))
@@ -85,7 +87,7 @@ def parse_table(data: bytes, encoding: str | None = None) -> list[TableRow]:
     return rows
 
 
-def _records(text: str) -> Iterator[tuple[int, dict[str | None, str]]]:
+def _records(text: str) -> Iterator[tuple[str, dict[str | None, str]]]:
     """The rows below the header, by column. What lies past the header's end is under None."""
     for delimiter in ",;\t|":
         reader = csv.reader(
@@ -108,7 +110,7 @@ def _records(text: str) -> Iterator[tuple[int, dict[str | None, str]]]:
             padded = rows[at] + [""] * len(header)
             cells: dict[str | None, str] = {c: v for c, v in zip(header, padded) if c in _COLUMNS}
             if any(cells.values()) and lowered[at] != header:  # Tables may have been joined.
-                yield at + 1, {**cells, None: "".join(padded[len(header) :])}
+                yield f"row {at + 1}", {**cells, None: "".join(padded[len(header) :])}
         return
     first = next((line for line in text.splitlines() if line.strip()), "")
     raise ValueError(f"no row has both of the columns path and label. It begins {first[:60]!r}.")
@@ -119,7 +121,7 @@ def _whole_or_text(cell: str) -> int | str:
     return int(match[1]) if match else cell
 
 
-def _as_row(number: int, cells: dict[str | None, str]) -> TableRow:
+def _as_row(where: str, cells: dict[str | None, str]) -> TableRow:
     if cells[None]:
         raise ValueError("it has more cells than the header. Quote a cell that holds a separator")
     for column in ("path", "label"):
@@ -145,35 +147,33 @@ def _as_row(number: int, cells: dict[str | None, str]) -> TableRow:
     if values.get("last_frame", math.inf) < values.get("first_frame", 0):
         raise ValueError("its last_frame is before its first_frame")
     stem, ending = posixpath.splitext(path)
-    name = cells.get("name") or (stem if ending.lower() in READERS else path)
-    return TableRow(number, name, values)
+    name = cells.get("name") or (stem if ending.lower() in VIDEO_READERS else path)
+    return TableRow(where, name, values)
 
 
-def _with_spans_named(rows: list[TableRow], named: set[int]) -> list[TableRow]:
+def _with_spans_named(rows: list[TableRow], named: set[str]) -> list[TableRow]:
     """Spans that would share their recording's name get their frames after it."""
     uses = Counter(row.name for row in rows)
     return [
         row._replace(name=f"{row.name}_{span[0]}-{'end' if span[1] is None else span[1]}")
-        if (span := span_of(row.values)) and uses[row.name] > 1 and row.number not in named
+        if (span := span_of(row.values)) and uses[row.name] > 1 and row.where not in named
         else row
         for row in rows
     ]
 
 
 def _conflicts(rows: list[TableRow]) -> Iterator[str]:
-    first_use: dict[str, int] = {}
-    paths = {row.number: row.values["path"] for row in rows}
+    first_use: dict[str, TableRow] = {}
     for row in rows:
-        if (first := first_use.setdefault(row.name, row.number)) != row.number:
-            twice = f"row {row.number}: the name {row.name!r} is given twice, in row {first} too"
-            is_shared = paths[first] == row.values["path"] and not span_of(row.values)
-            yield (
-                twice + ". For spans of one recording, give first_frame and last_frame" * is_shared
-            )
+        if (first := first_use.setdefault(row.name, row)) is not row:
+            fault = f"{row.where}: the name {row.name!r} is given twice, in {first.where} too"
+            if first.values["path"] == row.values["path"] and not span_of(row.values):
+                fault += ". For spans of one recording, give first_frame and last_frame"
+            yield fault
     kinds = {type(row.values["label"]): row for row in reversed(rows)}
     if len(kinds) > 1:
         number, text = kinds[int], kinds[str]
         yield (
-            f"row {text.number}: its label {text.values['label']!r} is a class name, but that of "
-            f"row {number.number} is the number {number.values['label']}. Use one kind for all"
+            f"{text.where}: its label {text.values['label']!r} is a class name, but that of "
+            f"{number.where} is the number {number.values['label']}. Use one kind for all"
         )

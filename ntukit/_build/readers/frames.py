@@ -1,17 +1,17 @@
-"""Turning a file's arrays into frames, and noting what that loses or leaves in doubt."""
+"""From a file's arrays to frames: telling depth maps from clouds, and leaving out non-points."""
 
 from __future__ import annotations
 
-from typing import Dict, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from ntukit._build import limits
-from ntukit._build.readers.stacks import check_not_points, is_cloud
+from ntukit._build.readers.arrays import FileArray, check_size
 from ntukit._core.arrays import Array
+from ntukit._core.camera import centre_fits, off_centre
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import (
-    MAX_DEPTH,
     DepthFrame,
     Frame,
     check_coordinates,
@@ -19,135 +19,156 @@ from ntukit._core.frames import (
     frame_of,
     rounded_depth_map,
 )
+from ntukit._core.no_point import NoPoint
 from ntukit._datasets.own import OWN
 from ntukit._store.spec import Spec
 
-
-class Remark(NamedTuple):
-    """A sentence for the user, with room for a number. Of many videos, the largest is shown."""
-
-    text: str
-    loss: str = ""  # what the source has, and the store lacks
+_MOST_COLUMNS = 16  # of a cloud: x, y, z, and then colours, normals and so on
+_NEAR_CENTRE, _AT_CENTRE, _CLEARLY_BETTER = 0.15, 0.01, 0.05  # as shares of a frame's side
 
 
-Remarks = Dict[Remark, float]
-_ANEW = "build a new store with --invalid"
-_SATURATED = Remark(f'many cameras write {{0:g}} for "no depth". If yours does, {_ANEW} {{0:g}}')
-_ORIGIN = Remark(
-    f"up to {{:.1%}} of a frame's points lie at the origin (0, 0, 0), as invalid points do in many "
-    f"camera libraries. To leave them out, {_ANEW} 0"
-)
-_ROUNDED = Remark("depth is rounded to the store's unit, by up to {:.2g} mm", "the unrounded depth")
-_COLUMNS = Remark("of {:g} columns, the first three are taken as x, y and z", "more columns")
-_NOT_FINITE = Remark("NaN and infinity are stored as no point", "NaN or infinity")
-_INVALID = Remark("", "the value of --invalid")
-_ON_GRID = Remark("each frame is read as points on a pixel grid, (H, W, 3)", "the points' pixels")
+def _centre(spec: Spec) -> Sequence[float]:
+    """Of the camera, or () if there is none."""
+    camera = next(iter(spec.dataset.cameras.values()), None)
+    return spec.intrinsics[2:] if spec.intrinsics else (camera.cx, camera.cy) if camera else ()
+
+
+def _is_cloud(shape: tuple[int, ...], spec: Spec) -> bool:
+    """An array of a few columns is a cloud, unless the camera is one for frames of that size."""
+    if not shape or not 3 <= shape[-1] <= _MOST_COLUMNS:
+        return shape == (0,)
+    is_depth = len(shape) == 2 and shape[1] > 3 and centre_fits(_centre(spec), shape)
+    return len(shape) in (2, 3) and not is_depth
+
+
+def check_declared(array: FileArray, frames: int | None) -> None:
+    """The limits on so many frames of a file, or with None on a file that is one frame."""
+    shape = array.shape if frames is None else array.shape[1:]
+    if len(shape) > 1 and (array.is_image or min(shape[:2]) > _MOST_COLUMNS):
+        limits.FRAME_SIDE.check(max(shape[:2]))
+    elif len(shape) == 2:
+        limits.FRAME_POINTS.check(shape[0])
+    check_size((frames or 1, *shape), array.dtype.itemsize)
+
+
+def check_is_video(array: FileArray, spec: Spec, frames_last: bool) -> None:
+    """Refuse another kind of array, and a stack whose axes may be in another order."""
+    shape = array.shape
+    in_file = (*shape[1:], *shape[:1]) if frames_last else shape
+    if array.dtype.hasobject or array.is_image or (len(shape) == 4 and shape[3] <= _MOST_COLUMNS):
+        return
+    if len(shape) != 3:
+        raise SourceError(
+            f"this is no point-cloud video and no depth stack: its array has shape {in_file}, "
+            "and not (frames, points, 3) or (frames, height, width)."
+        )
+    (frames, height, width), centre = shape, _centre(spec)
+    is_cloud = _is_cloud(shape[1:], spec)
+    is_plain_cloud = is_cloud and (frames_last or (array.dtype.kind == "f" and width == 3))
+    if is_plain_cloud or not centre or 0 in shape:
+        return
+    others = [(width, frames) if frames_last else (frames, height)]
+    if not is_cloud:
+        others.append((width, height))
+    ours = off_centre(centre, (height, width))
+    enough = max(min(ours - _CLEARLY_BETTER, _NEAR_CENTRE), min(ours / 2, _AT_CENTRE))
+    for other in others:
+        if off_centre(centre, other) < enough or frames == height == width:
+            each = f"{height:,} points" if is_cloud else f"{width} x {height} pixels"
+            order = "(height, width, 1, frames)" if frames_last else "(frames, height, width, 1)"
+            if is_cloud:
+                order += " for depth, or as (frames, points, 3) floats for clouds"
+            raise SourceError(
+                f"the order of its axes {in_file} could go either way. It would be read as "
+                f"{frames:,} frames of {each}, but the camera's centre fits "
+                f"{other[1]} x {other[0]}. Save it as {order}, which leaves no doubt."
+            )
 
 
 class Collector:
     """Collects a video's frames, which must be all clouds, or all depth maps of one size."""
 
-    def __init__(self, spec: Spec, invalid: float | None) -> None:
+    def __init__(self, spec: Spec, no_point: NoPoint) -> None:
         self.frames: list[Frame] = []
         self.shape: tuple[int, ...] | None = None  # of the depth maps
-        self.remarks: Remarks = {}
-        self._spec, self._invalid, self._points = spec, invalid, 0
-        self._columns: int | None = None
+        self.notes: set[str] = set()  # on what the store will lack
+        self._spec, self._no_point, self._points = spec, no_point, 0
+        self._cloud_shapes: set[tuple[int, ...]] = set()
+        self._may_be_small_maps = True
 
     def add(self, values: Array, is_image: bool = False) -> None:
         if values.ndim == 3 and values.shape[2] == 1:
             values, is_image = values[..., 0], values.shape[1] != 3
-        cloud = not is_image and is_cloud(values, self._spec, self._columns)
-        if not (cloud or is_image):
-            check_not_points(values.shape, self._spec)
+        is_cloud = not is_image and _is_cloud(values.shape, self._spec)
         try:
-            frame = self._as_cloud(values) if cloud else self._as_depth(values)
+            frame = self._as_cloud(values) if is_cloud else self._as_depth(values, is_image)
         except ValueError as error:
-            raise SourceError(f"frame {len(self.frames)}{' ' if cloud else ': '}{error}.") from None
-        if self.frames and isinstance(self.frames[0], DepthFrame) == cloud:
+            raise SourceError(f"frame {len(self.frames)}: {error}.") from None
+        if self.frames and isinstance(self.frames[0], DepthFrame) == is_cloud:
             raise SourceError("its frames mix depth maps with clouds.")
         self.frames.append(frame)
         self._points += count_points(frame)
         limits.VIDEO_POINTS.check(self._points)
 
-    def add_stored(self, frame: Frame, per_value: float) -> None:
-        """`per_value` is what a value of the first source has become."""
-        if not isinstance(frame, DepthFrame):
-            frame = self._without_invalid(frame)
-        elif self._invalid is not None:
-            is_valid = frame.depths != round(self._invalid * per_value)
-            frame = DepthFrame(frame.pixels[is_valid], frame.depths[is_valid])
-        self.frames.append(frame)
-
-    def _remark(self, remark: Remark, number: float = 0) -> None:
-        self.remarks[remark] = max(self.remarks.get(remark, 0), number)
-
-    def _is_invalid(self, values: Array, invalid: float) -> Array:
-        is_float = values.dtype.kind == "f"
-        found: Array = np.isclose(values, invalid, 1e-6, 0) if is_float else values == invalid
-        if found.any():
-            self._remark(_INVALID)
-        return found
-
-    def _without_invalid(self, cloud: Array) -> Array:
-        if self._invalid is None:
-            return cloud
-        values = cloud[:, 2] if self._invalid else np.abs(cloud).max(axis=1)
-        return cloud[~self._is_invalid(values, self._invalid)]
+    def check_not_small_maps(self) -> None:
+        """A video of one small shape, with no negative value, may be a tiny sensor's depth."""
+        if self._may_be_small_maps and len(self._cloud_shapes) == 1:
+            (shape,) = self._cloud_shapes
+            raise SourceError(
+                f"its frames have shape {shape}, so they may be clouds or depth maps. Save clouds "
+                "as (points, 3). For depth, give --intrinsics FX FY CX CY of a camera of that size."
+            )
 
     def _as_cloud(self, values: Array) -> Array:
+        if values.dtype.hasobject and all(isinstance(x, (float, np.floating)) for x in values.flat):
+            values = values.astype(np.float64)
+        self._cloud_shapes.add(values.shape)
+        if not values.size:
+            self._may_be_small_maps = False
+            return np.empty((0, 3), values.dtype if values.dtype.kind == "f" else np.float32)
         limits.FRAME_POINTS.check(values.size // values.shape[-1])
-        dtype, is_own = values.dtype, self._spec.dataset is OWN
+        dtype, columns, is_own = values.dtype, values.shape[-1], self._spec.dataset is OWN
         is_plain = values.shape[1:] == (3,) and dtype.kind == "f"
         is_picture = values.ndim == 3 and (dtype.itemsize == 1 or dtype.kind == "u")
         if dtype.kind not in "uif" or dtype.itemsize > 8 or is_picture or not (is_plain or is_own):
             raise ValueError(
-                f"has shape {values.shape} and type {dtype}, so it is no depth map, and not (P, 3) "
-                "floats"
+                f"it has shape {values.shape} and type {dtype}, so it is no depth map, and not "
+                "(P, 3) floats"
             )
-        self._columns = values.shape[-1]
-        if self._columns > 3:
-            self._remark(_COLUMNS, self._columns)
+        if columns == 3 or values.ndim == 3 or len(values) > 2 * columns or (values < 0).any():
+            self._may_be_small_maps = False
+        if columns > 3:
+            self.notes.add(f"of {columns} columns, the first three are taken as x, y and z")
         exact = dtype.newbyteorder("=") if dtype.kind == "f" else np.result_type(dtype, np.float32)
         cloud = values[..., :3].reshape(-1, 3).astype(exact, copy=False)
         if is_own and not np.isfinite(cloud).all():
             cloud = cloud[np.isfinite(cloud).all(axis=1)]
-            self._remark(_NOT_FINITE)
-        if values.ndim == 3:
+        if values.ndim == 3:  # On a pixel grid, as in a depth map, 0 is no point.
             cloud = cloud[cloud.any(axis=1)]
-            self._remark(_ON_GRID)
-        cloud = self._without_invalid(cloud)
+        cloud = self._no_point.thin_cloud(cloud)
         check_coordinates(cloud)
-        if not cloud[:, 2].all() and (share := 1 - cloud.any(axis=1).mean()):
-            self._remark(_ORIGIN, share)
-        deepest = float(cloud[:, 2].max(initial=0))
-        for value in (MAX_DEPTH, MAX_DEPTH / 1000):
-            if abs(deepest / value - 1) < 1e-6:
-                self._remark(_SATURATED, value)
         return cloud
 
-    def _as_depth(self, values: Array) -> DepthFrame:
+    def _as_depth(self, values: Array, is_image: bool) -> DepthFrame:
         spec, scale = self._spec, self._spec.depth_unit_mm / self._spec.unit_mm
         if spec.dataset is OWN and spec.intrinsics is None:
-            raise SourceError(
-                f"its frames have shape {values.shape}, so they are depth maps and not (P, 3) "
-                "clouds, and depth needs a camera. Give --intrinsics FX FY CX CY."
+            raise ValueError(
+                f"it has shape {values.shape}, so it is no (P, 3) cloud, and depth needs a camera. "
+                "Give --intrinsics FX FY CX CY"
             )
-        if self._invalid is not None:
-            values = np.where(self._is_invalid(values, self._invalid), values.dtype.type(0), values)
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            self._remark(_NOT_FINITE)
-        image, rounding = rounded_depth_map(values, scale)
+        is_thin = values.ndim == 2 and min(values.shape) <= _MOST_COLUMNS
+        if is_thin and not is_image and not centre_fits(_centre(spec), values.shape):
+            raise ValueError(
+                f"it has shape {values.shape}, which is no depth map of this camera. If the "
+                "frames are clouds, save them as (points, 3)"
+            )
+        image, rounding = rounded_depth_map(self._no_point.blank_depth(values, scale), scale)
         if rounding:
-            self._remark(_ROUNDED, rounding * spec.unit_mm)
+            self.notes.add(f"depth is rounded to the store's unit of {spec.unit_mm:g} mm")
         shape = self.shape = self.shape or image.shape
         if image.shape != shape:
             raise SourceError(
                 f"frames of mixed size: this one is {image.shape[1]} x {image.shape[0]}, and "
                 f"the first is {shape[1]} x {shape[0]}. Use the original depth maps."
             )
-        frame = frame_of(image)
-        most = min(np.iinfo(values.dtype).max, MAX_DEPTH) if values.dtype.kind != "f" else MAX_DEPTH
-        if frame.depths.max(initial=0) == most:
-            self._remark(_SATURATED, most / scale)
-        return frame
+        return frame_of(image)

@@ -9,8 +9,9 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
 from ntukit._core.frames import DepthFrame
+from ntukit._datasets.body import JOINTS
 from ntukit._jit.jit import kernel
-from ntukit._store.spec import Geometry, Spec
+from ntukit._store.spec import NO_CAMERA, Geometry, Spec
 
 # Legacy files pass through float32, some of them at every step. This allows for that and no
 # more: at 5 m it is 0.002 mm, where pixels lie 14 mm apart.
@@ -67,11 +68,16 @@ def recover_depth(clouds: Sequence[Array], spec: Spec) -> tuple[list[DepthFrame]
     likely = spec.geometry or spec.depth_map_geometry(spec.dataset.frame_shape)
     others = [likely._replace(camera=camera, unit=unit) for camera in cameras for unit in units]
     faults = []
-    for geometry in dict.fromkeys([likely, *others]):
+    for geometry in others if likely.camera == NO_CAMERA else dict.fromkeys([likely, *others]):
         frames, fitted, fault = _recover_video(clouds, geometry, spec)
         if not fault:
             return frames, geometry
         faults.append((fitted, fault))
+    if {len(cloud) for cloud in clouds} <= {0, JOINTS, 2 * JOINTS}:
+        raise SourceError(
+            f"its frames have {JOINTS} points for each body, as a converted skeleton has. "
+            "Give the depth as the source, and NTU's own .skeleton files after --skeletons."
+        )
     raise SourceError(
         f"its points lie on no pixel grid of a known camera ({max(faults)[1]}), as happens to "
         "smoothed, rotated and float16 clouds. `--encoding xyz` stores them as they are."

@@ -1,45 +1,103 @@
-"""PGM and TIFF files, through Pillow."""
+"""PGM files, and TIFF files through tifffile."""
 
 from __future__ import annotations
 
-import io
+import math
 import re
-from typing import IO
+import struct
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from ntukit._build import limits
-from ntukit._build.readers.arrays import Choice, Contents, check_size
+from ntukit._build.readers.arrays import Choice, FileArray, library_errors, read_whole
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
+from ntukit._core.extras import require
 
-_LARGEST_VALUE = re.compile(rb"P[25](?:(?:\s|#[^\n]*\n)+(\d{1,9})\b){3}")
+_PGM_HEADER = re.compile(rb"(P[25])" + 3 * rb"(?:\s|#[^\n]*\n)+(\d{1,9})" + rb"\s")
+_PGM_HEADER_BYTES = 2**16
+_BUILT_IN_CODECS = {1, 8, 32946}  # none and deflate; tifffile leaves the others to imagecodecs
+_FLOAT_PREDICTOR = 3
+_NO_DEPTH = "but depth is grey, with 16 bits or floats. Use the original depth maps"
 
 
-def read_image(file: IO[bytes], size: int, choice: Choice) -> Contents:
-    """One depth map, or a stack if a TIFF has several pages."""
-    limits.ARRAY_BYTES.check(size)
-    data = file.read(size)
-    # Pillow would stretch a PGM's values from its largest one to 65535.
-    if (largest := _LARGEST_VALUE.match(data)) and int(largest[1]) > 255:
-        data = data[: largest.start(1)] + b"65535" + data[largest.end(1) :]
-    try:
-        with Image.open(io.BytesIO(data), formats=("PPM", "TIFF")) as image:
-            pages = []
-            for page in range(count := getattr(image, "n_frames", 1)):
-                image.seek(page)
-                check_size((count, *image.size), 4)
-                if image.mode[0] not in "IF":
-                    raise SourceError(
-                        f"it is an 8-bit or colour image (mode {image.mode}), but depth is grey, "
-                        "with 16 bits or floats. Use the original depth maps."
-                    )
-                image.load()  # NumPy 1 would swallow its errors.
-                pages.append(np.array(image))
-            return Contents(np.stack(pages) if count > 1 else pages[0])
-    except (SourceError, MemoryError):
-        raise
-    except Exception as error:  # Pillow raises whatever a bad file leads it to.
-        cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
-        way_out = "Save it again, with 16-bit integers or 32-bit floats"
-        raise SourceError(f"this image cannot be read{cause}. {way_out}.") from error
+@library_errors("image")
+def read_pgm(file: IO[bytes], size: int, choice: Choice) -> FileArray:
+    """Pillow would stretch the values up to 65535, and ignore any further image in the file."""
+    if (header := _PGM_HEADER.match(file.read(_PGM_HEADER_BYTES))) is None:
+        raise ValueError("it has no PGM header")
+    is_text, (width, height, largest) = header[1] == b"P2", map(int, header.groups()[1:])
+    if largest < 256:
+        raise SourceError(f"it is an 8-bit image, {_NO_DEPTH}.")
+
+    @library_errors("image")
+    def load() -> Array:
+        limits.ARRAY_BYTES.check(size)
+        file.seek(header.end())
+        body, count = file.read(size), width * height
+        rest = b"".join(body.split()[count:]) if is_text else body[2 * count :].strip()
+        if rest:
+            raise SourceError("it goes on after its first image. Give each frame its own file.")
+        values = np.array(body.split(), np.int64) if is_text else np.frombuffer(body, ">u2", count)
+        return values.reshape(height, width)
+
+    return read_whole((height, width), np.uint16, load, is_image=True)
+
+
+@library_errors("TIFF")
+def read_tiff(file: IO[bytes], size: int, choice: Choice) -> FileArray:
+    """Each page is a frame."""
+    import tifffile
+
+    tiff = tifffile.TiffFile(file, name="source.tif", _multifile=False)
+    first, count = tiff.pages.first, len(tiff.pages)
+    file.seek(tiff.pages.next_page_offset or 0)
+    if any(file.read(struct.calcsize(tiff.tiff.offsetformat))):  # tifffile would only log this.
+        raise ValueError(f"it is cut short after {count:,} pages")
+    if not choice.is_video and count > 1:
+        raise SourceError(f"it has {count:,} pages, and must be one frame. Name it in the table.")
+    _check_page(first, first)
+
+    @library_errors("TIFF")
+    def read(rows: slice) -> Any:
+        pages = range(count)[rows] if choice.is_video else [0]
+        _check_series(tiff.series[0], count * first.size)
+        maps = [
+            _check_page(tiff.pages.get(number), first).asarray(maxworkers=1) for number in pages
+        ]
+        return maps if choice.is_video else maps[0]
+
+    shape = (count, *first.shape) if choice.is_video else first.shape
+    return FileArray(shape, np.dtype(first.dtype), read, is_image=True)
+
+
+def _check_page(page: Any, first: Any) -> Any:
+    if len(page.shape) != 2:
+        raise SourceError(
+            f"its pages have channels, in the shape {page.shape}, and any may be the depth. "
+            "Save the depth alone, with one grey page for each frame."
+        )
+    if page.bitspersample <= 8:
+        raise SourceError(f"it is an {page.bitspersample}-bit image, {_NO_DEPTH}.")
+    if (page.shape, page.dtype) != (first.shape, first.dtype):
+        raise SourceError(
+            f"its pages differ: one has {first.shape} {first.dtype}, and another {page.shape} "
+            f"{page.dtype}. Save the depth alone, with one page for each frame."
+        )
+    if page.compression not in _BUILT_IN_CODECS or page.predictor == _FLOAT_PREDICTOR:
+        require("imagecodecs", "formats", "A TIFF with this compression")
+    return page
+
+
+def _check_series(series: Any, pixels: int) -> None:
+    """ImageJ, OME and tifffile can say that pages are channels, or that frames have no page."""
+    if (
+        "C" in series.axes
+        or sum(n > 1 for n in series.shape) > 3
+        or math.prod(series.shape) > pixels
+    ):
+        raise SourceError(
+            f"it has channels or other axes: {series.axes}, in the shape {series.shape}. Save the "
+            "depth alone, with one grey page for each frame."
+        )

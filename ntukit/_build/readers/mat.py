@@ -1,74 +1,79 @@
-"""MATLAB files, through SciPy, or through h5py from version 7.3."""
+"""MATLAB files, through SciPy, or through h5py from version 7.3. A video's frames come last."""
 
 from __future__ import annotations
 
 import io
 import struct
 import zlib
+from collections.abc import Iterator
 from typing import IO
 
 import deflate
+import numpy as np
 
 from ntukit._build import limits
-from ntukit._build.readers.arrays import Choice, Contents, check_size
+from ntukit._build.readers.arrays import Choice, FileArray, library_errors, read_whole
 from ntukit._build.readers.hdf5 import read_hdf5
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
 from ntukit._core.extras import require
 
 _HEADER_BYTES, _COMPRESSED = 128, 15
-_FLAGS_AT, _OBJECT = 16, 17  # An array's class is the low byte of its flags.
+_START = "IIIII"  # of a variable: its type, its length, the tag of its flags, and its flags
+_OBJECT = 17  # A variable's class is the low byte of its flags.
 _NUMERIC = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
 
 
-def read_mat(file: IO[bytes], size: int, choice: Choice) -> Contents:
+@library_errors("MATLAB file")
+def read_mat(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     header = file.read(_HEADER_BYTES)
-    file.seek(0)
-    if header.startswith(b"MATLAB 7.3"):  # HDF5 sees MATLAB's axes in reverse.
-        contents = read_hdf5(file, size, choice)
-        return contents._replace(values=contents.values.T, frames_last=True)  # type: ignore[union-attr]
+    if header.startswith(b"MATLAB 7.3"):
+        return _with_matlabs_axes(read_hdf5(file, size, choice), choice.is_video)
     scipy_io = require("scipy.io", "formats", "A .mat file")
-    try:
-        limits.ARRAY_BYTES.check(size)
-        data, objects = _inflated(file.read(size))
-        plain = io.BytesIO(data)
-        found = {name: (shape, kind) for name, shape, kind in scipy_io.whosmat(plain)}
-        found.pop("__function_workspace__", None)  # The objects' contents.
-        key, others = choice.among(list(found))
-        others += ["a MATLAB object"] * objects
-        shape, kind = found[key]
-        if kind not in _NUMERIC:
-            raise SourceError(f"its {key!r} is a MATLAB {kind}, and not an array of numbers.")
-        check_size(shape, 1)  # MATLAB may store any class in one byte a value.
-        plain.seek(0)
-        return Contents(scipy_io.loadmat(plain, variable_names=[key])[key], others, True)
-    except (SourceError, MemoryError):
-        raise
-    except Exception as error:  # SciPy raises whatever a bad file leads it to.
-        raise SourceError(f"this MATLAB file cannot be read ({error}). Save it again.") from error
+    limits.ARRAY_BYTES.check(size)
+    variables, listed = list(_variables(file, header, size)), {}
+    for data, inflated_bytes, matlab_class in variables:
+        if matlab_class != _OBJECT:  # SciPy cannot list one, such as a `datetime`.
+            ((name, shape, kind),) = scipy_io.whosmat(io.BytesIO(header + data))
+            listed[name] = data, inflated_bytes, shape, kind
+    listed.pop("__function_workspace__", None)  # the objects' contents
+    key = choice.among(list(listed))
+    data, inflated_bytes, shape, kind = listed[key]
+    if kind not in _NUMERIC:
+        raise SourceError(f"its {key!r} is a MATLAB {kind}, and not an array of numbers.")
+
+    @library_errors("MATLAB file")
+    def load() -> Array:
+        # SciPy would inflate it without a limit.
+        plain = deflate.zlib_decompress(data[8:], inflated_bytes) if inflated_bytes else data
+        values: Array = scipy_io.loadmat(io.BytesIO(header + plain))[key]
+        return np.moveaxis(values, -1, 0) if choice.is_video else values
+
+    shape = (shape[-1], *shape[:-1]) if choice.is_video else shape
+    is_alone = len(variables) == 1 and key in choice.usual
+    return read_whole(shape, np.uint8, load, is_alone=is_alone)  # Any class may be in one byte.
 
 
-def _inflated(data: bytes) -> tuple[bytes, int]:
-    """The same file without compression, since SciPy would inflate it without a limit.
-
-    Also without its objects, such as a `datetime`, which SciPy cannot list. Those are counted.
-    """
-    order = {b"IM": "<", b"MI": ">"}.get(data[_HEADER_BYTES - 2 : _HEADER_BYTES])
+def _variables(file: IO[bytes], header: bytes, size: int) -> Iterator[tuple[bytes, int, int]]:
+    """Each one's bytes, their inflated length if they are compressed, and its class."""
+    order = {b"IM": "<", b"MI": ">"}.get(header[_HEADER_BYTES - 2 :])
     if order is None:
         raise ValueError("it has no header of version 5 or later")
-    pieces, at, total, objects = [data[:_HEADER_BYTES]], _HEADER_BYTES, 0, 0
-    while at < len(data):
-        kind, length = struct.unpack_from(f"{order}II", data, at)
-        piece, at = data[at : at + 8 + length], at + 8 + length
-        if at > len(data):
+    while tag := file.read(8):
+        kind, length = struct.unpack(f"{order}II", tag)
+        if file.tell() + length > size:
             raise ValueError("it is truncated")
-        inner = zlib.decompressobj().decompress(piece[8:], 8) if kind == _COMPRESSED else piece[:8]
-        inflated_bytes = 8 + struct.unpack(f"{order}II", inner)[1]
-        total += inflated_bytes
-        limits.ARRAY_BYTES.check(total)
-        if kind == _COMPRESSED:
-            piece = deflate.zlib_decompress(piece[8:], inflated_bytes)
-        if struct.unpack_from(f"{order}I", piece, _FLAGS_AT)[0] & 255 == _OBJECT:
-            objects += 1
-        else:
-            pieces.append(piece)
-    return b"".join(pieces), objects
+        data, is_compressed = tag + file.read(length), kind == _COMPRESSED
+        start = zlib.decompressobj().decompress(data[8:], 64) if is_compressed else data
+        _, length, _, _, flags = struct.unpack_from(order + _START, start)
+        limits.ARRAY_BYTES.check(8 + length)
+        yield data, 8 + length if is_compressed else 0, flags & 255
+
+
+def _with_matlabs_axes(array: FileArray, is_video: bool) -> FileArray:
+    """HDF5 sees them in reverse, which already puts a video's frames first."""
+    axes = list(reversed(range(len(array.shape))))
+    if is_video and axes:
+        axes = [0, *axes[:-1]]
+    shape = tuple(array.shape[axis] for axis in axes)
+    return array._replace(shape=shape, read=lambda rows: array.read(rows).transpose(axes))

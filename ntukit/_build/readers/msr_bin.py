@@ -7,7 +7,8 @@ from typing import IO
 
 import numpy as np
 
-from ntukit._build.readers.arrays import Choice, Contents, check_size
+from ntukit._build.readers.arrays import Choice, FileArray, read_whole
+from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
 
 _HEADER = struct.Struct("<III")
@@ -17,7 +18,7 @@ NOT_DAILY_ACTIVITY = (
 )
 
 
-def read_bin(file: IO[bytes], size: int, choice: Choice) -> Contents:
+def read_bin(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size:
         raise SourceError("the file is truncated. Unpack or download it again.")
@@ -25,11 +26,15 @@ def read_bin(file: IO[bytes], size: int, choice: Choice) -> Contents:
     pixels, held = frames * width * height, size - _HEADER.size
     if pixels and held == 5 * pixels:  # It has one more byte for each pixel.
         raise SourceError(NOT_DAILY_ACTIVITY)
-    check_size((frames, height, width), 4)
-    data = file.read(held) if held == 4 * pixels else b""
-    if not pixels or len(data) != 4 * pixels:
-        raise SourceError(
-            f"its header says {frames:,} frames of {width} x {height}, which take {4 * pixels:,} "
-            f"bytes, and it has {held:,}. It is truncated, or it is no MSR-Action3D file."
-        )
-    return Contents(np.frombuffer(data, "<u4").reshape(frames, height, width))
+
+    def load() -> Array:
+        data = file.read(held) if held == 4 * pixels else b""
+        if not pixels or len(data) != 4 * pixels:
+            raise SourceError(
+                f"its header says {frames:,} frames of {width} x {height}, which take "
+                f"{4 * pixels:,} bytes, and it has {held:,}. It is truncated, or it is no "
+                "MSR-Action3D file."
+            )
+        return np.frombuffer(data, "<u4").reshape(frames, height, width)
+
+    return read_whole((frames, height, width), "<u4", load, is_image=True, is_alone=True)

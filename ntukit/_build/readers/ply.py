@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from ntukit._build import limits
-from ntukit._build.readers.arrays import Choice, Contents, points_among
+from ntukit._build.readers.arrays import Choice, FileArray, already_read, points_among
 from ntukit._core.arrays import Array
 from ntukit._core.errors import SourceError
 
@@ -18,18 +18,19 @@ _TYPES = {**_OLD_TYPES, "float": "f4", "double": "f8"}
 _TYPES.update({np.dtype(code).name: code for code in _TYPES.values()})
 
 
-def read_ply(file: IO[bytes], size: int, choice: Choice) -> Contents:
+def read_ply(file: IO[bytes], size: int, choice: Choice) -> FileArray:
+    limits.ARRAY_BYTES.check(size)
     data = file.read(size)
     end = re.search(rb"\nend_header[ \t]*\r?\n", data)
     try:
         if not data.startswith(b"ply") or end is None:
             raise ValueError("it has no PLY header")
-        return _parse(data[: end.start()].decode("latin-1"), data[end.end() :])
+        return already_read(_parse(data[: end.start()].decode("latin-1"), data[end.end() :]))
     except (ValueError, LookupError) as error:
         raise SourceError(f"this is no PLY file of points: {error}.") from error
 
 
-def _parse(header: str, body: bytes) -> Contents:
+def _parse(header: str, body: bytes) -> Array:
     lines = [words for words in map(str.split, header.splitlines()) if words]
     form = {words[0]: words for words in lines}["format"][1]
     elements: list[tuple[str, int, list[list[str]]]] = []
@@ -38,7 +39,7 @@ def _parse(header: str, body: bytes) -> Contents:
             elements.append((words[1], int(words[2]), []))
         elif words[0] == "property":
             elements[-1][2].append(words[1:])
-    (first, count, properties), *others = elements
+    first, count, properties = elements[0]
     names = [words[-1] for words in properties]
     if first != "vertex" or count < 0 or not {"x", "y", "z"} <= set(names):
         raise ValueError("its first element is not a vertex with x, y and z")
@@ -46,10 +47,8 @@ def _parse(header: str, body: bytes) -> Contents:
     row = np.dtype([(words[-1], _ORDERS[form] + _TYPES[words[0]]) for words in properties])
     table = _from_text(body, count, names) if form == "ascii" else np.frombuffer(body, row, count)
     exact = np.result_type(np.float32, *(row[axis] for axis in "xyz"))
-    points, left_out = points_among(table, names)
-    left_out += [f"the element {name!r}" for name, n, _ in others if n]
     with np.errstate(over="ignore", invalid="ignore"):  # Such points are left out later.
-        return Contents(points.astype(exact), left_out)
+        return points_among(table, names).astype(exact)
 
 
 def _from_text(body: bytes, count: int, names: list[str]) -> dict[str, Array]:

@@ -28,7 +28,8 @@ class Line(NamedTuple):
 def _cuts(line: str) -> Iterator[tuple[str, list[int]]]:
     """The whole line, and then what is left as each of up to two numbers is taken off it."""
     yield line, []
-    text, values = line.strip('",; '), []
+    text = line.strip('",; ')
+    values: list[int] = []
     yield text, values
     while len(values) < 2 and (match := NUMBER_AT_END.search(text)):
         text, values = text[: match.start()].strip('" '), [int(match[1]), *values]

@@ -93,7 +93,7 @@ def test_every_failure_is_listed_and_a_mended_zip_is_forgotten(tmp_path):
     result = preprocess(tmp_path / "store", good, cut, rgb, unnamed)
     assert result.status == 1
     assert f"{cut}: the zip data is truncated" in result.err
-    assert f"{rgb}: it holds RGB videos" in result.err
+    assert f"{rgb}/nturgb+d_rgb/{name(5)}_rgb.avi: this is one of NTU's RGB" in result.err
     assert f"{unnamed}: it holds depth frames, but no video's name" in result.err
     assert list(ntukit.open_store(tmp_path / "store").missing) == [str(cut)]
     assert build(tmp_path / "store", write_zip(cut, FILES)).missing == {}
@@ -189,18 +189,34 @@ def test_another_archive_is_named_with_its_command(tmp_path, file, command, besi
     assert not any(text in result.err for text in ("damaged", "no NTU video"))
 
 
-def test_the_last_piece_of_a_split_zip_is_not_called_damaged(tmp_path):
-    path = write_zip(tmp_path / "a.zip", FILES)
-    flip(path, -18)  # The number of this piece.
-    result = preprocess(tmp_path / "store", path)
-    assert ("zip -s 0" in result.err, "damaged" in result.err) == (True, False)
-
-
-def test_a_zip_is_judged_by_its_content(tmp_path):
+def test_a_false_zip_is_named_with_what_else_it_may_be(tmp_path):
     write_tree(tmp_path, {"a.z01": b"1", "b.zip": gzip.compress(b"1")})
     assert_holds(build(tmp_path / "store", write_zip(tmp_path / "a.zip", FILES)), {BAD: MAPS})
     result = preprocess(tmp_path / "store", tmp_path / "b.zip")
-    assert ("tar -xf" in result.err, "damaged" in result.err) == (True, False)
+    assert (result.status, "a split zip, or another kind of archive" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [
+        (f"{BAD}.skeleton.npy", "looks like converted skeletons"),
+        ("ntu60_3danno.pkl", "looks like converted skeletons"),
+        ("NTU60_CS.npz", "looks like converted skeletons"),
+        ("frames.xyz", "Other recordings need --table"),
+    ],
+)
+def test_a_source_of_another_kind_is_told_what_it_holds_and_what_to_give(tmp_path, file, advice):
+    source, depth = write_tree(tmp_path / "in", {file: b"1"}), write_zip(tmp_path / "a.zip", FILES)
+    said = preprocess(tmp_path / "store", source).err
+    assert all(text in said for text in (f"It has {file}", advice, "Give NTU's masked depth"))
+    said = preprocess(tmp_path / "store", depth, "--skeletons", source).err
+    assert all(text in said for text in (f"It has {file}", "Give NTU's own skeletons"))
+
+
+def test_joints_under_a_videos_name_are_not_called_a_cloud(tmp_path):
+    joints = saved(np.save, np.random.default_rng(0).random((9, 25, 3)))
+    said = preprocess(tmp_path / "store", write_tree(tmp_path / "in", {f"{BAD}.npy": joints})).err
+    assert ("a converted skeleton" in said, "--encoding xyz" in said) == (True, False)
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

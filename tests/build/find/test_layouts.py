@@ -1,14 +1,13 @@
 """Ordinary input gives the same store as clean input."""
 
-import contextlib
+import zipfile
 
 import pytest
-
-from ntukit._build import copies
 
 from helpers import (
     assert_holds,
     build,
+    cloud,
     interlaced_png,
     members,
     name,
@@ -16,6 +15,7 @@ from helpers import (
     preprocess,
     snapshot,
     video,
+    write_npz,
     write_tree,
     write_zip,
 )
@@ -103,17 +103,26 @@ def test_unmasked_depth_works_with_a_note(tmp_path):
     assert_holds(tmp_path / "store", FIRST)
 
 
-def test_a_worker_reads_a_zips_directory_once_but_again_if_it_changed(tmp_path, monkeypatch):
-    path, read = write_zip(tmp_path / "a.zip", {"a.npy": b"old"}), []
-    monkeypatch.setattr(
-        copies, "zip_folders", lambda z, f=copies.zip_folders: read.append(z) or f(z)
-    )
-    copy = copies.Copy("a", copies.ONE_FILE, str(path), "a.npy", 3)
+def test_a_zips_directory_is_not_read_again_for_each_part(tmp_path, source, monkeypatch):
+    opened, plain = [], zipfile.ZipFile.__init__
+    monkeypatch.setattr(zipfile.ZipFile, "__init__", lambda *args: opened.append(plain(*args)))
+    build(tmp_path, source)
+    assert len(opened) <= 3 < len(list(tmp_path.glob("parts/0*")))
 
-    def task():
-        with contextlib.closing(copies.SourceFiles()) as sources:
-            return sources.open(copy, *sources.files(copy)).read()
 
-    assert (task(), task(), len(read), read[0].fp.closed) == (b"old", b"old", 1, True)
-    write_zip(path, {"a.npy": b"newer"})
-    assert task() == b"newer"
+@pytest.mark.parametrize("way", ["together", "later", "to a store of legacy files", "from stores"])
+def test_masked_and_unmasked_depth_never_share_a_store(tmp_path, way):
+    masked = write_tree(tmp_path / "masked", members(FIRST))
+    full = write_tree(tmp_path / "full", members(SECOND, "{name}/Depth-{t}.png"))
+    sources = [masked, full]
+    if way == "to a store of legacy files":
+        masked = write_npz(tmp_path, name(), [cloud(image) for image in video(0)])
+    if way == "from stores":
+        sources = [build(each.with_suffix(".zarr"), each).path for each in sources]
+    elif way != "together":
+        sources = [full]
+        build(tmp_path / "store", masked)
+    before = snapshot(tmp_path / "store")
+    result = preprocess(tmp_path / "store", *sources)
+    assert (result.status, "A store holds one kind" in result.err) == (1, True)
+    assert snapshot(tmp_path / "store") == before

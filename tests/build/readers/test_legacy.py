@@ -44,7 +44,7 @@ def npy_of(payload, shape=(3,)):
 
 
 def read(data):
-    return read_numpy(io.BytesIO(data), len(data), Choice()).values
+    return read_numpy(io.BytesIO(data), len(data), Choice()).read(slice(None))
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -200,7 +200,7 @@ def test_a_mangled_pickle_is_read_or_refused_but_never_crashes():
         mangled = bytearray(data)
         mangled[rng.integers(len(data))] = rng.integers(256)
         try:
-            assert all(frame.shape[1] == 3 for frame in read(bytes(mangled)))
+            assert all(not len(frame) or frame.shape[1] == 3 for frame in read(bytes(mangled)))
         except SourceError:
             refused += 1
     assert refused > 1500

@@ -60,7 +60,7 @@ def test_depth_is_stored_exactly_and_is_in_metres(tmp_path, form, zipped):
     assert_holds(store, takes())
     expected = own_cloud(takes()["cy/kick"][2])
     np.testing.assert_allclose(store["cy/kick"].points(2), expected, atol=1e-6)
-    assert verify(store, source).status == 0
+    assert verify(store, source).status == 3
 
 
 @pytest.mark.parametrize("flags", [(), ("--encoding=xyz",), CAMERA_FLAGS])
@@ -70,7 +70,7 @@ def test_clouds_are_stored_as_they_are(tmp_path, form, flags):
     store = build(tmp_path / "store", *arguments)
     for key, maps in takes().items():
         assert_same_array(store[key].points(4), own_cloud(maps[4]).astype(np.float32))
-    assert verify(build(store.path, *arguments), tmp_path / "in").status == 0
+    assert verify(build(store.path, *arguments), tmp_path / "in").status == 3
 
 
 def one_video(tmp_path, file, save, *flags):
@@ -146,16 +146,23 @@ REFUSED = {
     "other format": ("a.txt", lambda path: path.touch(), "a video is a folder of frames"),
     "video": ("a.avi", lambda path: path.touch(), "run `ffmpeg -i a.avi"),
     "bag": ("a", frames({"x.bag": b""}), "x.bag: this is a RealSense or ROS recording"),
-    "8-bit pgm": ("a", frames({"1.pgm": b"P5 1 1 255\nx"}), "8-bit or colour image"),
+    "8-bit pgm": ("a", frames({"1.pgm": b"P5 1 1 255\nx"}), "an 8-bit image"),
     "cut pgm": ("a", frames({"1.pgm": b"P5 9 9 999\nxx"}), "this image cannot be read"),
+    "two pgms": ("a", frames({"1.pgm": b"P5 1 1 999\nxx" * 2}), "goes on after its first image"),
+    "long pcd": ("a", frames({"1.pcd": pcd(np.ones((4, 3))) + b"more"}), "goes on after its 4"),
+    "png and tif": ("a", frames({"d1.tif": b"", "ir1.png": FRAME}), "d#.tif, ir#.png"),
+    "millimetres away": ("a.npy", saving(MAPS // 1000), "its scene lies 2 mm from the camera"),
+    "half the size": ("a.npy", saving(MAPS[:, ::2, ::2]), "that camera is for another size"),
+    "twice the size": ("a.npy", saving(np.tile(MAPS, (2, 2))), "that camera is for another size"),
+    "small maps": ("a.npy", saving(np.ones((90, 8, 8))), "may be clouds or depth maps"),
     "cut pcd": ("a", frames({"1.pcd": pcd(np.ones((4, 3)))[:-24]}), "has 3 of its 4 points"),
-    "no frames": ("a", frames({"x.jpg": b""}), "no numbered"),
+    "no frames": ("a", frames({"x.jpg": b""}), "it has x.jpg, and frames are numbered files"),
     "two series": ("a", frames({"d1.png": FRAME, "rgb1.png": b""}), "d#.png, rgb#.png"),
     "gap": ("a", frames({"1.png": FRAME, "3.png": FRAME}), "frame 2 is missing"),
     "cut ply": ("a", frames({"1.ply": ply(np.ones((4, 3)))[:-1]}), "no PLY file of points"),
     "huge h5": ("a.h5", hdf5(shape=(9000, 4000, 4000)), "past the limit"),
     "long h5": ("a.h5", hdf5(shape=(10_001, 48, 64)), "10,001 frames in one video"),
-    "wide h5": ("a.h5", hdf5(shape=(1, 5000, 7000)), "the limit is 4,096 a side"),
+    "wide h5": ("a.h5", hdf5(shape=(1, 5000, 7000)), "past the limit of 4,096"),
     "h5 elsewhere": ("a.h5", hdf5(shape=(2, 9, 8), external=[("x", 0, 288)]), "in other files"),
     "huge mat": ("a.mat", mat_that_inflates, "past the limit"),
 }
@@ -204,7 +211,7 @@ def test_a_late_first_frame_is_taken_and_a_key_chooses_a_series(tmp_path):
     result = one_video(tmp_path, "a", frames(files), *CAMERA_FLAGS, "--key=d")
     assert result.status == 0
     result = verify(ntukit.open_store(tmp_path / "store"), tmp_path / "in")
-    assert (result.status, "rgb7.png" in result.out) == (3, True)
+    assert (result.status, "Compared 2 frames" in result.out) == (3, True)
 
 
 @pytest.mark.parametrize("ending", [".npz", ".h5", ".mat"])
@@ -228,12 +235,10 @@ def test_a_key_chooses_the_array_for_ntus_names_too(tmp_path, ending):
 @pytest.mark.parametrize("form", ["ascii", "binary_little_endian", "binary_big_endian"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("count", [0, 5])
-def test_ply_files_give_their_points_and_name_the_rest(form, dtype, count):
+def test_ply_files_give_their_points_alone(form, dtype, count):
     points = np.random.default_rng(0).normal(size=(count, 3)).astype(dtype)
     data = ply(points, form, colour=True)
-    contents = read_ply(io.BytesIO(data), len(data), Choice())
-    assert_same_array(contents.values, points)
-    assert contents.left_out == ["the property 'red'"]
+    assert_same_array(read_ply(io.BytesIO(data), len(data), Choice()).read(slice(None)), points)
 
 
 @pytest.mark.parametrize(
