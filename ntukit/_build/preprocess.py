@@ -235,7 +235,8 @@ def preprocess(
             forget_missing=options.flag("forget_missing", forget_missing),
         )
         if table:
-            rows = read_table(Path(table).expanduser(), table_encoding, key, spans_in)
+            table_path = options.local_path("--table", table)
+            rows = read_table(table_path, table_encoding, key, spans_in)
             found = _find_rows(rows, stores, files, spans_in)
         else:
             found = _find_names(stores, files, key, names, out) if paths else Found()
