@@ -6,11 +6,11 @@ at once, and torch and Lightning are imported only by those who need them.
 
 import lazy_loader
 
-from ntukit._core.pickled import register_released_modules
+from ntukit._core.pickled_names import register_pickled_modules
 
 __version__ = "1.2.0"
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in _names if name not in ("compat", "ops")]
 
-register_released_modules()
+register_pickled_modules()

@@ -111,13 +111,13 @@ def fake_cuda(monkeypatch):
 @pytest.fixture
 def reads(monkeypatch):
     """The sizes of the whole-video reads made."""
-    from ntukit._store import held
+    from ntukit._store import video_bytes
 
-    sizes, read_spans = [], held.read_spans
+    sizes, read_spans = [], video_bytes.read_spans
 
     def recorded(pread, spans):
         sizes.extend(spans[:, 2].tolist())
         return read_spans(pread, spans)
 
-    monkeypatch.setattr(held, "read_spans", recorded)
+    monkeypatch.setattr(video_bytes, "read_spans", recorded)
     return sizes

@@ -28,15 +28,16 @@ def run(args: argparse.Namespace) -> int:
         f"This config reads {size_text(size)} of the store. {size_text(ram)} of RAM is available, "
         f"and {count_text(usable_cores(), 'core')}."
     )
-    rates, medium = measure(plan, seconds), "network" if catalog.is_remote else "disk"
+    rates = measure(plan, seconds)
+    medium = rates.medium
     rows = {f"sampling from RAM, num_threads={n}": rate for n, rate in rates.by_threads.items()}
     rows[f"{medium}, one read per clip (shuffle='full')"] = rates.full
     rows[f"{medium}, one read per video (shuffle='windowed')"] = rates.windowed
     for label, rate in rows.items():
         print(f"  {label:<50}{rate:>9,.0f} clips/s")
-    if not (CAN_EVICT or catalog.is_remote):
+    if medium == "disk" and not CAN_EVICT:
         print("This system's file cache cannot be emptied, so the disk may be slower than shown.")
     if not is_native():
         print("Reading or zstd goes through Python here, so threads may wait for the GIL.")
-    print(advise(rates, size, ram, medium))
+    print(advise(rates, size, ram))
     return 0

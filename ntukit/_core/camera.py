@@ -23,6 +23,7 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._core.no_point import NoPoint
+from ntukit._core.pickled_names import CAMERA_MODULE
 from ntukit._core.versions import dataclass
 from ntukit._jit.jit import kernel
 from ntukit._jit.lanes import Lanes, as_lanes, floor, interleave, where
@@ -68,7 +69,7 @@ class Camera:
     The default unit is the metre.
     """
 
-    __module__ = "ntukit._camera"  # See `_core/pickled.py`.
+    __module__ = CAMERA_MODULE
 
     fx: float
     fy: float

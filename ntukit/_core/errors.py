@@ -21,6 +21,10 @@ class StoreError(NtukitError):
     """A store is absent, unfinished, damaged, too new, or cannot do what was asked."""
 
 
+class NoStoreError(StoreError):
+    """There is no store at that path, not even a damaged one."""
+
+
 class SourceError(NtukitError):
     """A source file cannot be converted."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.arrays import Array
+from ntukit._core.pickled_names import SPLIT_MODULE
 from ntukit._core.random import text_key
 from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.own import LabelledNames
@@ -20,7 +21,7 @@ from ntukit._datasets.table import VideoTable
 class Split:
     """The names on each side of a protocol. A side that does not apply is empty."""
 
-    __module__ = "ntukit._protocols.splits"  # See `_core/pickled.py`.
+    __module__ = SPLIT_MODULE
 
     train: list[str]
     val: list[str]

@@ -18,27 +18,21 @@ import numpy as np
 
 from ntukit._core import options
 from ntukit._core.errors import NtukitError, OptionError, warn
-from ntukit._core.pickled import Restoring
 from ntukit._core.urls import shown, without_secrets
 from ntukit._datasets import splits
 from ntukit._datasets.known import PROTOCOLS, dataset_of
 from ntukit._datasets.own import LabelledNames
 from ntukit._lightning.bases import LightningDataModule
 from ntukit._lightning.eval_config import check_eval_config, without_augmentation
-from ntukit._lightning.loader import SideLoader, count_threads
 from ntukit._lightning.logged import for_logger
 from ntukit._lightning.metric import VideoAccuracy
-from ntukit._lightning.samplers import SideSampler
 from ntukit._lightning.seeds import FollowedSeed
+from ntukit._lightning.side_loader import SideLoader, SideSampler, count_threads, ranks_under
 from ntukit._lightning.sides import failed_labels, make_split, missing_videos, plain_protocol
-from ntukit._lightning.trainer import ranks_under, training_loaders
-from ntukit._loading.batches import BatchMaker, Transform, check_transform
-from ntukit._loading.epochs import Epochs, Shuffling, check_class_numbers, named_classes
-from ntukit._loading.loader import why_shuffling_is_slow
-from ntukit._loading.position import Position
-from ntukit._loading.preload import Preloaded
+from ntukit._loading.order import EpochOrder
+from ntukit._loading.state import Progress, check_class_numbers, named_classes
+from ntukit._sampling.batches import BatchMaker, Transform, check_transform
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.engine import Engine
 from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.presets import (
     as_config,
@@ -49,9 +43,9 @@ from ntukit._sampling.presets import (
 from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.credentials import Access, access_for
-from ntukit._store.held import Needs
 from ntukit._store.lists.select import plain_videos
 from ntukit._store.store import open_catalog
+from ntukit._store.video_bytes import Needs, VideoBytes
 
 _STAGE_SIDES = {
     None: ("train", "val", "test"),
@@ -67,7 +61,7 @@ def _transform_option(train: bool) -> str:
     return "transform" if train else "eval_transform"
 
 
-class NTUDataModule(Restoring, LightningDataModule):
+class NTUDataModule(LightningDataModule):
     """Train, val, test and predict loaders for one protocol. DDP needs no Trainer flag.
 
     A batch is a dict of tensors: `points` (B, T, N, 3), `label`, `video` (the position in that
@@ -110,9 +104,6 @@ class NTUDataModule(Restoring, LightningDataModule):
             by that validation scores too well on the test.
     """
 
-    __module__ = "ntukit"
-    _Loader = SideLoader  # Its name in pickles.
-    _access: str | None = None
     _warned_of_shuffle = False
 
     @options.spelling_checked
@@ -202,10 +193,8 @@ class NTUDataModule(Restoring, LightningDataModule):
         # Without `frame`, Lightning makes a reference cycle that keeps preloaded videos in RAM.
         self.save_hyperparameters(settings, frame=inspect.currentframe())
         self._makers: dict[tuple[str, bool], BatchMaker] = {}
-        self._preloaded: list[Preloaded] = []
         self._loaders: weakref.WeakSet[SideLoader] = weakref.WeakSet()
-        self._positions: dict[str, Position] = {}  # of each side's newest loader
-        self._states_to_load: dict[str, Any] = {}
+        self._progress: dict[str, Progress] = {}  # of each side's newest training loader
         self._saved: dict[str, Any] = {}  # by the checkpoint that was loaded last
 
     @classmethod
@@ -225,13 +214,13 @@ class NTUDataModule(Restoring, LightningDataModule):
             saved.update(without_secrets(dict(saved)))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_loaders": None}
+        state = {**vars(self), "_loaders": None}
         state["_access"] = self._access and Access(self._access)
         state.pop("_split", None)  # Its names would lose their labels, so it is made again.
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_loaders": weakref.WeakSet()})
+        vars(self).update(state, _loaders=weakref.WeakSet())
 
     def __str__(self) -> str:
         """Lightning's own would make every loader, and so preload and move the epoch on."""
@@ -322,34 +311,25 @@ class NTUDataModule(Restoring, LightningDataModule):
         makers = [self._maker(side, side == "train") for side in sides]
         if self.hparams["preload"]:
             self._preload(makers)
-        elif "train" in sides and self.hparams["shuffle"] == "full":
+        elif "train" in sides:
             self._warn_if_slow(makers[0].plan)
 
     def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint must know beside the settings, and the training loaders' positions.
-
-        Lightning saves those itself, but loads them too late if the model has asked for
-        `estimated_stepping_batches`. It loads this state first.
-        """
-        loaders = [each for each in training_loaders(self.trainer) if isinstance(each, SideLoader)]
-        ours = (each for each in loaders if getattr(each._side, "datamodule", None) is self)
+        """What a checkpoint must know beside the settings. Lightning saves the loaders itself."""
         return {
             "classes": named_classes(self._catalog),
             "transforms": [option for option, each in self._transforms.items() if each is not None],
-            **{each._side.name: each.state_dict() for each in ours if each._side.shuffle},
+            "seed": self.hparams["seed"],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Hold later loaders to a `state_dict`. Under a Trainer, they also continue from it."""
+        """Hold later loaders to a `state_dict`."""
         self._saved = dict(state_dict)
-        if self.trainer is not None:  # `load_from_checkpoint` brings back the settings alone.
-            self._states_to_load = {k: v for k, v in state_dict.items() if k in splits.SIDES}
-            for state in self._states_to_load.values():
-                self._resume_with_seed(state["identity"]["seed"])
+        if self.trainer is not None and state_dict.get("seed") is not None:
+            self._resume_with_seed(state_dict["seed"])
 
     def teardown(self, stage: str | None = None) -> None:
         """Stop the threads and workers of all its loaders."""
-        self._states_to_load = {}
         for loader in list(self._loaders):
             loader.close()
 
@@ -400,6 +380,10 @@ class NTUDataModule(Restoring, LightningDataModule):
     def _catalog(self) -> Catalog:
         return open_catalog(self.hparams["path"], self._access)
 
+    @functools.cached_property
+    def _videos(self) -> VideoBytes:
+        return VideoBytes(self._catalog)
+
     @property
     def _eval_config(self) -> ClipConfig:
         return as_config(self.hparams["eval_config"], self.config)
@@ -438,11 +422,11 @@ class NTUDataModule(Restoring, LightningDataModule):
                 self.hparams["seed"] = seed
                 self._makers.clear()
 
-    def _resume_with_seed(self, seed: int) -> None:
+    def _resume_with_seed(self, seed: int, *in_use: BatchMaker) -> None:
         if self._seeds:
             self._seeds.take_new()
             self.hparams["seed"] = seed
-            for maker in self._makers.values():
+            for maker in (*self._makers.values(), *in_use):
                 maker.plan.seed = seed
 
     def _sides_of(self, stage: str | None) -> list[str]:
@@ -467,7 +451,7 @@ class NTUDataModule(Restoring, LightningDataModule):
             config = self.config if train else self._eval_config
             names = getattr(self.split, side)
             plan = StorePlan(self._catalog, config, names, train, self.hparams["seed"] or 0)
-            maker = BatchMaker(Engine(plan), self._transforms[_transform_option(train)])
+            maker = BatchMaker(plan, self._transforms[_transform_option(train)], self._videos)
             reports = check_dropped(plan, f"{side} videos")
             if not any(other.plan.uses_skeletons for other in self._makers.values()):
                 reports += check_skeletons(
@@ -479,21 +463,20 @@ class NTUDataModule(Restoring, LightningDataModule):
         return self._makers[side, train]
 
     def _warn_if_slow(self, plan: StorePlan) -> None:
-        why = why_shuffling_is_slow(plan, plan.videos, "The training side")
-        if why and not self._warned_of_shuffle:
+        if self.hparams["shuffle"] != "full" or self._warned_of_shuffle:
+            return
+        why = self._videos.why_shuffling_is_slow(
+            plan.estimate_bytes(plan.videos), "The training side"
+        )
+        if why:
             self._warned_of_shuffle = True
             self._report(f"{why} use shuffle='windowed'. Run `ntukit bench` to measure it.")
 
     def _preload(self, makers: list[BatchMaker]) -> None:
-        """The videos that are not in RAM yet get one new block together."""
-        for maker in makers:
-            maker.preloaded = self._preloaded
-            maker.plan.preload_skeletons()
-        absent = [m.plan for m in makers if not m.block_with(m.plan.videos_with_clips)]
-        if wanted := [plan.needs(plan.videos_with_clips) for plan in absent]:
-            self._preloaded.append(
-                Preloaded(self._catalog, Needs(*map(np.concatenate, zip(*wanted))))
-            )
+        """All at once, so that what cannot fit is refused before anything is read."""
+        needs = [maker.plan.needs(maker.plan.videos_with_clips) for maker in makers]
+        videos, whole, skeletons = zip(*needs)
+        self._videos.preload(Needs(np.concatenate(videos), np.concatenate(whole), any(skeletons)))
 
     def _refuse_if_empty(self, side: str, train: bool) -> None:
         if not len(plan := self._maker(side, train).plan):
@@ -511,19 +494,18 @@ class NTUDataModule(Restoring, LightningDataModule):
             batch_size = options.integer("eval_batch_size", self.eval_batch_size)
         if settings["preload"]:
             self._preload([maker])
-        elif train and settings["shuffle"] == "full" and self._catalog.is_remote:
+        elif train:
             self._warn_if_slow(maker.plan)
+        shuffle, progress = "none", Progress()
         # `overfit_batches` wants the same batches each epoch.
-        shuffled = train and not getattr(self.trainer, "overfit_batches", 0)
-        shuffling = position = None
-        if shuffled:
+        if train and not getattr(self.trainer, "overfit_batches", 0):
             # A new loader carries on from the last, or one made each epoch would repeat.
-            position = dataclasses.replace(self._positions.get(side, Position()))
-            self._positions[side] = position
-            shuffling = Shuffling(*(settings[k] for k in ("shuffle", "window_videos", "drop_last")))
-        sampler = SideSampler(
-            self, side, maker, Epochs(maker.engine, batch_size, shuffling, position)
+            progress = self._progress[side] = self._progress.get(side, progress).continued()
+            shuffle = settings["shuffle"]
+        order = EpochOrder(
+            maker.plan, batch_size, shuffle, settings["window_videos"], settings["drop_last"]
         )
+        sampler = SideSampler(self, maker, order, progress)
         loader = SideLoader(
             sampler.dataset,
             batch_size=batch_size,
@@ -532,6 +514,4 @@ class NTUDataModule(Restoring, LightningDataModule):
             pin_memory=bool(settings["pin_memory"]),
         )
         len(loader)  # Refuses at once if there is no batch.
-        if shuffled and side in self._states_to_load:
-            loader.load_state_dict(self._states_to_load.pop(side))
         return loader

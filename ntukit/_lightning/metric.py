@@ -50,7 +50,6 @@ class VideoAccuracy(Metric):
         num_classes: The width of the logits.
     """
 
-    __module__ = "ntukit"
     full_state_update = False
     higher_is_better = True
     is_differentiable = False

@@ -22,8 +22,6 @@ class DataWaitMonitor(Callback):
         >>> Trainer(callbacks=[DataWaitMonitor()]).fit(model, data)
     """
 
-    __module__ = "ntukit"
-
     def __init__(self) -> None:
         self._waited = self._worked = 0.0
         self._mark = time.perf_counter()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
+from ntukit._core.errors import OptionError
 from ntukit._core.random import make_keys, text_key
+from ntukit._sampling.plan import Request, StorePlan
 
 _SHUFFLE, _DEAL, _WINDOW = text_key("shuffle"), text_key("deal"), text_key("window")
 
@@ -87,3 +89,64 @@ def evaluation_order(clips: int, ranks: Ranks) -> tuple[Array, Array]:
     first, stop = (clips * rank // ranks.world_size for rank in (ranks.rank, ranks.rank + 1))
     indices = first + np.arange(-(-clips // ranks.world_size))
     return indices.clip(max=max(stop - 1, 0)), indices < stop
+
+
+class EpochOrder:
+    """A DataModule's order of a plan's clips. It follows the seed and the epoch alone.
+
+    `shuffle` is "full", "windowed", or "none" for evaluation.
+    """
+
+    def __init__(
+        self, plan: StorePlan, batch_size: int, shuffle: str, window_videos: int, drop_last: bool
+    ) -> None:
+        self.plan, self.batch_size, self.shuffle = plan, batch_size, shuffle
+        self.is_shuffled, self.is_windowed = shuffle != "none", shuffle != "full"
+        self._window_videos = window_videos if self.is_shuffled else 0
+        self._drop_last = drop_last
+        self._windowed_lengths: dict[int, int] = {}  # by the number of ranks
+
+    def _clip_videos(self) -> Array:
+        return np.repeat(self.plan.videos, self.plan.counts)
+
+    def count_clips(self, world_size: int) -> int:
+        """The clips of a whole pass on each rank."""
+        clips = len(self.plan)
+        if not self.is_shuffled:
+            return -(-clips // world_size)
+        if self.is_windowed:
+            if world_size not in self._windowed_lengths:
+                self._windowed_lengths[world_size] = windowed_length(
+                    self._clip_videos(), world_size
+                )
+            length = self._windowed_lengths[world_size]
+        else:
+            length = full_length(clips, world_size, self.batch_size)
+        if self._drop_last:
+            length -= length % self.batch_size
+        if not length:
+            raise OptionError(
+                f"{clips:,} training clips give no batch on each of {world_size} ranks with "
+                f"batch_size={self.batch_size}, shuffle={self.shuffle!r} and "
+                f"drop_last={self._drop_last}. Use more videos, or fewer ranks."
+            )
+        return length
+
+    def clips(self, epoch: int, ranks: Ranks) -> Request:
+        """A rank's whole pass."""
+        count, seed = len(self.plan), self.plan.seed
+        if not self.is_shuffled:
+            indices, valid = evaluation_order(count, ranks)
+            return Request(indices, 0, valid)
+        if self.is_windowed:
+            indices = windowed_order(self._clip_videos(), seed, epoch, ranks, self._window_videos)
+        else:
+            indices = full_order(count, seed, epoch, ranks, self.batch_size)
+        return Request(indices[: self.count_clips(ranks.world_size)], epoch)
+
+    def batching(self, world_size: int) -> dict[str, Any]:
+        """What decides which clips make which batch."""
+        settings = {"shuffle": self.shuffle, "global batch size": self.batch_size * world_size}
+        if self.is_windowed:
+            settings.update(ranks=world_size, window_videos=self._window_videos)
+        return settings

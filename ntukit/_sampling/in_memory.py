@@ -13,9 +13,8 @@ from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig, skeleton_option
-from ntukit._sampling.kernels.read import nearest_with_points
+from ntukit._sampling.kernels.read import ALL_FILTERED, nearest_with_points
 from ntukit._sampling.kernels.share import drawn_words
-from ntukit._sampling.kernels.stages import ALL_FILTERED
 from ntukit._sampling.new_video import NewVideo
 from ntukit._sampling.pipeline import Pipeline, by_view
 from ntukit._sampling.plan import (
@@ -28,7 +27,8 @@ from ntukit._sampling.plan import (
 )
 from ntukit._sampling.presets import as_config
 from ntukit._store.catalog import Sizes, Tables
-from ntukit._store.origins import Origins
+from ntukit._store.fetch import SOURCE
+from ntukit._store.video_bytes import source_in_memory
 
 _MOST_DRAWN_WORDS = 2**27
 
@@ -143,9 +143,10 @@ def _run(video: NewVideo, config: ClipConfig, train: bool, rows: ClipRows) -> di
     if pipeline.filter:  # The floor, and a frame that it empties, may need any other frame.
         needed = np.flatnonzero(video.counts).tolist()
     room = min(drawn_words(config) * len(needed), _MOST_DRAWN_WORDS) * (len(rows.keys) > 1)
-    origins = Origins(rows.video, caches={0: video.decoded(needed, room)})
+    cache = video.decoded(needed, room)
+    sources = np.array([source_in_memory(None, cache)] * len(rows.keys), SOURCE)
     out, sizes = pipeline.allocate(rows), Sizes(length, int(video.counts.max()))
-    status, _ = pipeline.run(rows, origins.table, range(len(rows.keys)), tables, sizes, out)
+    status, _ = pipeline.run(rows, sources, 0, tables, sizes, out)
     if status == ALL_FILTERED:
         raise pipeline.all_filtered("this video")
     return out

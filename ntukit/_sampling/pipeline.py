@@ -26,9 +26,9 @@ from ntukit._sampling.kernels.filter import Filter
 from ntukit._sampling.kernels.finish import Finish, finish_of, jitter_of
 from ntukit._sampling.kernels.floor import no_floor
 from ntukit._sampling.kernels.frame_cache import make_cache
-from ntukit._sampling.kernels.read import Depth
+from ntukit._sampling.kernels.read import DONE, Depth
 from ntukit._sampling.kernels.share import drawn_words, make_sharing, record_layout
-from ntukit._sampling.kernels.stages import DAMAGED, Outputs, Scratch, sample_clips
+from ntukit._sampling.kernels.stages import Outputs, Scratch, sample_clips
 from ntukit._sampling.kernels.tubes import TubeOutputs, derive_tubes
 from ntukit._sampling.plan import ClipRows
 from ntukit._store.catalog import Sizes, Tables
@@ -222,8 +222,8 @@ class Pipeline:
     def run(
         self,
         rows: ClipRows,
-        origins: Array,
-        some: range,
+        sources: Array,
+        first: int,
         tables: Tables,
         sizes: Sizes,
         out: Any,
@@ -251,9 +251,8 @@ class Pipeline:
                 joints = JointOutputs(bodies, out["joints"], out["joint_state"])
         status, row = sample_clips(
             rows,
-            origins,
-            some.start,
-            some.stop,
+            sources,
+            first,
             tables,
             self._depth,
             self._xyz_scale,
@@ -270,7 +269,7 @@ class Pipeline:
             joints,
             self._tubes_into(out),
         )
-        if status == DAMAGED:
+        if status != DONE:
             work.scratch.video[0] = -1
         return status, row
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.machine import check_fits
-from ntukit._core.pools import run_all
 from ntukit._core.random import make_keys, text_key
 from ntukit._sampling.config import ClipConfig, skeleton_option
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import Needs
+from ntukit._store.video_bytes import Needs
 
 _FRAME_CHOICE, _SHARED = text_key("frames"), text_key("shared")
 
@@ -138,6 +137,20 @@ class ClipPlan:
         return chosen[:, 0], ((places == chosen) & (slots < ranks[:, None])).sum(axis=1)
 
 
+class Request(NamedTuple):
+    """The clips of one batch, or of a whole pass."""
+
+    indices: Array
+    epoch: int | Array  # one for all, or one for each
+    valid: Array | None = None  # false for padding; None if there is none
+    draw: int | None = None  # the epoch of the shared points, if each clip has an epoch of its own
+
+    def rows(self, rows: slice) -> Request:
+        epoch = self.epoch if isinstance(self.epoch, int) else self.epoch[rows]
+        valid = None if self.valid is None else self.valid[rows]
+        return Request(self.indices[rows], epoch, valid, self.draw)
+
+
 class PlannedBatch(NamedTuple):
     rows: ClipRows
     columns: dict[str, Array]  # what a batch says of each clip, beside its outputs
@@ -150,6 +163,8 @@ class PlannedBatch(NamedTuple):
 
 
 class StorePlan(ClipPlan):
+    """The clips of some videos of a store."""
+
     def __init__(
         self, catalog: Catalog, config: ClipConfig, names: Sequence[str], train: bool, seed: int
     ) -> None:
@@ -186,37 +201,22 @@ class StorePlan(ClipPlan):
 
     @functools.cached_property
     def _asks_for_odd_frames(self) -> Array:
-        """For each video of the store. If a filter empties a frame, `Wholes` has its stand-in."""
+        """For each video of the store. A frame that a filter empties may still need an odd one."""
         return asks_for_odd_frames(self.catalog.frames, self.config)
 
     def needs(self, videos: Array) -> Needs:
         """How much of these videos their clips can ask for."""
         self.catalog.load(videos)  # An odd frame stands in for an empty even one.
-        return Needs(
-            videos, self._asks_for_odd_frames[videos] | self.catalog.has_empty_even[videos]
-        )
-
-    def load(self, videos: Array, readers: int = 1) -> list[Array] | None:
-        """Read what clips of these videos need beside their depth. Return any skeletons."""
-        self.catalog.load(videos)
-        if not self.uses_skeletons:
-            return None
-        if readers > 1:
-            run_all(self.catalog.skeleton, np.unique(videos).tolist(), readers)
-        return list(map(self.catalog.skeleton, videos.tolist()))
-
-    def preload_skeletons(self) -> None:
-        self.catalog.skeletons.preload(self.names if self.uses_skeletons else ())
+        whole = self._asks_for_odd_frames[videos] | self.catalog.has_empty_even[videos]
+        return Needs(videos, whole, self.uses_skeletons)
 
     def estimate_bytes(self, videos: Array) -> int:
         """About the size of `needs`, without reading a part. A video counts once."""
         videos = np.unique(videos)
         return self.catalog.estimate_stored_bytes(videos, self._asks_for_odd_frames[videos])
 
-    def batch(
-        self, indices: Array, epoch: int | Array, view: int | None = None, draw: int | None = None
-    ) -> PlannedBatch:
-        """`draw` is the epoch of the shared points, where each clip has an epoch of its own."""
+    def batch(self, request: Request, view: int | None = None) -> PlannedBatch:
+        indices, epoch, valid, draw = request
         clips = self.clips_at(indices, epoch)
         views = np.arange(self.config.num_views) if view is None else np.array([view])
         keys = frame_keys = make_keys(clips.keys[:, None], views)
@@ -228,6 +228,6 @@ class StorePlan(ClipPlan):
             "label": self.labels[clips.positions],
             "video": clips.positions,
             "start": clips.frames[:, 0].copy(),
-            "valid": np.ones(len(indices), bool),
+            "valid": np.ones(len(indices), bool) if valid is None else valid.copy(),
         }
         return PlannedBatch(rows, columns)

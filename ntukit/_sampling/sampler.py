@@ -11,13 +11,11 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
-from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few
 from ntukit._datasets.own import LabelledNames
+from ntukit._sampling.batches import DEFAULT_CACHE_MB, BatchMaker, Memory
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.engine import DEFAULT_CACHE_MB, Engine
-from ntukit._sampling.pipeline import by_view
-from ntukit._sampling.plan import StorePlan, clip_span
+from ntukit._sampling.plan import Request, StorePlan, clip_span
 from ntukit._sampling.presets import config_on, unsuited_preset
 from ntukit._store.lists.select import select_videos
 from ntukit._store.store import Store, catalog_of
@@ -78,7 +76,7 @@ def check_indices(indices: Any, count: int) -> Array:
     return np.array([number % count for number in numbers], np.int64)
 
 
-class ClipSampler(Restoring):
+class ClipSampler:
     """The clips of a store's videos, ordered by video and then by start. It imports no torch.
 
     A sample is a pure function of the stored frames, the config, the seed, the epoch and the
@@ -100,8 +98,6 @@ class ClipSampler(Restoring):
             video share. It never changes a sample, and 0 turns it off.
     """
 
-    __module__ = "ntukit"
-
     @options.spelling_checked
     def __init__(
         self,
@@ -117,7 +113,7 @@ class ClipSampler(Restoring):
         config, names = config_on(catalog.dataset, config), select_videos(videos, catalog)
         train, seed = options.flag("train", train), options.counter("seed", seed)
         plan = StorePlan(catalog, config, names, train, seed)
-        self._engine = Engine(plan, options.integer("cache_mb", cache_mb, 0))
+        self._maker = BatchMaker(plan, cache_mb=options.integer("cache_mb", cache_mb, 0))
         if unsuited := unsuited_preset(self.config, catalog.dataset):
             warn(unsuited)
         for report in check_dropped(plan) + check_skeletons(plan, names):
@@ -126,31 +122,31 @@ class ClipSampler(Restoring):
     @property
     def config(self) -> ClipConfig:
         """What a clip is."""
-        return self._engine.plan.config
+        return self._maker.plan.config
 
     @property
     def videos(self) -> list[str]:
         """The videos' names by position, those without a clip included."""
-        catalog, names = self._engine.plan.catalog, self._engine.plan.names
+        catalog, names = self._maker.plan.catalog, self._maker.plan.names
         return LabelledNames(catalog.table_of(names)) if catalog.manifest.rows else list(names)
 
     @property
     def dropped(self) -> list[str]:
         """The videos that give no clip."""
-        return self._engine.plan.dropped
+        return self._maker.plan.dropped
 
     def __len__(self) -> int:
-        return len(self._engine.plan)
+        return len(self._maker.plan)
 
     def locate(self, i: int, epoch: int = 0) -> tuple[str, list[int]]:
         """The video and the frame numbers of clip `i`.
 
         The epoch matters only in training, with `clips_per_video` or random segments.
         """
-        clips = self._engine.plan.clips_at(
+        clips = self._maker.plan.clips_at(
             check_indices([i], len(self)), options.counter("epoch", epoch)
         )
-        return self._engine.plan.names[clips.positions[0]], clips.frames[0].tolist()
+        return self._maker.plan.names[clips.positions[0]], clips.frames[0].tolist()
 
     def sample(self, i: int, epoch: int = 0, *, view: int = 0) -> Array:
         """Clip `i` as a new (T, N, 3) float32 array."""
@@ -161,24 +157,18 @@ class ClipSampler(Restoring):
         self, indices: Sequence[int] | Array, epoch: int = 0, *, view: int = 0
     ) -> Array:
         """These clips as a new (B, T, N, 3) float32 array, made with the GIL released."""
-        planned = self._engine.prepare(
-            check_indices(indices, len(self)),
-            options.counter("epoch", epoch),
-            options.integer("view", view, 0, self.config.num_views - 1),
-        )
-        points = np.empty(*self._engine.pipeline.outputs(planned.rows)["points"])
-        self._engine.run(planned, {"points": points})
-        batch: Array = points[0]
-        return batch
+        view = options.integer("view", view, 0, self.config.num_views - 1)
+        return self._maker.points(self._request(indices, epoch), view)
 
     def batch(self, indices: Sequence[int] | Array, epoch: int = 0) -> dict[str, Array]:
         """These clips as new arrays, under the keys that the loaders' batches have."""
-        clips, epoch = check_indices(indices, len(self)), options.counter("epoch", epoch)
-        planned = self._engine.prepare(clips, epoch)
-        return {**by_view(self._engine.run(planned)), **planned.columns}
+        return self._maker.make(self._request(indices, epoch), Memory())
+
+    def _request(self, indices: Sequence[int] | Array, epoch: int) -> Request:
+        return Request(check_indices(indices, len(self)), options.counter("epoch", epoch))
 
 
-def engine_of(sampler: ClipSampler) -> Engine:
+def maker_of(sampler: ClipSampler) -> BatchMaker:
     if not isinstance(sampler, ClipSampler):
         options.refuse("sampler", sampler, "an ntukit.ClipSampler")
-    return sampler._engine
+    return sampler._maker

@@ -7,12 +7,14 @@ import os
 from typing import Any
 from urllib.parse import unquote
 
-from ntukit._core.errors import MissingVideoFileError
+from ntukit._core.errors import MissingVideoFileError, NoStoreError, StoreError
 from ntukit._core.urls import is_spoilt_url, is_url, shown
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.roots import is_store
 from ntukit._store.layout import METADATA
 from ntukit._store.store import open_catalog
+
+_ON_SERVERS: dict[str, Catalog] = {}
 
 
 @functools.lru_cache(maxsize=16)
@@ -25,7 +27,10 @@ def store_at(path: Any) -> Catalog | None:
     if not isinstance(path, (str, os.PathLike)):
         return None
     if is_url(path) or is_spoilt_url(path):
-        return _opened(str(path).rstrip("/"), None)
+        url = str(path).rstrip("/")
+        if url not in _ON_SERVERS and (catalog := _opened(url, None)):
+            _ON_SERVERS[url] = catalog
+        return _ON_SERVERS.get(url)
     root = os.path.abspath(os.path.expanduser(path))
     try:
         status = os.stat(os.path.join(root, METADATA) if os.path.isdir(root) else root)
@@ -34,16 +39,34 @@ def store_at(path: Any) -> Catalog | None:
     return _opened(root, (status.st_mtime_ns, status.st_size, status.st_ino))
 
 
+def _store_above(path: str) -> tuple[Catalog, str] | None:
+    """With the rest of the path. A user's own names may have slashes, so any folder may be it."""
+    root, name = os.path.split(path)
+    cuts = [(root, name)]
+    while (parent := os.path.split(root))[1] and is_url(parent[0]) == is_url(path):
+        root, name = parent[0], f"{parent[1]}/{name}"
+        cuts.append((root, name))
+    refusals = []
+    for root, name in [cut for cut in cuts if cut[0] in _ON_SERVERS] or cuts:
+        try:
+            if catalog := store_at(root):
+                return catalog, name
+        except StoreError as error:
+            if not is_url(root):
+                raise
+            refusals.append(error)  # A server may refuse to say what it lacks.
+    if refusals:
+        raise min(refusals, key=lambda error: isinstance(error, NoStoreError))
+    return None
+
+
 def video_at(path: Any) -> tuple[Catalog, int] | None:
     """None for a path that is in no store, or that is a real file."""
     if not isinstance(path, (str, os.PathLike)) or os.path.exists(path):
         return None
-    root, name = os.path.split(os.fspath(path))
-    while (catalog := store_at(root)) is None:  # A user's own names may have slashes.
-        root, folder = os.path.split(root)
-        if not folder:
-            return None
-        name = f"{folder}/{name}"
+    if (found := _store_above(os.fsdecode(path))) is None:
+        return None
+    catalog, name = found
     (stem, ending), suffix = os.path.splitext(name), catalog.dataset.file_suffix
     bare = stem[: -len(suffix)] if suffix and stem.endswith(suffix) else stem
     for each in (bare, unquote(bare)) if ending in (".npz", ".npy") else ():

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import shlex
 import threading
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError, UnknownVideoError
-from ntukit._core.pickled import Unnamed
-from ntukit._core.pools import run_all
+from ntukit._core.threads import map_on_threads
 from ntukit._datasets.ntu import NTU
 from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
@@ -23,7 +24,7 @@ from ntukit._store.files.credentials import Access
 from ntukit._store.files.damage import DamageError
 from ntukit._store.files.file import File, let_go_below
 from ntukit._store.files.paths import StorePath, VolumePath
-from ntukit._store.files.roots import is_gone, is_remote, readers_for, root_of
+from ntukit._store.files.roots import is_gone, readers_for, root_of
 from ntukit._store.layout import count_chunks
 from ntukit._store.manifest import PARTS, SKELETONS, Manifest, read_manifest
 from ntukit._store.part import Part
@@ -57,14 +58,14 @@ class Sizes(NamedTuple):
     span_bytes: int = 0
 
 
-class Catalog(Unnamed):
+class Catalog:
     """Numbers the videos in name order. Columns such as `frames` have one entry per number."""
 
     def __init__(
         self, path: StorePath | str, manifest: Manifest, access: str | None = None
     ) -> None:
         self.path = root_of(path, access) if isinstance(path, str) else path
-        self.access, self.is_remote = access and Access(access), is_remote(self.path)
+        self.access = access and Access(access)
         self.manifest, self.spec = manifest, manifest.spec
         self.dataset, entries = manifest.spec.dataset, manifest.parts
         listed = [name for entry in entries for name in entry.videos]
@@ -98,6 +99,17 @@ class Catalog(Unnamed):
         self.has_empty_even = np.zeros(len(rows), bool)
         self.decoded_words = np.zeros((len(rows), 2), np.int64)  # of the even frames, and of all
         self._parts: dict[int, Part] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        path = str(self.path) if isinstance(self.path, Path) else self.path  # for any system
+        return Catalog, (path, self.manifest, self.access)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Two catalogs with the same one have the same bytes in the same files."""
+        path = self.path.resolve() if isinstance(self.path, Path) else self.path
+        parts = [(e.name, e.stored_bytes, e.videos, e.checksums) for e in self.manifest.parts]
+        return hashlib.blake2b(ascii((str(path), parts)).encode(), digest_size=12).hexdigest()
 
     @functools.cached_property
     def table(self) -> VideoTable:
@@ -177,7 +189,7 @@ class Catalog(Unnamed):
         if len(self._parts) < len(self.manifest.parts):
             firsts = videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist()
             absent = [video for video in firsts if self.part_of[video] not in self._parts]
-            run_all(self.locate, absent, self.readers)
+            map_on_threads(self.locate, absent, self.readers)
 
     @property
     def readers(self) -> int:
@@ -192,7 +204,8 @@ class Catalog(Unnamed):
 
     def _load(self, number: int) -> None:
         entry = self.manifest.parts[number]
-        part = Part(self.path / PARTS / entry.name, entry, self.spec, thorough=not self.is_remote)
+        is_folder = isinstance(self.path, Path)  # Only there can a Zarr writer have changed a part.
+        part = Part(self.path / PARTS / entry.name, entry, self.spec, thorough=is_folder)
         frames = self.tables.frames[self._first_frames[number] : self._first_frames[number + 1]]
         chunks = self.tables.chunks[self._first_chunks[number] : self._first_chunks[number + 1]]
         frames[:], chunks[:] = part.table, part.stream.index

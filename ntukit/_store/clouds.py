@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,135 +12,170 @@ from deflate import crc32
 
 from ntukit._core.arrays import Array
 from ntukit._core.frames import DepthFrame
-from ntukit._core.pickled import Restoring
 from ntukit._store.catalog import Catalog
-from ntukit._store.held import HeldVideo, Needs, read_videos
+from ntukit._store.video_bytes import Needs, VideoBytes
 
-# The videos that a loader has read for the batch that this process makes now: see `key_of`.
-SERVED: dict[tuple[str, str], HeldVideo] = {}
-_IN_USE: deque[weakref.ref[Clouds]] = deque()
-_MOST_IN_USE = 4
+_MOST_DECODED = 128  # frames that are kept although nobody has changed them or holds them
+_DECODED: deque[weakref.ref[_Frame]] = deque()
 
 
-def key_of(catalog: Catalog, video: int) -> tuple[str, str]:
-    return str(catalog.locate(video)[0].stream.path), catalog.names[video]
-
-
-@functools.lru_cache(maxsize=_MOST_IN_USE)
-def _downloaded(catalog: Catalog, video: int) -> HeldVideo:
-    (held,) = Needs(np.array([video]), np.ones(1, bool)).room(catalog)
-    read_videos(catalog, [video], [held])
-    return held
-
-
-def _was_float16(cloud: Array) -> bool:
-    """A store widens those. No sensor's fractions all fit by chance, but whole numbers may."""
-    with np.errstate(over="ignore"):
-        fits = cloud.dtype == np.float32 and (cloud[:99].astype(np.float16) == cloud[:99]).all()
-        return bool(fits and (cloud.astype(np.float16) == cloud).all() and (cloud % 1).any())
-
-
-def legacy_cloud(catalog: Catalog, video: int, t: int) -> Array:
+def legacy_cloud(videos: VideoBytes, video: int, t: int) -> Array:
+    catalog = videos.catalog
     (part, slot), spec = catalog.locate(video), catalog.spec
-    held = SERVED.get(key_of(catalog, video)) if SERVED else None
-    if held is None and catalog.is_remote:
-        held = _downloaded(catalog, video)
+    held = videos.in_memory(Needs(np.array([video]), np.ones(1, bool))).get(video)
     with catalog.reading(video):
         frame = part.frame(slot, t, held)
-    if isinstance(frame, DepthFrame):
-        return spec.file_cloud(frame, spec.grid)
-    return frame.astype(np.float16) if _was_float16(frame) else frame
+    cloud = spec.file_cloud(frame, spec.grid) if isinstance(frame, DepthFrame) else frame
+    form = catalog.manifest.file_form(catalog.names[video])
+    return np.require(cloud, form and form.dtype, ["OWNDATA", "WRITEABLE"])
 
 
-def _as_objects(clouds: Sequence[Any]) -> Array:
-    array = np.empty(len(clouds), object)
-    for t, cloud in enumerate(clouds):
-        array[t] = cloud
+def legacy_array(catalog: Catalog, video: int) -> Array | Clouds:
+    """What `np.load` gave for a video's file. One dense array is decoded at once."""
+    videos, times = VideoBytes(catalog), range(catalog.frames[video])
+    form = catalog.manifest.file_form(catalog.names[video])
+    if form and form.is_dense:
+        clouds = [legacy_cloud(videos, video, t) for t in times]
+        if len({len(cloud) for cloud in clouds}) == 1:
+            return np.stack(clouds).astype(object if form.of_objects else form.dtype, copy=False)
+    return Clouds(catalog, video, _as_objects([_Frame(videos, video, t, ()) for t in times]))
+
+
+def _as_objects(items: Sequence[Any]) -> Array:
+    array = np.empty(len(items), object)
+    for at, item in enumerate(items):
+        array[at] = item
     return array
 
 
-class Clouds(Restoring, np.lib.mixins.NDArrayOperatorsMixin):
+def _apply(ufunc: Any, operands: Sequence[Any], item: Any) -> Any:
+    """As to one item of an array of objects. Among the operands, None stands for that array."""
+    return ufunc(*(_as_objects([item]) if each is None else each for each in operands))[0]
+
+
+class _Frame:
+    """Stands for one cloud. It lets go of the cloud only if decoding it again would do as well."""
+
+    __slots__ = ("__weakref__", "_checksum", "_cloud", "_steps", "_t", "_video", "_videos")
+
+    def __init__(self, videos: VideoBytes, video: int, t: int, steps: Sequence[Any]) -> None:
+        self._videos, self._video, self._t = videos, video, t
+        self._steps = steps  # ufuncs, each with its operands
+        self._cloud: Any = None
+        self._checksum = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_changed():
+            return np.asarray, (self._cloud,)
+        return _Frame, (self._videos, self._video, self._t, self._steps)
+
+    def cloud(self) -> Any:
+        cloud = self._cloud
+        if cloud is None:
+            cloud = legacy_cloud(self._videos, self._video, self._t)
+            for ufunc, operands in self._steps:
+                cloud = _apply(ufunc, operands, cloud)
+            self._checksum, self._cloud = _checksum_of(cloud), cloud
+            _DECODED.append(weakref.ref(self))
+            for _ in range(min(len(_DECODED) - _MOST_DECODED, 2)):
+                if (oldest := _DECODED.popleft()()) is not None:
+                    oldest._let_go()
+        return cloud
+
+    def after(self, ufunc: Any, operands: Sequence[Any]) -> Any:
+        """What a ufunc makes of the cloud as it is now."""
+        if self._is_changed():
+            return _apply(ufunc, operands, self._cloud)
+        return _Frame(self._videos, self._video, self._t, (*self._steps, (ufunc, operands)))
+
+    def _is_changed(self) -> bool:
+        cloud = self._cloud
+        return cloud is not None and _checksum_of(cloud) != self._checksum
+
+    def _let_go(self) -> None:
+        """Whoever holds the cloud, or a view of it, may still change it."""
+        if self._cloud is not None and not self._is_changed():
+            reference, self._cloud = weakref.ref(self._cloud), None
+            self._cloud = reference()
+            if self._cloud is not None:
+                _DECODED.append(weakref.ref(self))
+
+
+def _checksum_of(cloud: Array) -> int:
+    return int(crc32(cloud.ravel("K").data))
+
+
+def _value_of(item: Any) -> Any:
+    return item.cloud() if isinstance(item, _Frame) else item
+
+
+class Clouds(np.lib.mixins.NDArrayOperatorsMixin):
     """Acts as a one-dimensional array of objects. Slices and arithmetic with a number stay lazy.
 
-    A frame is kept while its video is among the last few in use, and for good if it was changed.
-    So edits in place hold, and a class that keeps all its videos takes next to no memory.
+    It wraps such an array, in which a `_Frame` stands for each cloud. So NumPy's own rules say what
+    is a view and what a copy, and a class that keeps all its videos takes next to no memory.
     """
 
-    __module__ = "ntukit.compat"
     dtype, ndim = np.dtype(object), 1
 
-    def __init__(
-        self, catalog: Catalog, video: int, frames: Sequence[int], steps: Sequence[Any] = ()
-    ) -> None:
-        self._catalog, self._video, self._frames = catalog, video, frames
-        self._steps = steps  # ufuncs, each with its operands, in which None stands for the cloud
-        self._kept: dict[int, Any] = {}
-        self._checksums: dict[int, int] = {}  # of the kept frames as they were decoded
-        self.shape, self.size = (len(frames),), len(frames)
+    def __init__(self, catalog: Catalog, video: int, items: Array) -> None:
+        self._catalog, self._video, self._items = catalog, video, items
+        self.shape, self.size = items.shape, items.size
 
     def __repr__(self) -> str:
         return f"<{len(self)} clouds of {self._catalog.names[self._video]}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._forget_unchanged()
-        return {**super().__getstate__(), "_kept": dict(self._kept), "_checksums": {}}
 
     def __len__(self) -> int:
         return self.size
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._frame, range(len(self)))
+        return map(_value_of, self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        places = np.arange(len(self))[index]
-        if places.ndim != 1:
-            return np.asarray(self)[index] if places.ndim else self._frame(int(places))
-        frames = [self._frames[at] for at in places.tolist()]
-        some = Clouds(self._catalog, self._video, frames, self._steps)
-        changed = self._changed()
-        some._kept = {new: changed[at] for new, at in enumerate(places.tolist()) if at in changed}
-        return some
+        axes = np.ndim(np.empty(self.shape, bool)[index])
+        if axes == 1:
+            return Clouds(self._catalog, self._video, self._items[index])
+        return np.asarray(self)[index] if axes else _value_of(self._items[index])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        places = np.arange(len(self))[index]
-        for at, cloud in zip(places.tolist(), value) if places.ndim else [(int(places), value)]:
-            self._kept[at] = cloud
-            self._checksums.pop(at, None)
+        self._items[index] = value._items if isinstance(value, Clouds) else value
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return _as_objects(list(self)).astype(dtype or object, copy=False)
+        """Every frame is decoded for good, so that edits to the result are edits to this."""
+        for at, item in enumerate(self._items):
+            self._items[at] = _value_of(item)
+        return self._items.astype(dtype or object, copy=bool(copy))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if any(each is self for each in options.get("out", ())):  # As in `video *= 100`.
-            del options["out"]
+        out = options.get("out", ())
+        is_in_place = len(out) == 1 and out[0] is self  # As in `video *= 100`.
         others = [None if each is self else each for each in operands]
-        is_lazy = all(each is None or np.isscalar(each) for each in others)
-        if is_lazy and method == "__call__" and not options and not self._changed():
-            return Clouds(self._catalog, self._video, self._frames, [*self._steps, (ufunc, others)])
-        arrays = (np.asarray(each) if isinstance(each, Clouds) else each for each in operands)
-        return getattr(ufunc, method)(*arrays, **options)
+        is_plain = method == "__call__" and ufunc.nout == 1 and len(options) == is_in_place
+        is_arithmetic = "O" * ufunc.nin + "->?" not in ufunc.types  # A comparison gives no objects.
+        if not (is_plain and is_arithmetic and all(x is None or np.isscalar(x) for x in others)):
+            if out:
+                options["out"] = tuple(map(_as_array, out))
+            result = getattr(ufunc, method)(*map(_as_array, operands), **options)
+            return self if is_in_place else result
+        results = [
+            item.after(ufunc, others) if isinstance(item, _Frame) else _apply(ufunc, others, item)
+            for item in self._items
+        ]
+        if is_in_place:
+            self._items[:] = _as_objects(results)
+            return self
+        return Clouds(self._catalog, self._video, _as_objects(results))
+
+    def copy(self, order: str = "C") -> Clouds:
+        return Clouds(self._catalog, self._video, self._items.copy())
+
+    __copy__ = copy
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(np.asarray(self), name)
 
-    def _frame(self, at: int) -> Any:
-        if (cloud := self._kept.get(at)) is not None:
-            return cloud
-        if not self._checksums:
-            _IN_USE.append(weakref.ref(self))
-            if len(_IN_USE) > _MOST_IN_USE and (oldest := _IN_USE.popleft()()) is not None:
-                oldest._forget_unchanged()
-        cell = _as_objects([legacy_cloud(self._catalog, self._video, self._frames[at])])
-        for ufunc, operands in self._steps:
-            cell = ufunc(*(cell if each is None else each for each in operands))
-        self._kept[at], self._checksums[at] = cell[0], crc32(cell[0].data)
-        return cell[0]
 
-    def _changed(self) -> dict[int, Any]:
-        kept, known = dict(self._kept), dict(self._checksums)
-        return {at: x for at, x in kept.items() if at not in known or crc32(x.data) != known[at]}
-
-    def _forget_unchanged(self) -> None:
-        self._kept, self._checksums = self._changed(), {}
+def _as_array(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Clouds) else value

@@ -16,7 +16,7 @@ from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.files.native import Decompressor, pread_address
 
 START, STOP = 0, 1
-FAILED = -1
+FAILED, OUTSIDE_SPAN = -1, -2
 
 
 class Span(NamedTuple):
@@ -25,6 +25,14 @@ class Span(NamedTuple):
     offset: int
     size: int
     address: int
+
+
+# Where a clip's video is: behind a descriptor, for which its part's file begins at `start`, or,
+# with NO_FILE, in a `Span`. It may have a cache of frames that threads share, at an address and
+# with so many words.
+SOURCE = np.dtype(
+    [(key, np.int64) for key in ("descriptor", "start", *Span._fields, "cache", "words")]
+)
 
 
 class Fetcher(NamedTuple):
@@ -67,11 +75,11 @@ def _read_fully(pread: int, descriptor: int, offset: int, size: int, target: int
 
 @kernel
 def read_spans(pread: int, spans: Array) -> int:
-    """Read rows of (descriptor, offset, size, target). Return the first that fails, or -1."""
+    """Read rows of (descriptor, offset, size, target). Return how many came before a failure."""
     for row in range(len(spans)):
         if not _read_fully(pread, spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3]):
             return row
-    return -1
+    return len(spans)
 
 
 @kernel
@@ -103,8 +111,9 @@ def inflate_piece(
 ) -> int:
     """Where one head or tail begins in ``fetcher.inflated[piece]``.
 
-    FAILED if a chunk is damaged, or not in `span`. Pieces of one kind must be asked for in
-    ascending order after `read_chunks`. Neighbours share a chunk, which is kept between calls.
+    FAILED if a chunk is damaged, and OUTSIDE_SPAN if `span` lacks one. Pieces of one kind must be
+    asked for in ascending order after `read_chunks`. Neighbours share a chunk, which is kept
+    between calls.
     """
     if start == stop:
         return 0
@@ -118,7 +127,7 @@ def inflate_piece(
         chunk = stretch[STOP] // CHUNK_BYTES
         offset, size = chunks[chunk, 0], chunks[chunk, 1]
         if offset < span.offset or offset + size > span.offset + span.size:
-            return FAILED
+            return OUTSIDE_SPAN
         source = span.address + offset - span.offset
         target = signed(inflated.ctypes.data) + stretch[STOP] - stretch[START]
         work = fetcher.work.ctypes.data

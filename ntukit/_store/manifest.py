@@ -108,14 +108,6 @@ class Manifest:
     def _origins(self) -> dict[str, str]:
         return {name: x for part in self.parts for name, x in zip(part.videos, part.origins)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "spec" not in state:  # From release 1.0.
-            spec = Spec(state.pop("settings"), state.pop("geometry"))
-            state = vars(Manifest(spec, **state))
-        unknown = state["unknown"]  # to release 1.1
-        skeletons = _as_entries(SkeletonEntry, unknown.pop("skeletons", []))
-        vars(self).update({"skeletons": skeletons, "invalid": unknown.pop("invalid", {}), **state})
-
 
 def _keys(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.name != "unknown"]

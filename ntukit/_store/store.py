@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ntukit._core import options
-from ntukit._core.errors import StoreError, warn
+from ntukit._core.errors import NoStoreError, StoreError, warn
 from ntukit._core.extras import require_zarr
-from ntukit._core.pickled import Restoring
 from ntukit._core.text import count_text, first_few, size_text
 from ntukit._core.urls import shown
 from ntukit._datasets.own import LabelledNames
@@ -49,7 +48,7 @@ def _refuse_what_is_no_store(root: StorePath) -> None:
     if not (_has(root, PARTS) or _has(root, PARTS, METADATA)):
         is_absent = isinstance(root, Path) and not root.exists()
         cause = "there is no such folder" if is_absent else f"it has no {METADATA}"
-        raise StoreError(
+        raise NoStoreError(
             f"{root} is no ntukit store: {cause}. `ntukit preprocess` builds one."
         ) from None
 
@@ -99,10 +98,8 @@ def _summary(catalog: Catalog) -> dict[str, str]:
     return rows
 
 
-class Store(Restoring):
+class Store:
     """The videos of a store by name, as they were when it was opened. See `open_store`."""
-
-    __module__ = "ntukit"
 
     def __init__(
         self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
@@ -123,7 +120,7 @@ class Store(Restoring):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "path"}
+        return {key: value for key, value in vars(self).items() if key != "path"}
 
     @functools.cached_property
     def path(self) -> Any:

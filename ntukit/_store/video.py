@@ -9,7 +9,6 @@ from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera, lens_of, points_of, through
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
-from ntukit._core.pickled import Restoring
 from ntukit._datasets.body import ACTORS, STATE, empty_skeleton
 from ntukit._datasets.cameras import CAMERAS, camera_named, check_camera
 from ntukit._store.catalog import Catalog
@@ -37,10 +36,8 @@ def camera_for(catalog: Catalog, camera: str | Camera | None) -> Camera | None:
     return CAMERAS[camera] if camera else spec.source_camera()
 
 
-class Video(Restoring):
+class Video:
     """One video of a store. Frames are numbered from 0."""
-
-    __module__ = "ntukit"
 
     def __init__(self, catalog: Catalog, name: str) -> None:
         self._catalog, self._number = catalog, catalog.number(name)

@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ntukit._core.machine import usable_cores
-from ntukit._core.pools import prefetch
-from ntukit._loading.batches import BatchMaker, Memory, Request
-from ntukit._loading.preload import USABLE_SHARE
-from ntukit._sampling.engine import Engine
-from ntukit._sampling.plan import StorePlan
-from ntukit._store.held import CheckedFiles, HeldVideo, read_videos
+from ntukit._loading.passes import Pass, make_on_threads
+from ntukit._sampling.batches import BatchMaker, Memory
+from ntukit._sampling.plan import Request, StorePlan
+from ntukit._store.files.roots import is_remote
+from ntukit._store.video_bytes import PRELOADABLE_SHARE, HeldVideo, VideoBytes
 
 _BATCH_SIZE = 16
 _VIDEOS_IN_RAM = 64
@@ -30,16 +29,14 @@ class Rates(NamedTuple):
     by_threads: dict[int, float]  # from RAM
     full: float  # what the disk allows with one read per clip
     windowed: float  # and with one read per video
+    medium: str = "disk"  # or "network"
 
 
-def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
-    plan, rng = engine.plan, np.random.default_rng(0)
-    held = dict(zip(plan.videos.tolist(), plan.needs(plan.videos).room(plan.catalog)))
-    read_videos(plan.catalog, list(held), list(held.values()))
-    draws = (rng.integers(len(plan), size=_BATCH_SIZE) for _ in itertools.count())
-    maker = BatchMaker(engine)
-    tasks = (maker.task(Request(draw, 0, held=held), Memory()) for draw in draws)
-    with contextlib.closing(prefetch(tasks, threads)) as batches:
+def _rate_from_ram(maker: BatchMaker, threads: int, seconds: float) -> float:
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(maker.plan), size=_BATCH_SIZE) for _ in itertools.count())
+    passes = (Pass(Request(draw, 0), _BATCH_SIZE) for draw in draws)
+    with contextlib.closing(make_on_threads(maker, passes, Memory(), threads, 2)) as batches:
         next(batches)  # Compiles the kernels, or loads them.
         started, clips = time.perf_counter(), 0
         for _ in itertools.islice(batches, 2 * threads + 1):  # Made before the clock started.
@@ -51,11 +48,12 @@ def _rate_from_ram(engine: Engine, threads: int, seconds: float) -> float:
 
 def _cold_reads(plan: StorePlan, positions: list[int], whole: bool) -> Iterator[tuple[int, float]]:
     """For each video, the clips that a read serves, and its seconds with the cache emptied."""
-    catalog, config = plan.catalog, plan.config
+    catalog, config, videos = plan.catalog, plan.config, VideoBytes(plan.catalog)
     for position in positions:
         video = int(plan.videos[position])
         needs = plan.needs(np.array([video]))
-        ((offset, size),) = needs.spans(catalog)
+        part, slot = catalog.locate(video)
+        offset, size = part.span(slot, needs.whole[0])
         if CAN_EVICT:  # With a margin, since the system keeps large pages that a range only cuts.
             file, margin = catalog.file(video), 2**21
             region = max(file.start + offset - margin, 0), size + 2 * margin
@@ -65,7 +63,7 @@ def _cold_reads(plan: StorePlan, positions: list[int], whole: bool) -> Iterator[
             share = 1.5 * config.frames_per_clip / frames  # It reads from its heads to its tails.
             size = min(size, int(size * share))
         piece, started = HeldVideo(offset, np.empty(size, np.uint8)), time.perf_counter()
-        read_videos(catalog, [video], [piece])
+        list(videos.read(needs, 1, [piece]))
         yield int(plan.counts[position]) if whole else 1, time.perf_counter() - started
 
 
@@ -80,23 +78,26 @@ def _rate_from_disk(plan: StorePlan, positions: list[int], whole: bool, seconds:
 
 def _rates_from_network(plan: StorePlan, positions: list[int], seconds: float) -> list[float]:
     """Either shuffle asks for as much of a video, with several requests under way."""
-    catalog, checked, done, spent = plan.catalog, CheckedFiles(), 0, 0.0
-    while done < len(positions) and spent < seconds:
-        needs = plan.needs(plan.videos[positions[done : done + 4 * catalog.readers]])
-        room, started = needs.room(catalog), time.perf_counter()
-        read_videos(catalog, needs.videos.tolist(), room, checked)
-        done, spent = done + len(room), spent + time.perf_counter() - started
+    needs, done = plan.needs(plan.videos[positions]), 0
+    with contextlib.closing(VideoBytes(plan.catalog).read(needs, _BATCH_SIZE)) as pieces:
+        started = time.perf_counter()
+        for _ in pieces:
+            done, spent = done + 1, time.perf_counter() - started
+            if spent > seconds:
+                break
     return [done / spent, plan.counts[positions[:done]].sum() / spent]
 
 
 def measure(plan: StorePlan, seconds: float) -> Rates:
     positions = np.random.default_rng().permutation(np.flatnonzero(plan.counts)).tolist()
     few = [plan.names[position] for position in positions[:_VIDEOS_IN_RAM]]
-    small = Engine(StorePlan(plan.catalog, plan.config, few, train=True, seed=0), cache_mb=0)
+    small = BatchMaker(StorePlan(plan.catalog, plan.config, few, train=True, seed=0), cache_mb=0)
+    small.videos.preload(small.plan.needs(small.plan.videos))
     counts = [n for n in (1, 2, 4, 8, 16) if n <= usable_cores()]
     by_threads = {n: _rate_from_ram(small, n, seconds) for n in counts}
-    if plan.catalog.is_remote:
-        return Rates(by_threads, *_rates_from_network(plan, positions, seconds))
+    if is_remote(plan.catalog.path):
+        full, windowed = _rates_from_network(plan, positions, seconds)
+        return Rates(by_threads, full, windowed, "network")
     # Apart from each other and from the videos above, in case the cache cannot be emptied.
     return Rates(
         by_threads,
@@ -105,12 +106,12 @@ def measure(plan: StorePlan, seconds: float) -> Rates:
     )
 
 
-def advise(rates: Rates, size: int, ram: int, medium: str = "disk") -> str:
-    best = max(rates.by_threads.values())
+def advise(rates: Rates, size: int, ram: int) -> str:
+    best, medium = max(rates.by_threads.values()), rates.medium
     threads = min(n for n, rate in rates.by_threads.items() if rate >= 0.85 * best)
     if rates.full >= best:
         choice, why = "shuffle='full'", f"The {medium} keeps up with the cores."
-    elif size <= USABLE_SHARE * ram:
+    elif size <= PRELOADABLE_SHARE * ram:
         choice, why = "shuffle='full', preload=True", "What this config reads fits in RAM."
     else:
         choice = "shuffle='windowed'"

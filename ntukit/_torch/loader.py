@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,26 +14,29 @@ from torch.utils.data._utils.pin_memory import pin_memory as pin_anything
 from torch.utils.data.dataloader import default_collate
 
 from ntukit._core import options
-from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._core.machine import cores_per_rank
-from ntukit._core.pickled import Restoring
-from ntukit._loading.batches import Request
-from ntukit._loading.loader import default_threads, load, why_shuffling_is_slow
-from ntukit._loading.preload import Preloaded
-from ntukit._loading.window import DEFAULT_WINDOW, most_open
-from ntukit._sampling.plan import StorePlan
+from ntukit._core.threads import with_timeout
+from ntukit._loading.passes import (
+    DEFAULT_WINDOW,
+    Begun,
+    Pass,
+    PassIterator,
+    default_threads,
+    make_on_threads,
+)
+from ntukit._loading.state import Conditions, Framework, Progress
 from ntukit._sampling.sampler import why_no_clips
-from ntukit._torch import passes
-from ntukit._torch.clips import DatasetClips, find_clips
-from ntukit._torch.memory import should_pin, tensors
-from ntukit._torch.orders import WindowedBatches, is_sequential, is_shuffle
+from ntukit._store.video_bytes import VideoBytes, most_open
+from ntukit._torch.dataset import DatasetClips, find_clips, should_pin, tensors
+from ntukit._torch.frameworks import framework_of, group_ranks, is_called_by_trainer
 from ntukit._torch.own_class import OwnClips, ServedBatches, find_own_clips
-from ntukit._torch.ranks import group_ranks
+from ntukit._torch.sampler_order import SamplerOrder, conditions_of, is_known_in_advance
+from ntukit._torch.samplers import WindowedBatches, has_epoch, is_sequential, is_shuffle, sampler_of
 
 
-class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-arg]
-    """Takes the place of torch's DataLoader, with the same arguments and the same order.
+class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
+    """Takes the place of torch's DataLoader, with the same arguments.
 
     It makes the batches of a drop-in class, a `ClipDataset` or a `Subset` of one on threads.
     Any other dataset, and a subclass with its own `__getitem__`, runs in torch's own way.
@@ -51,15 +54,10 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         **torch_options: Others that your torch knows, such as `prefetch_factor`.
     """
 
-    __module__ = "ntukit"
     window_videos: int | None
     preload: bool
-    _progress: dict[str, Any] | None = None  # of the newest pass
-    _to_resume: dict[str, Any] | None = None
-    _in_place_of: Mapping[str, str] = {}  # see `draws.states_of`
-    _workers_left_out = 0  # for want of cores
     _serves = False  # whether it reads the videos for a code base's own class
-    _preloaded: Preloaded | None = None  # for such a class
+    _preloaded: VideoBytes | None = None  # for such a class
 
     def __init__(
         self,
@@ -102,7 +100,7 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             generator=generator,
             **torch_options,
         )
-        self._workers_left_out = int(num_workers) - self.num_workers
+        self._progress, self._order = Progress(follows_sampler=True), SamplerOrder()
         if window_videos is not None:
             window_videos = options.integer("window_videos", window_videos)
         # Lightning reads both when it builds the loader again.
@@ -128,23 +126,24 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         if self.window_videos:
             hidden = clips.subset is None and len(clips.base) != clips.base._count()
             self._set_up_window(None if hidden else clips, self.window_videos)
-        if self.preload and not maker.block_with(videos := clips.all_videos()):
-            maker.preloaded.append(Preloaded(maker.plan.catalog, maker.plan.needs(videos)))
         if self.preload:
-            maker.plan.preload_skeletons()
-        if not (self.window_videos or maker.preloaded or clips.base._warned_of_size):
-            clips.base._warned_of_size = self._warn_if_slow(maker.plan, clips.all_videos())
+            maker.videos.preload(maker.plan.needs(clips.all_videos()))
+        if not (self.window_videos or clips.base._warned_of_size):
+            size = maker.plan.estimate_bytes(clips.all_videos())
+            clips.base._warned_of_size = self._warn_if_slow(maker.videos, size)
         if clips.plain and (option := self._option_for_processes()):
             warn(f"{option} needs torch's own loader, which is slower. Leave it out for threads.")
 
     def _set_up_own_class(self, clips: OwnClips) -> None:
         if self.window_videos:
             self._set_up_window(clips, self.window_videos)
+        videos, needs = VideoBytes(clips.catalog), clips.all_needs()
         if self.preload:
-            self._preloaded = Preloaded(clips.catalog, clips.plan.needs(clips.all_videos()))
+            videos.preload(needs)
+            self._preloaded = videos
         self._serves = bool(self.window_videos or self.preload) and self.batch_sampler is not None
         if not self._serves:
-            self._warn_if_slow(clips.plan, clips.all_videos())
+            self._warn_if_slow(videos, clips.catalog.estimate_stored_bytes(*needs[:2]))
 
     @property
     def _index_sampler(self) -> Any:
@@ -172,10 +171,10 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
             "DistributedSampler with it, or use preload=True."
         )
 
-    def _warn_if_slow(self, plan: StorePlan, videos: Array) -> bool:
+    def _warn_if_slow(self, videos: VideoBytes, size: int) -> bool:
         if is_sequential(self.batch_sampler) or group_ranks().rank:
             return False
-        if why := why_shuffling_is_slow(plan, videos, "The dataset"):
+        if why := videos.why_shuffling_is_slow(size, "The dataset"):
             warn(
                 f"{why} give the DataLoader window_videos={DEFAULT_WINDOW}. "
                 "Run `ntukit bench` to measure it."
@@ -199,62 +198,77 @@ class DataLoader(Restoring, torch.utils.data.DataLoader):  # type: ignore[type-a
         clips = find_clips(self.dataset)
         return clips if clips and clips.plain and not self._option_for_processes() else None
 
+    def _conditions(self) -> Conditions:
+        clips = self._on_threads()
+        return conditions_of(self, clips) if clips else Conditions({}, {})
+
     def state_dict(self) -> dict[str, Any]:
-        """How far the newest pass has come on this rank, as plain Python values."""
-        if clips := self._on_threads():
-            return passes.save(self, clips)
-        if (trainer := passes.saving_trainer()) is None:
-            self._warn_of_new_pass()
-        return {"ended": passes.has_ended_epoch(trainer, self)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass the rest of the saved one. A state that does not fit is refused."""
-        if clips := self._on_threads():
-            passes.restore(self, clips, state)
-        elif not state.get("ended"):
-            self._warn_of_new_pass()
-
-    def _warn_of_new_pass(self) -> None:
-        cause = self._option_for_processes() or f"the dataset, a {type(self.dataset).__name__},"
-        warn(
-            f"This loader cannot resume exactly, because {cause} needs torch's own loader. After "
-            "load_state_dict, it begins a new pass."
+        """How far the running pass has come on this rank, as plain Python values."""
+        return self._progress.state(
+            self._conditions(), self._order.next_generators(self, self._progress)
         )
 
-    def __iter__(self) -> Any:
-        if (clips := self._on_threads()) is None:
-            if isinstance(self._iterator, int):  # See `SamplerPass._open`.
-                self._iterator = None
-            return super().__iter__()
-        # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
-        clips = clips._replace(base=copy.copy(clips.base))
-        order = passes.SamplerPass(self, clips)
-        return _Pass(order.run(functools.partial(self._feed, clips.base)), self.__len__)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass the rest of the saved one, or refuse if that cannot be exact."""
+        progress, by_trainer = self._progress, is_called_by_trainer(self)
+        progress.load(state, self._conditions(), by_trainer)
+        if progress.loaded and has_epoch(sampler := sampler_of(self)) and not by_trainer:
+            sampler.set_epoch(progress.loaded.epoch)
+        if clips := self._on_threads():
+            self._order.take_over(self, clips, progress)
 
-    def _feed(self, base: Any, requests: Generator[Request]) -> Generator[Any]:
+    def __iter__(self) -> Any:
+        if clips := self._on_threads():
+            # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
+            clips = clips._replace(base=copy.copy(clips.base))
+        return PassIterator(functools.partial(self._begin, clips), self.__len__)
+
+    def _begin(self, clips: DatasetClips | None) -> Begun:
+        framework = framework_of(self)
+        only_looks = framework is not None and framework.only_looks
+        progress = self._progress.continued() if only_looks else self._progress
+        return self._begin_at(progress, framework, clips)
+
+    def _begin_at(
+        self, progress: Progress, framework: Framework | None, clips: DatasetClips | None
+    ) -> Begun:
+        sampler, saved = sampler_of(self), progress.loaded
+        if has_epoch(sampler):
+            progress.set_epoch(int(sampler.epoch))
+        if (
+            saved
+            and saved.draws
+            and clips
+            and saved.draws.dataset_epoch != clips.base._fixed_epoch()
+        ):
+            saved.finished = saved.ended = True  # The user has moved on to another epoch.
+        position, length = progress.begin_pass(framework), None
+        if has_epoch(sampler) and sampler.epoch != position.epoch:
+            sampler.set_epoch(position.epoch)
+        with contextlib.suppress(TypeError):  # A sampler need not have a length.
+            length = len(self)
+        if clips is None:
+            cause = self._option_for_processes() or f"its dataset, a {type(self.dataset).__name__},"
+            position.not_resumable = f"{cause} needs torch's own loader"
+            return Begun(progress, position, self._made_by_torch(position.finished), length, False)
+        passes = self._order.passes(self, clips, progress, position, saved)
+        batches = self._made_on_threads(clips.base, passes)
+        return Begun(progress, position, batches, length, is_known_in_advance(self.batch_sampler))
+
+    def _made_by_torch(self, is_finished: bool) -> Generator[Any]:
+        if is_finished:
+            return
+        if self.num_workers and (clips := find_clips(self.dataset)):
+            clips.base._maker.plan.catalog.load(clips.all_videos())  # Or each fork would.
+        yield from super().__iter__()
+
+    def _made_on_threads(self, base: Any, passes: Iterable[Pass]) -> Generator[Any]:
         pin, own = should_pin(bool(self.pin_memory)), self.collate_fn is not default_collate
         memory, threads = tensors(pin and not own), self.num_workers or default_threads()
-        ahead = self.prefetch_factor or 2
-        batches = load(base._maker, requests, memory, threads, ahead, self.timeout)
+        batches = make_on_threads(base._maker, passes, memory, threads, self.prefetch_factor or 2)
+        if self.timeout:
+            batches = with_timeout(batches, self.timeout)
         with contextlib.closing(batches):
             for batch in batches:
                 result = self.collate_fn(base._items(batch)) if own else base._collated(batch)
                 yield pin_anything(result) if pin else result
-
-
-class _Pass:
-    """An iterator with the `len` and the `next` method that scripts for older torch use."""
-
-    def __init__(self, batches: Generator[Any], length: Callable[[], int]) -> None:
-        self._batches, self._length = batches, length
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._batches)
-
-    next = __next__
-
-    def __len__(self) -> int:
-        return self._length()

@@ -6,6 +6,7 @@ The loader reads whole videos, and each batch's indices bring theirs to whicheve
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sized
 from typing import Any, NamedTuple
 
@@ -14,32 +15,28 @@ from torch.utils.data import Subset
 
 from ntukit._core.arrays import Array
 from ntukit._core.errors import NtukitError
-from ntukit._loading.preload import Preloaded
-from ntukit._loading.window import Window
-from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.plan import StorePlan
+from ntukit._loading.passes import WithVideos
 from ntukit._store.as_files import video_at
 from ntukit._store.catalog import Catalog
-from ntukit._store.clouds import SERVED, Clouds, key_of
-
-_ANY_FRAME = ClipConfig(frame_sampling="segments")
+from ntukit._store.clouds import Clouds
+from ntukit._store.video_bytes import Budget, Needs, VideoBytes
 
 
 class OwnClips(NamedTuple):
     catalog: Catalog
     of_items: Array  # the store's number for each item's video
 
-    @property
-    def plan(self) -> StorePlan:
-        """One that tells what to read."""
-        return StorePlan(self.catalog, _ANY_FRAME, [], False, 0)
+    def needs(self, indices: Any) -> Needs:
+        """Such a class may ask for any frame."""
+        return Needs(self.videos(indices), np.ones(len(indices), bool))
 
     def videos(self, indices: Any) -> Array:
         videos: Array = self.of_items[np.asarray(indices, np.int64)]
         return videos
 
-    def all_videos(self) -> Array:
-        return np.unique(self.of_items)
+    def all_needs(self) -> Needs:
+        videos = np.unique(self.of_items)
+        return Needs(videos, np.ones(len(videos), bool))
 
 
 def stored_video(entry: Any) -> tuple[Catalog, int] | None:
@@ -63,47 +60,28 @@ def find_own_clips(dataset: Any) -> OwnClips | None:
     return None
 
 
-def _serve(held: dict[Any, Any], indices: list[Any]) -> list[Any]:
-    SERVED.clear()
-    SERVED.update(held)
-    return indices
-
-
-class _Served(list):  # type: ignore[type-arg]
-    """A worker unpickles a batch's indices just before it makes that batch."""
-
-    held: dict[Any, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _serve, (self.held, list(self))
-
-
 class ServedBatches:
-    """Wraps a batch sampler. Without `preloaded` videos, it reads through a window."""
+    """Wraps a batch sampler. Unless the videos are `preloaded`, it reads them through a window."""
 
-    def __init__(self, batches: Any, dataset: Any, preloaded: Preloaded | None) -> None:
+    def __init__(self, batches: Any, dataset: Any, preloaded: VideoBytes | None) -> None:
         self._batches, self._dataset, self._preloaded = batches, dataset, preloaded
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def _with_videos(self, clips: OwnClips) -> Iterator[tuple[Any, Any]]:
-        if (block := self._preloaded) and block.covers(clips.plan.needs(clips.all_videos())):
-            yield from ((each, block.held(clips.videos(each)) or {}) for each in self._batches)
-            return
-        batches = list(self._batches)
-        videos = clips.videos([item for batch in batches for item in batch])
-        with contextlib.closing(Window(clips.plan, videos, not block, decodes=False)) as window:
-            yield from ((each, window.take(len(each)).held) for each in batches)
-
     def __iter__(self) -> Iterator[Any]:
         if (clips := find_own_clips(self._dataset)) is None:
             yield from self._batches
             return
-        try:
-            for indices, held in self._with_videos(clips):
-                batch = _Served(indices)
-                batch.held = {key_of(clips.catalog, video): each for video, each in held.items()}
-                yield _serve(batch.held, batch)
-        finally:
-            SERVED.clear()
+        store = clips.catalog.fingerprint
+        if self._preloaded and self._preloaded.catalog.fingerprint == store:
+            for batch in self._batches:
+                yield WithVideos(batch, store, self._preloaded.in_memory(clips.needs(batch)))
+            return
+        batches = list(self._batches)
+        order = clips.needs([item for batch in batches for item in batch])
+        size = max(map(len, batches), default=1)
+        along = VideoBytes(clips.catalog).along(lambda: order, size, Budget(math.inf))
+        with contextlib.closing(along):
+            for batch, sources in zip(batches, along):
+                yield WithVideos(batch, store, sources.held if sources else {})

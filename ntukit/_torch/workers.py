@@ -9,17 +9,18 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ntukit._core.pickled import Restoring
-from ntukit._loading.batches import Batch, BatchMaker, Request
-from ntukit._torch.memory import Tensors
+from ntukit._loading.passes import Pass, WithVideos, keys_for_torch
+from ntukit._sampling.batches import Batch, BatchMaker
+from ntukit._torch.dataset import Tensors
 
 
-class _Requested(Restoring, Dataset[Batch]):
+class _Requested(Dataset[Batch]):
     def __init__(self, maker: BatchMaker) -> None:
         self._maker = maker
 
-    def __getitem__(self, request: Request) -> Batch:
-        return self._maker.task(request, Tensors())()
+    def __getitem__(self, keys: WithVideos) -> Batch:
+        request, self._maker.plan.seed = keys
+        return self._maker.make(request, Tensors())
 
 
 class _Relay:
@@ -33,20 +34,15 @@ class _Relay:
 
 
 class WorkerProcesses:
-    """Processes that persist from one whole pass to the next.
-
-    They read their clips from the files. A window reads each video ahead of them, so that they
-    find it in the system's file cache and the disk still sees one read per video.
-    """
+    """Processes that persist from one whole pass to the next."""
 
     def __init__(self, maker: BatchMaker, count: int, context: str | None) -> None:
         self._maker, self._count, self._context = maker, count, context
         self._idle: list[tuple[DataLoader[Batch], _Relay]] = []
 
     def _start(self, pin: bool) -> tuple[DataLoader[Batch], _Relay]:
-        self._maker.engine.compile()
-        if (plan := self._maker.plan).catalog.is_remote:  # Or each fork would ask for the parts.
-            plan.catalog.load(plan.videos)
+        self._maker.compile()
+        self._maker.plan.catalog.load(self._maker.plan.videos)  # Or each fork would load the parts.
         relay = _Relay()
         loader = DataLoader(
             _Requested(self._maker),
@@ -60,10 +56,11 @@ class WorkerProcesses:
         )
         return loader, relay
 
-    def load(self, requests: Generator[Request], pin: bool) -> Generator[Batch]:
+    def make(self, whole: Pass, pin: bool) -> Generator[Batch]:
         loader, relay = self._idle.pop() if self._idle else self._start(pin)
-        with contextlib.closing(requests):
-            relay.keys = requests
+        seed = self._maker.plan.seed  # A checkpoint may have changed it since they started.
+        keys = ((request, seed) for request in whole.pieces(whole.batch_size))
+        with contextlib.closing(keys_for_torch(self._maker, whole, keys)) as relay.keys:
             try:
                 yield from loader
             except BaseException:

@@ -9,7 +9,6 @@ from ntukit.compat.pointcmp import CLRMSRSubject, MSRAction3D
 ```
 """
 
-from ntukit._store.clouds import Clouds  # noqa: F401  Pickles name it here.
 from ntukit.compat import mast_pre, p4transformer, pointcmp, pointnet2, pstnet
 from ntukit.compat._compare import compare
 from ntukit.compat._files import listdir, load

@@ -13,12 +13,10 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
 from ntukit._datasets.dataset import Dataset
-from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.splits import split_table
 from ntukit._datasets.table import VideoTable
-from ntukit._loading.batches import Batch, BatchMaker, Transform, check_transform
+from ntukit._sampling.batches import Batch, BatchMaker, Transform, check_transform
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.engine import Engine
 from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.presets import as_config
 from ntukit._sampling.sampler import check_dropped, check_skeletons
@@ -82,7 +80,7 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
         vars(self).update(videos=side.names, labels=side["label"].tolist())
         self.num_classes = max(self.labels, default=-1) + 1
         self._plan(catalog)
-        self._maker.engine.compile()
+        self._maker.compile()
 
     def _open(self, root: Root, dataset: Dataset, protocol: str | None) -> Catalog:
         catalog = catalog_of(root)
@@ -103,24 +101,24 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
 
     def _plan(self, catalog: Catalog) -> None:
         config = as_config(self._changes, self._config())
-        engine = Engine(StorePlan(catalog, config, self.videos, bool(self.train), seed=0))
+        plan = StorePlan(catalog, config, self.videos, bool(self.train), seed=0)
         before = vars(self).get("_maker")
         if before is None or isinstance(self.index_map, IndexMap):
-            vars(self).update(index_map=IndexMap(engine), _chosen=None)
+            vars(self).update(index_map=IndexMap(plan), _chosen=None)
         else:
             pairs = tuple(self.index_map)  # A list could be edited without our knowing.
-            vars(self).update(index_map=pairs, _chosen=clip_numbers(engine.plan, pairs))
-        if before is None or before.plan.dropped != engine.plan.dropped:
-            for report in check_dropped(engine.plan, advise=False):
+            vars(self).update(index_map=pairs, _chosen=clip_numbers(plan, pairs))
+        if before is None or before.plan.dropped != plan.dropped:
+            for report in check_dropped(plan, advise=False):
                 warn(report)
-        for report in check_skeletons(engine.plan, self.videos if before is None else ()):
+        for report in check_skeletons(plan, self.videos if before is None else ()):
             warn(report)
-        self._maker = BatchMaker(engine, self._transform, before.preloaded if before else ())
+        self._maker = BatchMaker(plan, self._transform, before and before.videos)
 
     def __setattr__(self, name: str, value: Any) -> None:
         planned = ("frames_per_clip", "num_points", "train", "videos", "index_map", *self._steps)
         is_built = "_maker" in vars(self)
-        if is_built and name == "protocol" and not self._is_own_protocol(value):
+        if is_built and name == "protocol" and value != self.protocol:
             raise OptionError("protocol cannot be changed. Make a new dataset.")
         if not is_built or name not in planned:
             super().__setattr__(name, value)
@@ -133,35 +131,25 @@ class LegacyDataset(BatchedDataset[Tuple[Any, ...]]):
             vars(self).update(before)
             raise
 
-    def _is_own_protocol(self, value: object) -> bool:
-        """Release 1.0 had no `protocol`, so a user's subclass may have one of its own."""
-        is_ours = type(self).__module__.startswith("ntukit.") or str(value) in PROTOCOLS
-        return not is_ours or value == self.protocol
-
     def _assign(self, name: str, value: Any, catalog: Catalog) -> None:
-        engine = self._maker.engine
+        plan = self._maker.plan
         if name == "videos":
             value = list(value)
-        elif self.videos != engine.plan.names:
+        elif self.videos != plan.names:
             raise OptionError(_EDITED_IN_PLACE)
         if name == "index_map" and value is not self.index_map:
             value = tuple(value)
-        if name == "videos" and value != engine.plan.names:
+        if name == "videos" and value != plan.names:
             labels = catalog.table_of(value)["label"].tolist()
-            own_labels = list(self.labels) not in (labels, engine.plan.labels.tolist())
+            own_labels = list(self.labels) not in (labels, plan.labels.tolist())
             if own_labels or self._chosen is not None:
                 warn("Assigning videos resets labels and index_map. Assign those after it.")
-            vars(self).update(labels=labels, index_map=IndexMap(engine))
+            vars(self).update(labels=labels, index_map=IndexMap(plan))
         config, vars(self)[name] = self._config(), value
         if name in ("frames_per_clip", "num_points", *self._steps):  # It overrules `config=`.
             now = self._config()
             stale = {name, *(key for key in _FIELDS if getattr(now, key) != getattr(config, key))}
             self._changes = {key: each for key, each in self._changes.items() if key not in stale}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_engine" in state:  # From release 1.0.
-            self._plan(vars(self).pop("_engine").plan.catalog)
 
     def _labels_of(self, batch: Batch) -> list[Any]:
         """A list that was edited in place would pair clips with other videos' labels."""

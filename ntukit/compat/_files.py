@@ -10,11 +10,7 @@ import numpy as np
 
 from ntukit._store.as_files import store_at, video_at
 from ntukit._store.catalog import Catalog
-from ntukit._store.clouds import Clouds
-
-
-def _clouds(catalog: Catalog, video: int) -> Clouds:
-    return Clouds(catalog, video, range(catalog.frames[video]))
+from ntukit._store.clouds import legacy_array
 
 
 class _Archive(Mapping):  # type: ignore[type-arg]
@@ -24,10 +20,10 @@ class _Archive(Mapping):  # type: ignore[type-arg]
         self._place, self._name = (catalog, video), catalog.names[video]
         self.files = [catalog.manifest.keys.get(self._name, catalog.dataset.array_key)]
 
-    def __getitem__(self, key: str) -> Clouds:
+    def __getitem__(self, key: str) -> Any:
         if key not in (*self.files, f"{self.files[0]}.npy", self._place[0].dataset.array_key):
             raise KeyError(f"{key} is not a file in the archive: {self._name} has {self.files}")
-        return _clouds(*self._place)
+        return legacy_array(*self._place)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.files)
@@ -56,7 +52,7 @@ def load(file: Any, *args: Any, **options: Any) -> Any:
     """
     if (place := video_at(file)) is None:
         return np.load(file, *args, **options)
-    return _Archive(*place) if os.fspath(file).endswith(".npz") else _clouds(*place)
+    return _Archive(*place) if os.fspath(file).endswith(".npz") else legacy_array(*place)
 
 
 def listdir(path: Any = ".") -> list[Any]:

@@ -9,25 +9,23 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
-from ntukit._core.pickled import Restoring
-from ntukit._sampling.engine import Engine
 from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.sampler import check_indices
 
 
-class IndexMap(Restoring, Sequence[Tuple[int, int]]):
-    """The pairs of all an engine's clips, worked out on demand."""
+class IndexMap(Sequence[Tuple[int, int]]):
+    """The pairs of all a plan's clips, worked out on demand."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, plan: StorePlan) -> None:
+        self._plan = plan
 
     def __len__(self) -> int:
-        return len(self._engine.plan)
+        return len(self._plan)
 
     def __getitem__(self, index: Any) -> Any:
         many = isinstance(index, slice)
         indices = check_indices(range(len(self))[index] if many else [index], len(self))
-        clips = self._engine.plan.clips_at(indices, 0)
+        clips = self._plan.clips_at(indices, 0)
         pairs = list(zip(clips.positions.tolist(), clips.frames[:, 0].tolist()))
         return pairs if many else pairs[0]
 
@@ -39,7 +37,7 @@ class IndexMap(Restoring, Sequence[Tuple[int, int]]):
 
 
 def clip_numbers(plan: StorePlan, pairs: Sequence[tuple[int, int]]) -> Array:
-    """The engine's numbers for some pairs."""
+    """The plan's numbers for some pairs."""
     if plan.config.clips_per_video or plan.config.frame_sampling != "step":
         raise OptionError("index_map cannot be assigned with clips_per_video or with segments.")
     table, counts = np.asarray(pairs).reshape(-1, 2), plan.counts

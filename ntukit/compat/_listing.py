@@ -17,6 +17,7 @@ from ntukit._sampling.plan import count_starts
 from ntukit._sampling.presets import as_config
 from ntukit._store.catalog import Catalog
 from ntukit._store.clouds import Clouds, legacy_cloud
+from ntukit._store.video_bytes import VideoBytes
 from ntukit.compat._dataset import LegacyDataset
 
 _LONGEST_STEP = 8
@@ -31,7 +32,8 @@ def _look(cloud: Any) -> Any:
 def names_of(theirs: Any, catalog: Catalog) -> list[str] | None:
     """A class lists paths, or videos in memory. Those are known by their length and first frame."""
     names: list[str] = []
-    look_of = functools.lru_cache(None)(lambda video: _look(legacy_cloud(catalog, video, 0)))
+    videos = VideoBytes(catalog)
+    look_of = functools.lru_cache(None)(lambda video: _look(legacy_cloud(videos, video, 0)))
     for place, entry in enumerate(getattr(theirs, "videos", ())):
         if isinstance(entry, Clouds):
             names.append(entry._catalog.names[entry._video])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ntukit._core import options
 from ntukit._datasets.msr import MSR
-from ntukit._loading.batches import Batch, Transform
+from ntukit._sampling.batches import Batch, Transform
 from ntukit._sampling.config import ClipConfig
 from ntukit._store.lists.select import select_videos
 from ntukit.compat._dataset import Changes, LegacyDataset, Root, StrPath

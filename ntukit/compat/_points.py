@@ -38,7 +38,8 @@ def draw(twin: LegacyDataset, items: Sequence[int], draws: int = DRAWS, **fields
     """Ours with some fields changed. Each seed gives other points, on the test side too."""
     change(twin := copy.copy(twin), **fields)
     found = []
-    for twin._maker.plan.seed in range(draws):
+    for seed in range(draws):
+        twin._maker.plan.seed = seed
         found.append([measure(clip_in(twin[item])) for item in items])  # type: ignore[arg-type]
     return stacked(found)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ntukit._loading.batches import Batch, Transform
+from ntukit._sampling.batches import Batch, Transform
 from ntukit.compat._dataset import Changes, Root
 from ntukit.compat._msr import MSRDataset, SubClips
 from ntukit.compat._ntu import TwoStepDataset

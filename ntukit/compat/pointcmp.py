@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ntukit._loading.batches import Transform
+from ntukit._sampling.batches import Transform
 from ntukit.compat._dataset import Changes, Root, StrPath
 from ntukit.compat._msr import MSRDataset, SubClips
 

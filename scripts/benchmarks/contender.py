@@ -57,7 +57,7 @@ def _epoch(kind: str, store: str, fields: str) -> Callable[[], int]:
     order = np.random.default_rng(0).permutation(len(sampler))
     if kind.startswith("shuffled batches"):  # with their extras
         if kind.endswith("no skeleton kept"):
-            held: Any = sampler._engine.plan.catalog.skeletons
+            held: Any = sampler._maker.plan.catalog.skeletons
             held.read = held.read.__wrapped__
         return functools.partial(_sample, sampler.batch, order[:_SOME_CLIPS])
     make_batch = sampler.sample_batch if kind == "shuffled" else _map(kind, store).batch

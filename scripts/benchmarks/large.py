@@ -20,11 +20,12 @@ import psutil
 import ntukit
 from ntukit._core.frames import frame_of
 from ntukit._core.text import size_text
-from ntukit._sampling.sampler import engine_of
+from ntukit._sampling.sampler import maker_of
 from ntukit._store.codec.records import encode
 from ntukit._store.files.publish import tree_size
 from ntukit._store.spec import Settings
 from ntukit._store.store import catalog_of
+from ntukit._store.video_bytes import VideoBytes
 from ntukit.compat.p4transformer import NTU60Subject
 
 from benchmarks.legacy import LoaderOnStore
@@ -76,8 +77,10 @@ def disk(work: Workspace) -> None:
             deque, ntukit.DataLoader(dataset, 16, True, window_videos=_WINDOW), 0
         )
         epoch()  # Loads the kernels.
-        plan, stored = engine_of(dataset.sampler).plan, tree_size(work.store.path)
-        held = sum(size for _, size in plan.needs(plan.videos).spans(plan.catalog))
+        plan, stored = maker_of(dataset.sampler).plan, tree_size(work.store.path)
+        held = sum(
+            len(each.data) for each in VideoBytes(plan.catalog).read(plan.needs(plan.videos), 1)
+        )
         print(
             f"\nWith {config}, a window reads {count_reads(epoch)[1] / stored:.2f}x of the stored "
             f"bytes, and preload=True holds {held / stored:.2f}x."

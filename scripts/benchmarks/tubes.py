@@ -10,7 +10,7 @@ import numpy as np
 
 import ntukit
 from ntukit._core.arrays import Array
-from ntukit._sampling.sampler import engine_of
+from ntukit._sampling.sampler import maker_of
 
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.workspace import Workspace
@@ -58,7 +58,7 @@ def tubes(work: Workspace) -> None:
         "plain loop": lambda c: plain_tubes(
             c, rule.anchors, rule.neighbours, np.float32(rule.radius)
         ),
-        "ntukit": lambda clip: engine_of(sampler).pipeline.tubes_of(clip[None, None]),
+        "ntukit": lambda clip: maker_of(sampler).pipeline.tubes_of(clip[None, None]),
     }
     expected = np.array([ways["plain loop"](clip)[1] for clip in batch["points"]])  # type: ignore[index]
     if not np.array_equal(expected, batch["neighbours"]):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import pickle
+import shutil
 import sys
 import warnings
 import zipfile
@@ -15,11 +16,21 @@ import torch
 
 import ntukit
 from ntukit import compat
-from ntukit._loading import preload
+from ntukit._store import memory_file
 from ntukit._store.files import zipped
 from ntukit.compat.pstnet import NTU60Subject
 
-from helpers import assert_holds, cli, digest, flip, preprocess, snapshot, stream_file, zip_folder
+from helpers import (
+    ROOT,
+    assert_holds,
+    cli,
+    digest,
+    flip,
+    preprocess,
+    snapshot,
+    stream_file,
+    zip_folder,
+)
 
 LOADERS = [{}, {"shuffle": True}, {"shuffle": True, "window_videos": 3}, {"preload": True}]
 
@@ -135,7 +146,7 @@ def test_workers_get_their_videos_from_the_window(web, store, config):
 
 
 def test_without_memory_files_preload_still_holds_a_remote_store(web, config, monkeypatch):
-    monkeypatch.setattr(preload, "CAN_SHARE", False)
+    monkeypatch.setattr(memory_file, "AVAILABLE", False)
     dataset = ntukit.ClipDataset(ntukit.ClipSampler(web.store_url, config))
     loader = ntukit.DataLoader(dataset, 16, shuffle=True, preload=True)
     web.requests.clear()
@@ -162,11 +173,26 @@ def test_the_datamodule_warns_once_too(web, config, shuffle, count):
     assert sum("shuffle='windowed'" in str(each.message) for each in caught) == count
 
 
-def test_a_window_under_torchs_own_loader_says_that_it_cannot_help(web, store, config):
-    options = {"shuffle": True, "window_videos": 3, "num_workers": 1, "worker_init_fn": str}
-    with pytest.warns(ntukit.NtukitWarning, match="no window can hold"):
-        found = epoch(web.store_url, config, **options)
-    assert found == epoch(store, config, **options)
+def test_a_window_serves_the_workers_of_torchs_own_loader_too(web, store, config):
+    options, counts = {"shuffle": True, "window_videos": 3, "num_workers": 1}, []
+    for init in (None, str):
+        web.requests.clear()
+        found = epoch(web.store_url, config, worker_init_fn=init, **options)
+        counts.append(len(web.requests))
+        assert found == epoch(store, config, worker_init_fn=init, **options)
+    assert counts[0] == counts[1]
+
+
+def test_load_finds_a_name_with_slashes_on_a_server_and_asks_for_its_store_once(web, tmp_path):
+    shutil.copytree(ROOT / "tests/data/format-2/depth.zarr", tmp_path / "own")
+    url, file = f"{web.url}/own", "cy/kick.npz"
+    expected = ntukit.compat.load(tmp_path / "own" / file)["data"][0]
+    for _ in range(2):
+        web.requests.clear()
+        np.testing.assert_array_equal(ntukit.compat.load(f"{url}/{file}")["data"][0], expected)
+    assert web.requests == []
+    with pytest.raises(ntukit.StoreError, match="absent/a is no ntukit store"):
+        ntukit.compat.load(f"{web.url}/absent/a/b.npz")
 
 
 def test_a_build_into_one_is_refused(store, source, web, tmp_path):

@@ -95,10 +95,18 @@ config, accelerator = ntukit.ClipConfig(frames_per_clip=4, num_points=8), Accele
 make = lambda: ntukit.NTUDataModule(sys.argv[1], config, batch_size=5).train_dataloader()
 points = lambda loader: torch.cat([batch["points"] for _ in range(2) for batch in loader])
 assert torch.equal(points(accelerator.prepare(make())), points(make()))
+ours = make()
+next(batches := iter(accelerator.prepare(ours)))
+try:
+    make().load_state_dict(ours.state_dict())
+except ValueError as error:
+    print(error)
 moved = data_loader.prepare_data_loader(make(), torch.device("meta"), put_on_device=True)
 print(next(iter(moved))["points"].device)
 """
-    assert subprocess.check_output([sys.executable, "-c", code, store.path]).endswith(b"meta\n")
+    said = subprocess.check_output([sys.executable, "-c", code, store.path], text=True)
+    assert said.endswith("meta\n")
+    assert "Accelerate's own loader handed out its batches" in said
 
 
 def test_overfit_batches_takes_a_bare_loader(store, config):

@@ -188,9 +188,10 @@ def test_resuming_when_the_model_asks_for_the_number_of_steps(store, config, tmp
 
 @pytest.mark.parametrize("stops", [[1], [4], [6], [2, 3, 9]])
 @pytest.mark.parametrize("saved_by", ["callback", "hand"])
-def test_resuming_after_stops_on_max_steps(store, config, tmp_path, stops, saved_by):
+@pytest.mark.parametrize("validates", [False, True])
+def test_resuming_after_stops_on_max_steps(store, config, tmp_path, stops, saved_by, validates):
     def run(steps, resume):
-        model = make_recorder(validates=True)
+        model = make_recorder(validates=validates)
         saver = pl.callbacks.ModelCheckpoint(tmp_path, str(steps))
         trainer = pl.Trainer(max_steps=steps, callbacks=[saver], **QUIET)
         data = NTUDataModule(store.path, config, batch_size=12, validate_on_test=True)

@@ -1,12 +1,15 @@
 """A Trainer saves and resumes a plain `ntukit.DataLoader`."""
 
+import itertools
 import warnings
 
 import pytest
 import torch
+from torch.utils.data import DistributedSampler
 
 import ntukit
 
+from helpers import digest
 from recorder import fit, make_recorder
 
 pytestmark = pytest.mark.needs("pytorch_lightning")
@@ -32,8 +35,9 @@ def test_a_loader_that_cannot_resume_says_so_only_when_it_is_resumed(store, conf
     with warnings.catch_warnings():
         warnings.simplefilter("error", ntukit.NtukitWarning)
         fit(loader, tmp_path, max_epochs=1)
-    with pytest.warns(ntukit.NtukitWarning, match="cannot resume exactly"):
+    with pytest.raises(ValueError, match="cannot resume in the middle of that pass"):
         fit(loader, resume=tmp_path / "1.ckpt", max_epochs=1)
+    assert len(fit(loader, resume=tmp_path / "3.ckpt")) == 3
 
 
 def test_the_end_of_a_trainers_epoch_does_not_end_a_models_own_loader(store, config, tmp_path):
@@ -43,3 +47,70 @@ def test_the_end_of_a_trainers_epoch_does_not_end_a_models_own_loader(store, con
     model.on_save_checkpoint = lambda _: states.append(own.state_dict())
     fit(ntukit.DataLoader(dataset, 99), tmp_path, model=model, max_epochs=1)
     assert {(state["done"], state["ended"]) for state in states} == {(1, False)}
+
+
+def loader_of(kind, store, config):
+    if kind == "DataModule's":
+        return ntukit.NTUDataModule(store.path, config, batch_size=16, seed=3).train_dataloader()
+    dataset = ntukit.ClipDataset(ntukit.ClipSampler(store, config, train=True))
+    if kind == "DistributedSampler":
+        return ntukit.DataLoader(dataset, 24, sampler=DistributedSampler(dataset, 1, 0))
+    return ntukit.DataLoader(dataset, 24, shuffle=True)
+
+
+KINDS = ["shuffle", "DistributedSampler", "DataModule's"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_trainer_resumes_after_it_has_sized_a_schedule(store, config, tmp_path, kind, looks):
+    """The model draws random numbers, and may look at a batch whenever a hook is called."""
+
+    def run(**options):
+        torch.manual_seed(0)
+        loader, model = loader_of(kind, store, config), make_recorder(sizes_a_schedule=True)
+
+        def hook(*_):
+            torch.rand(3)
+            list(itertools.islice(loader, int(looks)))
+
+        model.on_train_start = model.on_train_batch_end = model.on_before_backward = hook
+        return [step[1:] for step in fit(loader, model=model, max_epochs=3, **options)]
+
+    whole = run(folder=tmp_path)
+    assert len({str(step) for step in whole}) == len(whole) == 9
+    for done in range(1, 7):
+        assert run(resume=tmp_path / f"{done}.ckpt") == whole[done:], done
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trainer_resumes_after_max_steps_in_a_cycle_of_two_loaders(store, config, tmp_path, kind):
+    def run(**options):
+        torch.manual_seed(0)
+        model = make_recorder()
+        model.on_before_batch_transfer = lambda batch, _: batch[0]
+        steps = fit(
+            [loader_of(kind, store, config), range(5)], model=model, max_epochs=-1, **options
+        )
+        return [step[1:] for step in steps]
+
+    whole = run(max_steps=12)
+    for done in (2, 3, 4, 5):
+        folder = tmp_path / str(done)
+        first = run(folder=folder, max_steps=done)
+        assert first + run(resume=folder / f"{done}.ckpt", max_steps=12) == whole, done
+
+
+@pytest.mark.needs("lightning")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("passes", "steps"), [(0, 1), (1, 0), (1, 2), (2, 0)])
+def test_fabric_resumes_although_it_counts_passes_from_0_again(store, config, kind, passes, steps):
+    from lightning.fabric import Fabric
+
+    ours, new = (loader_of(kind, store, config) for _ in range(2))
+    loader, resumed = Fabric(accelerator="cpu").setup_dataloaders(ours, new)
+    for _ in range(passes):
+        list(loader)
+    list(itertools.islice(batches := iter(loader), steps))
+    new.load_state_dict(ours.state_dict())
+    assert (digest(resumed), digest(resumed)) == (digest(batches), digest(loader))

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ntukit
-from ntukit._loading.preload import CAN_SHARE, Preloaded
+from ntukit._sampling import plan as plans
 from ntukit._sampling.plan import ClipPlan, asks_for_odd_frames
-from ntukit._store.held import Needs
-from ntukit._store.origins import Origins
+from ntukit._sampling.sampler import maker_of
+from ntukit._store import memory_file
+from ntukit._store.video_bytes import VideoBytes
 
 from helpers import NTU, assert_same_array, name, size, store_of, video
 
@@ -60,15 +61,14 @@ def test_half_is_read_where_that_is_enough_and_no_clip_goes_back_to_the_file(
 ):
     sampler = ntukit.ClipSampler(large, {**SMALL, **fields})
     expected = sampler.sample_batch(range(len(sampler)))
-    monkeypatch.setattr(Origins, "explain", None)
+    monkeypatch.setattr(VideoBytes, "read_again", None)
     loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5, **option)
     assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
-    engine = sampler._engine
-    sizes = [
-        part.span(slot)[1]
-        for part, slot in map(large._catalog.locate, engine.plan.videos_with_clips)
-    ]
-    shares = np.array(reads) / sizes
+    found, with_clips = reads[:], [key for key in large.names if key not in sampler.dropped]
+    reads.clear()
+    segments = ntukit.ClipSampler(large, {**SMALL, "frame_sampling": "segments"}, with_clips)
+    list(ntukit.DataLoader(ntukit.ClipDataset(segments), 5))
+    shares = np.array(found) / reads
     assert (shares == 1).tolist() == whole
     assert (shares[shares < 1] < 0.65).all()
 
@@ -76,7 +76,8 @@ def test_half_is_read_where_that_is_enough_and_no_clip_goes_back_to_the_file(
 def test_a_frame_that_is_not_held_after_all_comes_from_the_file(large, monkeypatch):
     sampler = ntukit.ClipSampler(large, {**SMALL, "frame_step": 1})
     expected = sampler.sample_batch(range(len(sampler)))
-    monkeypatch.setattr(sampler._engine.plan, "_asks_for_odd_frames", np.zeros(4, bool))
+    monkeypatch.setattr(plans, "asks_for_odd_frames", lambda *_: np.zeros(4, bool))
+    sampler = ntukit.ClipSampler(large, sampler.config)
     loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), 5)
     assert_same_array(np.concatenate([batch["points"] for batch in loader]), expected)
 
@@ -92,30 +93,31 @@ def test_a_stand_in_for_an_emptied_frame_costs_one_more_read(
     sampler = ntukit.ClipSampler(store_of(tmp_path, videos), {**SMALL, **fields})
     expected = sampler.batch(range(len(sampler)))
     assert 7 in expected["frames"]
-    monkeypatch.setattr(Origins, "explain", None)
-    sampler = ntukit.ClipSampler(sampler._engine.plan.catalog.path, sampler.config)
+    monkeypatch.setattr(VideoBytes, "read_again", None)
+    sampler = ntukit.ClipSampler(tmp_path / "store", sampler.config)
     batches = list(ntukit.DataLoader(ntukit.ClipDataset(sampler), 3, num_workers=1, **option))
     for key in ("points", "frames"):
         assert_same_array(np.concatenate([batch[key] for batch in batches]), expected[key])
-    only_warms_the_file_cache = option and not CAN_SHARE
+    only_warms_the_file_cache = option and not memory_file.AVAILABLE
     halves = np.round(np.array(reads) / reads[0]).tolist()
     assert halves == ([1, 1] if only_warms_the_file_cache else [1, 1, 2])
 
 
-def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large):
-    half, full = (
-        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.plan.needs(np.arange(2))
-        for step in (2, 1)
+@pytest.mark.needs("pytorch_lightning")
+def test_even_frames_in_ram_do_not_serve_a_config_that_needs_all(large, reads):
+    sides = {"train": large.names[:2]}
+    data = ntukit.NTUDataModule(
+        large.path, SMALL, sides, preload=True, eval_config={"frame_step": 1}
     )
-    assert [Preloaded(large._catalog, half).covers(each) for each in (half, full)] == [True, False]
-    both = Needs(*map(np.concatenate, zip(half, full)))
-    assert all(Preloaded(large._catalog, both).covers(each) for each in (half, full))
+    for train in (True, True, False, True, False):
+        list(data.dataloader("train", train))
+    assert np.round(np.array(reads) / reads[0]).tolist() == [1, 1, 2, 2]
 
 
-def test_the_advice_counts_what_the_config_reads(large):
-    half, full = (
-        ntukit.ClipSampler(large, {**SMALL, "frame_step": step})._engine.plan for step in (2, 1)
+def test_the_advice_counts_what_the_config_reads(large, reads):
+    half, full = (ntukit.ClipSampler(large, {**SMALL, "frame_step": step}) for step in (2, 1))
+    list(ntukit.DataLoader(ntukit.ClipDataset(half), 5))
+    assert maker_of(half).plan.estimate_bytes(np.arange(2)) == pytest.approx(
+        sum(reads[:2]), rel=0.05
     )
-    held = sum(length for _, length in half.needs(np.arange(3)).spans(large._catalog))
-    assert half.estimate_bytes(np.arange(3)) == pytest.approx(held, rel=0.05)
-    assert full.estimate_bytes(full.videos) == pytest.approx(size(large), rel=0.01)
+    assert maker_of(full).plan.estimate_bytes(np.arange(4)) == pytest.approx(size(large), rel=0.01)

@@ -3,14 +3,13 @@
 import ctypes
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
 
 import ntukit
-from ntukit._loading import preload
-from ntukit._loading.window import Window
-from ntukit._store import fetch
+from ntukit._store import fetch, memory_file, video_bytes
 from ntukit._store.files import native
 
 from helpers import digest, name, store_of
@@ -35,17 +34,21 @@ def test_windowed_training_and_evaluation_read_each_video_once(
     assert len(reads) == count
 
 
-def test_the_window_reads_ahead_and_lets_go(store, reads):
-    window = Window(
-        ntukit.ClipSampler(store)._engine.plan, np.repeat(np.arange(13), 2), True, False
+def test_the_window_reads_ahead_and_lets_go(store, reads, monkeypatch):
+    made, held_video = [], video_bytes.HeldVideo
+
+    def recorded(offset, data):
+        made.append(weakref.ref(data))
+        return held_video(offset, data)
+
+    monkeypatch.setattr(video_bytes, "HeldVideo", recorded)
+    sampler = ntukit.ClipSampler(
+        store, {"frames_per_clip": 1, "clips_per_video": 8, "num_points": 8}
     )
-    assert list(window.take(1).held) == [0]
-    assert list(window._held) == [0, 1, 2]
-    for _ in range(25):
-        window.take(1)
-        assert len(window._held) <= 3
-    assert (window._held, len(reads)) == ({}, 13)
-    window.close()
+    loader, held = ntukit.DataLoader(ntukit.ClipDataset(sampler), num_workers=1), []
+    for _ in loader:
+        held.append(sum(each() is not None for each in made))
+    assert (held[0], max(held), held[-1], len(reads)) == (3, 4, 0, 13)
 
 
 @linux_only
@@ -55,7 +58,9 @@ def test_a_preloaded_split_is_read_once_and_needs_no_disk(own_store, config, rea
     plain = ntukit.NTUDataModule(own_store.path, config)
     expected = digest(plain.train_dataloader()), digest(plain.test_dataloader())
     reads.clear()
-    data = ntukit.NTUDataModule(own_store.path, config, preload=True, **workers)
+    data = ntukit.NTUDataModule(
+        own_store.path, config, preload=True, validate_on_test=True, **workers
+    )
     data.setup("fit")
     for path in own_store.path.glob("parts/*/stream/c/0"):
         path.write_bytes(b"")
@@ -67,15 +72,17 @@ def test_a_preloaded_split_is_read_once_and_needs_no_disk(own_store, config, rea
 @linux_only
 def test_another_process_shares_the_memory_and_nothing_outlives_its_users(own_store):
     code = """
-import sys, numpy, ntukit
-from ntukit._loading import preload
-preload.read_videos, needs = None, preload.Needs(numpy.arange(5), numpy.ones(5, bool))
-print(preload.Preloaded(ntukit.open_store(sys.argv[1])._catalog, needs)._block.sum())
+import sys, ntukit
+from ntukit._store import video_bytes
+video_bytes.read_spans = None
+sampler = ntukit.ClipSampler(sys.argv[1], {"frames_per_clip": 4})
+print(len(list(ntukit.DataLoader(ntukit.ClipDataset(sampler), 99, preload=True))))
 """
     command = [sys.executable, "-c", code, own_store.path]
-    block = preload.Preloaded(own_store._catalog, preload.Needs(np.arange(5), np.ones(5, bool)))
-    assert int(subprocess.check_output(command)) == block._block.sum() > 0
-    del block
+    sampler = ntukit.ClipSampler(own_store, {"frames_per_clip": 4})
+    loader = ntukit.DataLoader(ntukit.ClipDataset(sampler), preload=True)
+    assert subprocess.check_output(command) == b"1\n"
+    del sampler, loader
     assert b"not callable" in subprocess.run(command, capture_output=True).stderr
 
 
@@ -94,7 +101,7 @@ def test_equal_videos_at_other_places_do_not_share_their_memory(tmp_path):
 
 @pytest.mark.needs("pytorch_lightning")
 def test_without_memory_files_the_videos_are_read_through_once(store, config, reads, monkeypatch):
-    monkeypatch.setattr(preload, "CAN_SHARE", False)
+    monkeypatch.setattr(memory_file, "AVAILABLE", False)
     expected = digest(ntukit.NTUDataModule(store.path, config).train_dataloader())
     assert (
         digest(ntukit.NTUDataModule(store.path, config, preload=True).train_dataloader())
@@ -105,7 +112,7 @@ def test_without_memory_files_the_videos_are_read_through_once(store, config, re
 
 @pytest.mark.needs("pytorch_lightning")
 def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
-    monkeypatch.setattr(preload, "available_memory", lambda: 1500)
+    monkeypatch.setattr(video_bytes, "available_memory", lambda: 1500)
     with pytest.raises(ntukit.NtukitError, match=r"needs [\d.]+ kB .* 1.5 kB .*shuffle='windowed'"):
         ntukit.NTUDataModule(own_store.path, config, preload=True).setup("fit")
     assert reads == []
@@ -113,6 +120,6 @@ def test_what_cannot_fit_is_said_first(own_store, config, reads, monkeypatch):
 
 @pytest.mark.needs("pytorch_lightning")
 def test_setup_points_to_the_window_when_the_split_is_larger_than_ram(store, config, monkeypatch):
-    monkeypatch.setattr("ntukit._loading.loader.available_memory", lambda: 1500)
+    monkeypatch.setattr("ntukit._store.video_bytes.available_memory", lambda: 1500)
     with pytest.warns(ntukit.NtukitWarning, match=r"1.5 kB of RAM .*shuffle='windowed'"):
         ntukit.NTUDataModule(store.path, config).setup("fit")

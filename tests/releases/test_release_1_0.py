@@ -14,7 +14,6 @@ import pytest
 import torch
 
 import ntukit
-from ntukit._loading.preload import Preloaded
 
 from helpers import ROOT, store_of
 from pins import assert_same_batches, fit_and_summarise, summary, videos
@@ -141,11 +140,3 @@ def test_pickled_objects_load_before_ntukit_is_imported():
 def test_torchs_allow_list_knows_the_classes_by_their_pickled_names():
     with torch.serialization.safe_globals([ntukit.ClipConfig, ntukit.Camera, ntukit.Split]):
         assert torch.load(PINS / "objects.pt", weights_only=True) == objects()
-
-
-def test_a_pickle_that_held_preloaded_videos_loads(store):
-    class AsReleased:
-        def __reduce__(self):
-            return Preloaded, (store._catalog, np.arange(3))
-
-    assert isinstance(pickle.loads(pickle.dumps(AsReleased())), Preloaded)

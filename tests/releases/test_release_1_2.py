@@ -4,18 +4,28 @@
 """
 
 import json
+import lzma
 import pickle
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data.distributed import DistributedSampler
 
 import ntukit
 
 from bodies import as_stored, write_skeletons
-from helpers import ROOT, assert_holds, build, cli, digest, name
-from pins import assert_same_batches, fit_and_summarise, frames, summary, videos
+from helpers import ROOT, assert_holds, build, cli, name
+from pins import (
+    assert_same_batches,
+    fit_and_summarise,
+    frames,
+    shuffled_loader,
+    summary,
+    value_objects,
+    videos,
+)
 
 PINS = ROOT / "tests" / "data" / "release-1.2"
 VIDEOS = {key: videos()[key] for key in (name(1, 1), name(1, 2), name(3, 1))}
@@ -109,36 +119,6 @@ def test_a_dataloader_resumes_from_its_state(window):
     assert_same_batches([summary(batch) for batch in resumed], rest)
 
 
-def handles(with_lightning):
-    """By relative paths."""
-    config, store = ntukit.ClipConfig(**SAMPLES["people"]), ntukit.open_store("bodies.zarr")
-    if with_lightning:
-        data = ntukit.NTUDataModule("bodies.zarr", config, batch_size=2, shuffle="windowed")
-        next(iter(train := data.train_dataloader()))
-        return [data, train]
-    return [
-        config,
-        store[name(1, 2)],
-        ntukit.ClipDataset(ntukit.ClipSampler(store, config)),
-        ntukit.compat.pstnet.NTU60Subject(
-            store, None, 3, 2, 6, False, config={"people_only": True}
-        ),
-        ntukit.compat.load(f"bodies.zarr/{name(1, 2)}.npz", allow_pickle=True)["data"] * 100,
-    ]
-
-
-def test_pickles_give_what_new_objects_give(monkeypatch):
-    monkeypatch.chdir(PINS)
-
-    def results(config, video, dataset, drop_in, clouds):
-        arrays = *video.joints(), drop_in[1][0], clouds[3]
-        return config, digest([dataset[1]]), [each.tolist() for each in arrays]
-
-    assert results(*pickle.loads((PINS / "handles.pickle").read_bytes())) == results(
-        *handles(False)
-    )
-
-
 @pytest.mark.needs("pytorch_lightning")
 def test_a_checkpoint_whose_eval_config_names_noise_resumes_and_tests_as_it_did():
     checkpoint, expected = PINS / "noisy-eval.ckpt", pinned("noisy-eval.json")
@@ -147,3 +127,19 @@ def test_a_checkpoint_whose_eval_config_names_noise_resumes_and_tests_as_it_did(
     assert_same_batches([summary(batch) for batch in data.test_dataloader()], expected["test"])
     with pytest.raises(ValueError, match="evaluation never augments"):
         ntukit.NTUDataModule.load_from_checkpoint(checkpoint, eval_config={"jitter_sd": 0.05})
+
+
+@pytest.mark.skipif(torch.__version__ < "2.1", reason="its samplers draw in another way")
+@pytest.mark.parametrize("kind", ["plain", "window", "generator", "persistent", "own sampler"])
+def test_a_shuffling_dataloader_resumes_from_the_middle_and_the_end_of_a_pass(kind):
+    saved = json.loads(lzma.decompress((PINS / "shuffles.json.xz").read_bytes()))[kind]
+    for state, done, passes in zip(saved["states"], (1, 3), (2, 1)):
+        (loader := shuffled_loader(PINS / "bodies.zarr", kind)).load_state_dict(state)
+        found = [summary(batch) for _ in range(passes) for batch in loader]
+        assert_same_batches(found, saved["batches"][done:])
+
+
+@pytest.mark.parametrize("release", ["1.1", "1.2"])
+def test_pickled_configs_cameras_and_splits_load(release):
+    saved = (PINS.with_name(f"release-{release}") / "values.pickle").read_bytes()
+    assert pickle.loads(saved) == value_objects()

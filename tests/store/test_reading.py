@@ -16,7 +16,13 @@ from ntukit._build import plan
 from ntukit._store import writer
 from ntukit._store.catalog import Sizes
 from ntukit._store.codec import zstd
-from ntukit._store.fetch import FAILED, inflate_piece, make_fetcher, read_chunks, read_spans
+from ntukit._store.fetch import (
+    OUTSIDE_SPAN,
+    inflate_piece,
+    make_fetcher,
+    read_chunks,
+    read_spans,
+)
 from ntukit._store.files import file, native
 
 from helpers import (
@@ -201,7 +207,7 @@ def test_a_chunk_outside_what_was_read_is_refused(chunked):
     fetcher = make_fetcher(Sizes(record_bytes=CHUNK, span_bytes=len(stored)), decompressor)
     span = read_chunks(fetcher, index, (descriptor, 0), np.array([6 * CHUNK, 8 * CHUNK, 0, 0]))
     found = [inflate_piece(fetcher, index, span, 0, n * CHUNK, n * CHUNK + 9) for n in range(5, 9)]
-    assert found == [FAILED, 0, 0, FAILED]
+    assert found == [OUTSIDE_SPAN, 0, 0, OUTSIDE_SPAN]
 
 
 def test_spans_are_read_in_short_steps_and_the_first_failure_is_named(chunked):

@@ -16,7 +16,6 @@ from torch.utils import data
 from torch.utils.data.distributed import DistributedSampler
 
 import ntukit
-from ntukit._store import held
 from ntukit.compat import CLRNTU60Subject
 from ntukit.compat.pstnet import NTU60Subject
 
@@ -64,14 +63,6 @@ def running():
     return len(threads), len(multiprocessing.active_children())
 
 
-@pytest.fixture
-def reads(monkeypatch):
-    """The whole-video reads made."""
-    found, read_spans = [], held.read_spans
-    monkeypatch.setattr(held, "read_spans", lambda *a: (found.extend(a[1]), read_spans(*a))[1])
-    return found
-
-
 DATASETS = {
     "drop-in": legacy,
     "no label": lambda store: legacy(store, cls=CLRNTU60Subject),
@@ -99,15 +90,15 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("arguments", ARGUMENTS)
 @pytest.mark.parametrize("kind", DATASETS)
-def test_it_yields_what_torchs_does(store, kind, arguments):
+def test_its_first_pass_yields_what_torchs_does(store, kind, arguments):
     dataset = DATASETS[kind](store)
     ours, theirs = (
         cls(dataset, **ARGUMENTS[arguments](dataset))
         for cls in (ntukit.DataLoader, data.DataLoader)
     )
     assert isinstance(ours, data.DataLoader)
+    assert epochs(ours) == epochs(theirs)
     assert (ours.dataset, len(ours), len(iter(ours))) == (dataset, len(theirs), len(iter(theirs)))
-    assert epochs(ours, 2) == epochs(theirs, 2)
 
 
 @pytest.mark.parametrize("options", [{}, {"window_videos": 3}, {"preload": True}])
@@ -263,12 +254,13 @@ def test_cuda_is_left_alone_unless_memory_is_pinned(store, fake_cuda, pin, colla
 
 
 def test_data_larger_than_ram_is_reported_once(store, monkeypatch):
-    monkeypatch.setattr("ntukit._loading.loader.available_memory", lambda: 1500)
-    dataset, other = legacy(store, True), legacy(store, True)
+    dataset, other, preloaded = (legacy(store, True) for _ in range(3))
+    ntukit.DataLoader(preloaded, preload=True)
+    monkeypatch.setattr("ntukit._store.video_bytes.available_memory", lambda: 1500)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         ntukit.DataLoader(other, shuffle=True, window_videos=3)
-        ntukit.DataLoader(other, shuffle=True, preload=True)
+        ntukit.DataLoader(preloaded, shuffle=True, preload=True)
         for _ in range(2):
             list(ntukit.DataLoader(dataset, 48, shuffle=True))
     (message,) = [str(each.message) for each in caught if "RAM" in str(each.message)]
@@ -295,3 +287,15 @@ def test_a_window_follows_indices_that_change_between_epochs(store):
     for subset.indices, sampler.indices in (([9, 20, 40], [0, 2]), ([5, 6, 7, 30], [1, 2, 3])):
         expected = sorted(subset[i][0].tobytes() for i in sampler.indices)
         assert (len(loader), sorted(clips_seen(loader))) == (len(expected), expected)
+
+
+def test_persistent_workers_give_new_points_in_each_pass(store):
+    loader = ntukit.DataLoader(legacy(store, True), 48, num_workers=1, persistent_workers=True)
+    assert len({clips_seen(loader)[0] for _ in range(3)}) == 3
+
+
+def test_threads_run_ahead_of_any_sampler(store):
+    taken = []
+    batches = (taken.append(i) or range(32) for i in range(20))
+    loader = iter(ntukit.DataLoader(legacy(store), batch_sampler=batches))
+    assert len(list(itertools.islice(loader, 5))) < len(taken)

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -99,6 +100,50 @@ def test_edits_in_place_hold_as_in_an_array(store):
     assert_same(first, expected)
     first *= 2
     assert_same(pickle.loads(pickle.dumps(first))[1:], (expected * 2)[1:])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "for each in [v]: each *= 100",
+        "v[1:3] *= 2; v[[4, 5]] += 1",
+        "w = v[2:]; w[0] = w[1][:3]; w[1] -= 1",
+        "w = v[[1, 3]]; w[0] = 5; w[1][:, 2] = 0",
+        "w = v.copy(); w *= 2; w = copy.copy(v); w[0] += 1",
+        "w = v * 100; v[0] -= 1; w[1] -= 1; forget(); v[3] = w[0]",
+        "c = v[0]; x = v[1][:, 0]; forget(); c -= 1; x += 1; del c, x",
+        "v[0] += 1; w = v * 2; v[0] += 1; v[1] = w[0]",
+        "np.asarray(v)[0] = 7; np.asarray(v)[1] *= 2",
+        "np.multiply(v, v, out=v); v[:2] = v[3:5]; v[0] += 1",
+    ],
+)
+def test_a_program_that_edits_in_place_leaves_what_it_left_in_the_files_array(pair, program):
+    def forget():
+        for each in [compat.load(pair[1])["data"] for _ in range(20)]:
+            list(each)
+
+    found = []
+    for load, path in zip((np.load, compat.load), pair):
+        v = load(path, allow_pickle=True)["data"]
+        exec(program, {"np": np, "copy": copy, "forget": forget, "v": v})
+        forget()
+        found.append(v)
+    assert_same(*reversed(found))
+
+
+def test_frames_that_nobody_holds_or_has_changed_are_let_go(pair):
+    videos = [compat.load(pair[1])["data"] for _ in range(60)]
+    frames = [weakref.ref(frame) for video in videos for frame in video]
+    assert sum(each() is not None for each in frames) <= 128 < len(frames) / 4
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", object])
+def test_a_dense_file_keeps_its_shape_and_its_dtype(tmp_path, dtype):
+    """All values would fit a float16."""
+    expected = (np.random.default_rng(0).integers(1, 256, (4, 50, 3)) / 256).astype(dtype)
+    np.savez(tmp_path / f"{KEY}.npz", data=expected)
+    store = build(tmp_path / "store", tmp_path / f"{KEY}.npz", "--encoding=xyz")
+    assert_same_array(compat.load(store.path / f"{KEY}.npz")["data"], expected)
 
 
 def test_only_the_frames_asked_for_are_decoded_and_the_store_is_opened_once(own_store, monkeypatch):

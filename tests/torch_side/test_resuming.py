@@ -1,5 +1,6 @@
 """`ntukit.DataLoader` gives the rest of a pass, as a run that never stopped."""
 
+import itertools
 import json
 import random
 import subprocess
@@ -14,6 +15,7 @@ import ntukit
 from ntukit.compat.pstnet import NTU60Subject
 
 from helpers import digest
+from pins import DrawsAtOnce
 
 ORDERS = {
     "in order": lambda _: {},
@@ -149,34 +151,142 @@ class Unseeded(list):
         return iter(random.sample(range(len(self)), len(self)))
 
 
-def test_a_sampler_that_gives_another_order_is_named(store):
-    loader = ntukit.DataLoader(NTU60Subject(store, None, 4, 2, 8), 9, sampler=Unseeded(range(48)))
-    next(iter(loader))
-    loader.load_state_dict(loader.state_dict())
-    with pytest.warns(ntukit.NtukitWarning, match="cannot resume exactly: its sampler"):
-        assert len(list(loader)) == len(loader) - 1
+class OwnNumbers(list):
+    def __init__(self, count):
+        super().__init__(range(count))
+        self.rng = random.Random(0)
+
+    def __iter__(self):
+        return iter(self.rng.sample(range(len(self)), len(self)))
 
 
-def test_torchs_own_way_says_that_it_cannot_resume(store):
+@pytest.mark.parametrize("stop", [2, None], ids=["middle", "end"])
+@pytest.mark.parametrize(("kind", "passes"), [(Unseeded, 0), (OwnNumbers, 0), (OwnNumbers, 1)])
+def test_a_sampler_with_its_own_random_numbers_resumes_exactly_or_is_refused(
+    store, config, kind, passes, stop
+):
+    dataset = make(store, config).dataset
+    loader, other = (
+        ntukit.DataLoader(dataset, 9, sampler=kind(range(69) if kind is Unseeded else 69))
+        for _ in range(2)
+    )
+    for _ in range(passes):
+        list(loader)
+    list(itertools.islice(batches := iter(loader), stop))
+    other.load_state_dict(loader.state_dict())
+    if (kind, passes) == (OwnNumbers, 0):
+        assert digest(other) == digest(batches if stop else loader)
+    else:
+        with pytest.raises(ValueError, match="its sampler now gives another order"):
+            list(other)
+
+
+def test_torchs_own_way_resumes_only_between_passes(store):
     dataset = NTU60Subject(store, None, 4, 2, 8)
     loader = ntukit.DataLoader(dataset + dataset, 9)
-    with pytest.warns(ntukit.NtukitWarning, match="cannot resume exactly, .* a ConcatDataset"):
-        state = loader.state_dict()
-    with pytest.warns(ntukit.NtukitWarning, match="it begins a new pass"):
+    states = [loader.state_dict() for _ in loader] + [loader.state_dict()]
+    with pytest.raises(ValueError, match=r"middle of that pass: .* a ConcatDataset"):
+        loader.load_state_dict(states[3])
+    for state, left in zip(states[-2:], (0, len(loader))):
         loader.load_state_dict(state)
+        assert sum(1 for _ in loader) == left
 
 
-def test_a_sampler_that_draws_for_each_batch_cannot_resume_and_says_so(store, config):
-    class Lazy:
-        def __iter__(self):
-            return (torch.randint(20, (4,)).tolist() for _ in range(12))
+class DrawsForEachBatch:
+    def __iter__(self):
+        return (torch.randint(20, (4,)).tolist() for _ in range(12))
 
-    dataset = make(store, config).dataset
-    loader, other = (ntukit.DataLoader(dataset, batch_sampler=Lazy()) for _ in range(2))
+
+OTHER_ORDERS = {
+    "shuffle": lambda _: {"batch_size": 8, "shuffle": True},
+    "persistent": lambda _: {
+        "batch_size": 8,
+        "shuffle": True,
+        "num_workers": 1,
+        "persistent_workers": True,
+    },
+    "replacement": lambda d: {
+        "batch_size": 8,
+        "sampler": data.RandomSampler(d, True, 90, torch.default_generator),
+    },
+    "at once": lambda _: {"batch_sampler": DrawsAtOnce()},
+    "each batch": lambda _: {"batch_sampler": DrawsForEachBatch()},
+}
+
+
+@pytest.mark.parametrize("order", OTHER_ORDERS)
+@pytest.mark.parametrize("stop", [0, 2, None])
+def test_later_passes_resume_whatever_the_model_draws(store, config, order, stop):
+    def new(seed):
+        torch.manual_seed(seed)
+        dataset = make(store, config).dataset
+        return ntukit.DataLoader(dataset, **OTHER_ORDERS[order](dataset))
+
+    def train(batches):
+        return digest(batch for batch in batches if torch.rand(()) < 2)
+
+    loader = new(0)
+    first = train(loader)
+    train(itertools.islice(batches := iter(loader), stop))
+    state = loader.state_dict()
+    expected = train(loader if stop is None else batches), train(loader)
+    (resumed := new(0)).load_state_dict(state)
+    assert (train(resumed), train(resumed)) == expected
+    assert not set(first) & set(expected[0]) & set(expected[1])
+
+
+def test_manual_seed_repeats_a_loaders_passes_and_two_loaders_share_none(store, config):
+    loader, other = make(store, config), make(store, config)
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(4)
+        runs.append([digest(each)[0] for each in (loader, other, loader, other)])
+    assert (runs[0][::2], len(set(runs[0]))) == (runs[1][::2], 4)
+
+
+@pytest.mark.parametrize(
+    "of_datamodule", [False, pytest.param(True, marks=pytest.mark.needs("pytorch_lightning"))]
+)
+@pytest.mark.parametrize("steps_since", [0, 1])
+def test_a_look_at_one_batch_leaves_the_state_of_the_running_pass(
+    store, config, of_datamodule, steps_since
+):
+    def new():
+        return (
+            ntukit.NTUDataModule(store.path, config, batch_size=8).train_dataloader()
+            if of_datamodule
+            else make(store, config)
+        )
+
+    loader, resumed = new(), new()
+    next(early_look := iter(loader))
+    list(itertools.islice(batches := iter(loader), 2))
     next(iter(loader))
+    list(itertools.islice(batches, steps_since))
+    resumed.load_state_dict(loader.state_dict())
+    assert (digest(resumed), digest(resumed)) == (digest(batches), digest(loader))
+    early_look.close()
+
+
+def test_a_state_beside_another_running_pass_is_refused(store, config):
+    loader = make(store, config)
+    list(itertools.islice(first := iter(loader), 2))
+    next(second := iter(loader))
+    with pytest.raises(ValueError, match="two passes over the loader were under way"):
+        make(store, config).load_state_dict(loader.state_dict())
+    del second
+    (resumed := make(store, config)).load_state_dict(loader.state_dict())
+    assert digest(resumed) == digest(first)
+
+
+def test_another_ranks_state_of_an_order_that_each_rank_draws_is_refused(store, config):
+    torch.manual_seed(0)
+    next(iter(loader := make(store, config)))
+    torch.manual_seed(1)
+    (other := make(store, config)).sampler.rank = 1
     other.load_state_dict(loader.state_dict())
-    with pytest.warns(ntukit.NtukitWarning, match="draws from torch's generator for each batch"):
-        assert sum(1 for _ in other) == 11
+    with pytest.raises(ValueError, match="that of rank 0, which had another seed"):
+        list(other)
 
 
 def test_a_state_from_the_last_batch_lets_a_run_go_on_with_other_settings(store, config):

@@ -21,7 +21,7 @@ from ntukit._sampling.kernels.floor import (
     levelling_turn,
 )
 from ntukit._sampling.kernels.pick import write_axes
-from ntukit._sampling.kernels.read import Depth, OpenVideo, decode_frame, read_frames
+from ntukit._sampling.kernels.read import DONE, Depth, OpenVideo, decode_frame, read_frames
 from ntukit._store.codec.decoded import Decoded, each_point
 from ntukit._store.fetch import Fetcher
 
@@ -54,16 +54,16 @@ def frames_to_fit(counts: Array) -> Array:
 @allocating_kernel
 def find_floor(
     opened: OpenVideo, depth: Depth, rule: Filter, keep: bool, fetcher: Fetcher, floor: Array
-) -> bool:
-    """Fit `floor` to evenly spaced points of a few frames of a video. False if one is damaged."""
+) -> int:
+    """Fit `floor` to evenly spaced points of a few frames of a video. See `decode_frame`."""
     frames, picks = frames_to_fit(opened.table[:, 0]), np.empty(POINTS_A_FRAME, np.uint32)
     cloud = np.empty((3, len(frames) * POINTS_A_FRAME), np.float32)
     span, axes = read_frames(frames, opened, fetcher), np.empty((3, POINTS_A_FRAME), np.float32)
     found = np.empty(2 * POINTS_A_FRAME, np.uint32)
     for n in range(len(frames)):
-        is_sound, words = decode_frame(frames[n], opened, span, depth, None, keep, fetcher)
-        if not is_sound:
-            return False
+        status, words = decode_frame(frames[n], opened, span, depth, None, keep, fetcher)
+        if status != DONE:
+            return status
         points = np.int64(opened.table[frames[n], 0])
         for i in range(POINTS_A_FRAME):
             picks[i] = (2 * i + 1) * points // (2 * POINTS_A_FRAME)
@@ -74,7 +74,7 @@ def find_floor(
     fitted = fit_floor(cloud)
     for i in range(4):
         floor[i] = fitted[i]
-    return True
+    return DONE
 
 
 @traced(np.int64, apart=True)

@@ -10,14 +10,12 @@ this, a default clip would not fit a core's cache.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntukit._core.arrays import Array
-from ntukit._core.pickled import released_class
 from ntukit._core.random import add_noise, uniform, word
 from ntukit._jit.jit import allocating_kernel
 from ntukit._jit.lanes import (
@@ -248,6 +246,3 @@ def finish_clip(key: Lanes, finish: Any, blocked: Buffer, affine: Buffer) -> Non
 @allocating_kernel
 def add_jitter(key: np.uint64, jitter: Jitter, clip: Array) -> None:
     add_noise(word(key, _JITTER), clip.reshape(-1), jitter.sd, jitter.cap)
-
-
-__getattr__ = functools.partial(released_class, __name__)

@@ -10,10 +10,11 @@ from ntukit._jit.jit import kernel, signed
 from ntukit._sampling.kernels.frame_cache import ABSENT, find, publish, reserve
 from ntukit._store.codec.decoded import decode_cloud, decode_depth, words_for
 from ntukit._store.codec.records import HEAD, TAIL, Record
-from ntukit._store.fetch import FAILED, START, STOP, Fetcher, Span, inflate_piece, read_chunks
+from ntukit._store.fetch import OUTSIDE_SPAN, START, STOP, Fetcher, Span, inflate_piece, read_chunks
 from ntukit._store.files.file import NO_FILE
 
 NO_FRAME = -1
+DONE, DAMAGED, NOT_HELD, ALL_FILTERED = range(4)  # how a kernel has ended
 
 
 class Depth(NamedTuple):
@@ -93,18 +94,19 @@ def decode_frame(
     xyz_scale: float | None,
     keep: bool,
     fetcher: Fetcher,
-) -> tuple[bool, Array]:
-    """Whether a frame that was read last is sound, and its decoded words."""
+) -> tuple[int, Array]:
+    """DONE and the decoded words of a frame that was read last, or what went wrong."""
     points, detail = signed(opened.table[frame, 0]), signed(opened.table[frame, 1])
     at, size = find(opened.cache, frame), words_for(points, detail, depth is None)
     if at != ABSENT:
-        return True, opened.cache[at : at + size]
+        return DONE, opened.cache[at : at + size]
     place, starts = opened.places[frame], fetcher.numbers
     for piece in range(2):
         start, stop = place[piece, START], place[piece, STOP]
         starts[piece] = inflate_piece(fetcher, opened.chunks, span, piece, start, stop)
-        if starts[piece] == FAILED:
-            return False, opened.spare
+        if starts[piece] < 0:
+            is_not_held = starts[piece] == OUTSIDE_SPAN and opened.file[0] == NO_FILE
+            return NOT_HELD if is_not_held else DAMAGED, opened.spare
     head = fetcher.inflated[HEAD][starts[HEAD] :][: place[HEAD, STOP] - place[HEAD, START]]
     tail = fetcher.inflated[TAIL][starts[TAIL] :][: place[TAIL, STOP] - place[TAIL, START]]
     if keep:
@@ -112,9 +114,9 @@ def decode_frame(
     words = opened.spare[:size] if at == ABSENT else opened.cache[at : at + size]
     if depth is not None:  # noqa: SIM102
         if not decode_depth(Record(points, detail, head, tail), depth.area, words):
-            return False, words
+            return DAMAGED, words
     if xyz_scale is not None:
         decode_cloud(head, points, xyz_scale, words)
     if at != ABSENT:
         publish(opened.cache, frame, at)
-    return True, words
+    return DONE, words

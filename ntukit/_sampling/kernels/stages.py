@@ -32,6 +32,8 @@ from ntukit._sampling.kernels.finish import FIRST_FRAME, Finish, Jitter, add_jit
 from ntukit._sampling.kernels.frame_cache import ABSENT, clear, is_half_full, publish
 from ntukit._sampling.kernels.pick import draw_points
 from ntukit._sampling.kernels.read import (
+    ALL_FILTERED,
+    DONE,
     NO_FRAME,
     OpenVideo,
     decode_frame,
@@ -52,8 +54,6 @@ from ntukit._store.codec.decoded import Decoded
 from ntukit._store.codec.records import HEAD, TAIL, record_places
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.fetch import START, STOP, Fetcher, Span
-
-DONE, DAMAGED, ALL_FILTERED = 0, 1, 2
 
 
 class Scratch(NamedTuple):
@@ -88,7 +88,7 @@ def _open_video(
     rows: ClipRows,
     row: int,
     draw: int,
-    origin: Any,
+    source: Any,
     tables: Tables,
     xyz: bool,
     fetcher: Fetcher,
@@ -110,10 +110,10 @@ def _open_video(
     # A clip between clips of other videos keeps nothing. It decodes each frame into the same few
     # kilobytes, which stay in the CPU's cache.
     keep = is_same or (row + 1 < len(rows.video) and rows.video[row + 1] == video)
-    if origin.words:
-        cache, keep = array_at(origin.cache, origin.words, np.uint32), True
-    span = Span(origin.offset, origin.size, origin.address)
-    file = origin.descriptor, origin.start
+    if source.words:
+        cache, keep = array_at(source.cache, source.words, np.uint32), True
+    span = Span(source.offset, source.size, source.address)
+    file = source.descriptor, source.start
     return OpenVideo(table, gaps, places, tables.chunks, file, span, cache, keep, scratch.spare)
 
 
@@ -144,9 +144,8 @@ def _choose_frames(
 @kernel
 def sample_clips(
     rows: ClipRows,
-    origins: Array,
+    sources: Array,  # a SOURCE for each of the rows to fill
     first: int,
-    stop: int,
     tables: Tables,
     depth: Any,  # a Depth, or None for clouds
     xyz_scale: float | None,
@@ -167,16 +166,18 @@ def sample_clips(
     waiting, frames = scratch.waiting, scratch.frames
     clips, points = out.points.shape[1], len(scratch.picks)
     views, step_mm = rows.keys.shape[1], 1 if depth is None else depth.step_mm
-    for row in range(first, stop):
+    for row in range(first, first + len(sources)):
         draw = 0 if shared is None else signed(rows.frame_keys[row, 0]) + views
-        opened = _open_video(rows, row, draw, origins[row], tables, depth is None, fetcher, scratch)
+        source = sources[row - first]
+        opened = _open_video(rows, row, draw, source, tables, depth is None, fetcher, scratch)
         cache, length, is_turned = opened.cache, len(opened.table), False
         keep = opened.keep and shared is None  # Decoded frames, that is.
         if rule is not None:
             floor = rule.floors[rows.video[row]]
-            is_unknown = np.isnan(floor[0] + floor[1] + floor[2] + floor[3])
-            if is_unknown and not find_floor(opened, depth, rule, keep, fetcher, floor):
-                return DAMAGED, row
+            if np.isnan(floor[0] + floor[1] + floor[2] + floor[3]):
+                status = find_floor(opened, depth, rule, keep, fetcher, floor)
+                if status != DONE:
+                    return status, row
             is_turned = find_turn(rule, depth.lens, floor, scratch.turn)
 
         # A frame that the filter empties counts as empty from then on, and its place in the clip
@@ -194,11 +195,9 @@ def sample_clips(
                 if shared is not None:
                     if take_drawn(cache, length, number, shared.sources, t):  # for another place
                         continue
-                is_sound, words = decode_frame(
-                    number, opened, span, depth, xyz_scale, keep, fetcher
-                )
-                if not is_sound:
-                    return DAMAGED, row
+                status, words = decode_frame(number, opened, span, depth, xyz_scale, keep, fetcher)
+                if status != DONE:
+                    return status, row
                 frame = Decoded(words, total, step_mm)
                 bones = 0 if people is None else find_bones(people, row, number, scratch.bones)
                 if rule is not None:

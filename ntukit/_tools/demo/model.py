@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ntukit._core import options
-from ntukit._loading.batches import Batch
+from ntukit._sampling.batches import Batch
 from ntukit._tools.demo.transformer import TubeTransformer
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +13,19 @@ from torch.utils.data.distributed import DistributedSampler
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError
 from ntukit._core.random import text_key
-from ntukit._loading.batches import Request
-from ntukit._loading.loader import read_ahead_of_torch
 from ntukit._loading.order import Ranks, windowed_length, windowed_order
-from ntukit._torch.clips import find_clips
+from ntukit._loading.passes import Pass, keys_for_torch
+from ntukit._sampling.plan import Request
+from ntukit._torch.dataset import find_clips
 from ntukit._torch.own_class import find_own_clips
+
+
+def sampler_of(loader: Any) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+
+
+def has_epoch(sampler: Any) -> bool:
+    return hasattr(sampler, "set_epoch") and getattr(sampler, "epoch", None) is not None
 
 
 def is_plain(batch_sampler: Any) -> bool:
@@ -112,7 +119,7 @@ class WindowedBatches(BatchSampler):
         return -(-self._counted[1] // self.batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
-        """For torch's own loader. The window reads ahead of it, into the system's file cache."""
+        """For torch's own loader. The window reads ahead of it."""
         if self._dataset is None:
             yield from super().__iter__()
             return
@@ -121,7 +128,5 @@ class WindowedBatches(BatchSampler):
         if (clips := find_clips(self._dataset)) is None:  # `ServedBatches` reads for it.
             yield from batches
             return
-        whole = Request(clips.base._clips(clips.in_base(order)), 0)
-        reads = read_ahead_of_torch(clips.base._maker, whole, size, windowed=True)
-        with contextlib.closing(reads):
-            yield from (batch for batch, _ in zip(batches, reads))
+        whole = Pass(Request(clips.base._clips(clips.in_base(order)), 0), size, windowed=True)
+        yield from keys_for_torch(clips.base._maker, whole, batches)

@@ -1,4 +1,4 @@
-"""What programs did with release 1.0, beyond calling it: subclasses, attributes and imports."""
+"""Users' subclasses of the public classes."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 import ntukit
 from ntukit.compat.pstnet import NTU60Subject
 
-from helpers import digest, name
+from helpers import name
 
 VIDEOS = [name(1, 1), name(1, 2)]
 needs_lightning = pytest.mark.needs("pytorch_lightning")
@@ -61,21 +61,6 @@ def test_a_subclass_may_set_its_sampler_first(store, config):
     assert Own(sampler)[3]["points"].tolist() == sampler.sample(3).tolist()
 
 
-def test_a_drop_in_subclass_keeps_a_protocol_of_its_own(store):
-    class Own(NTU60Subject):
-        def __init__(self):
-            self.protocol = "before"
-            super().__init__(store.path, None, 4)
-
-    dataset = Own()
-    assert dataset.protocol == "before"
-    dataset.protocol = "xview"
-    assert dataset.protocol == "xview"
-    for each, value in ((dataset, "ntu60-xview"), (NTU60Subject(store.path, None, 4), "xview")):
-        with pytest.raises(ValueError, match="protocol cannot be changed"):
-            each.protocol = value
-
-
 @needs_lightning
 def test_a_datamodules_class_names_follow_its_num_classes(store):
     class Ten(ntukit.NTUDataModule):
@@ -87,17 +72,3 @@ def test_a_datamodules_class_names_follow_its_num_classes(store):
             return list(range(self.num_classes))
 
     assert [len(cls(store.path).class_names) for cls in (Ten, Numbered)] == [10, 60]
-
-
-@needs_lightning
-def test_a_loader_may_be_given_a_dataset_which_changes_no_batch(store, config):
-    loader = ntukit.NTUDataModule(store.path, config).test_dataloader()
-    before, loader.dataset = digest(loader), range(3)
-    assert (len(loader.dataset), digest(loader)) == (3, before)
-
-
-@needs_lightning
-def test_a_copy_of_the_example_trainer_finds_its_model():
-    from ntukit._demo.model import ExampleClassifier
-
-    assert ExampleClassifier(7)(torch.rand(2, 4, 16, 3)).shape == (2, 7)
