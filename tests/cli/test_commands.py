@@ -63,7 +63,7 @@ def test_a_terminal_gets_a_progress_bar(source, tmp_path):
     shown = os.read(screen, 2**16).decode()
     os.close(screen)
     os.close(terminal)
-    assert all(text in shown for text in ("converting: 100%", "13/13", "video/s", "<00:00"))
+    assert all(text in shown for text in ("converting videos: 100%", "13/13", "video/s", "<00:00"))
 
 
 def test_info(store, videos):

@@ -7,6 +7,7 @@ import io
 import math
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ _SPAN_LIKE = re.compile(
 _SIDES = {"": "", "train": "train", "val": "val", "test": "test"}
 _SIDES.update(training="train", valid="val", validation="val", testing="test")
 _WHOLE = re.compile(r"([+-]?\d{1,20})(?:[.,]0{1,2})?", re.ASCII)
+_SCIENTIFIC = re.compile(r"\d(\.\d+)?e\+0[0-2]", re.IGNORECASE)  # A larger one may be rounded.
 _MOST_CLASSES = 100_000
 _NAME_IT = (
     'Save it as "CSV UTF-8", or name its encoding, as in `--table-encoding gbk` for Chinese. '
@@ -117,7 +119,10 @@ def _records(text: str) -> Iterator[tuple[str, dict[str | None, str]]]:
 
 
 def _whole_or_text(cell: str) -> int | str:
-    match = _WHOLE.fullmatch(cell)
+    plain = unicodedata.normalize("NFKC", cell)  # Chinese keyboards type wide digits.
+    if _SCIENTIFIC.fullmatch(plain):
+        plain = str(float(plain))
+    match = _WHOLE.fullmatch(plain)
     return int(match[1]) if match else cell
 
 

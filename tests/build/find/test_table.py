@@ -20,6 +20,7 @@ SAVED = {
     "spare columns": "".join(f'x,{line},"a, b",\n' for line in CLEAN.splitlines()).encode(),
     "Windows": CLEAN.replace("/", "\\").replace("\nb,", "\r.\\b\\,").encode(),
     "Excel's numbers": CLEAN.replace(",1,", ',"1.0",').replace(",2,", ",002,").encode(),
+    "other numbers": CLEAN.replace(",1,", ",1.00E+00,").replace(",2,", ",\uff12,").encode(),
     "joined": CLEAN.replace("\nb", "\n\ufeffpath,label,subject,split\nb").encode(),
 }
 
