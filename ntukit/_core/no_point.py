@@ -40,8 +40,9 @@ class NoPoint(NamedTuple):
             return depth
         values = set() if self.value is None else {self.value}
         if self.markers:
-            largest = np.iinfo(depth.dtype).max if depth.dtype.kind != "f" else MAX_DEPTH
-            reach = 1.001 * float(np.fmax.reduce(depth, axis=None))
+            is_float = depth.dtype.kind == "f"
+            largest = MAX_DEPTH if is_float else np.iinfo(depth.dtype).max
+            reach = 1.001 * float(np.fmax.reduce(depth, axis=None) if is_float else depth.max())
             values.update(each for each in (MAX_DEPTH, MAX_DEPTH / scale, largest) if each <= reach)
         for value in values:
             depth = np.where(_is_at(depth, value), depth.dtype.type(0), depth)

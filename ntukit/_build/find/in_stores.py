@@ -11,6 +11,7 @@ from ntukit._build.copies import Copy, stored_copies
 from ntukit._build.find.found import Found
 from ntukit._build.find.table import TableRow
 from ntukit._core.errors import OptionError, SourceError
+from ntukit._datasets.ntu import OFFICIAL_ARCHIVE
 from ntukit._datasets.own import OWN, SPAN_KEYS, source_of, span_of
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.roots import is_store, local_path
@@ -22,7 +23,8 @@ def set_apart_stores(sources: Iterable[Any]) -> tuple[list[Catalog], list[Path]]
     stores, others = [], []
     for source in sources:
         path = None if isinstance(source, Store) else local_path(source)
-        if path is None or is_store(path):
+        is_official = path and OFFICIAL_ARCHIVE.fullmatch(path.stem)  # Listing it takes seconds.
+        if path is None or (not is_official and is_store(path)):
             stores.append(catalog_of(source))
         else:
             others.append(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import struct
@@ -58,11 +59,11 @@ def read_tiff(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     if not choice.is_video and count > 1:
         raise SourceError(f"it has {count:,} pages, and must be one frame. Name it in the table.")
     _check_page(first, first)
+    _check_axes(tiff, count * first.size)
 
     @library_errors("TIFF")
     def read(rows: slice) -> Any:
         pages = range(count)[rows] if choice.is_video else [0]
-        _check_series(tiff.series[0], count * first.size)
         maps = [
             _check_page(tiff.pages.get(number), first).asarray(maxworkers=1) for number in pages
         ]
@@ -90,14 +91,17 @@ def _check_page(page: Any, first: Any) -> Any:
     return page
 
 
-def _check_series(series: Any, pixels: int) -> None:
+def _check_axes(tiff: Any, pixels: int) -> None:
     """ImageJ, OME and tifffile can say that pages are channels, or that frames have no page."""
-    if (
-        "C" in series.axes
-        or sum(n > 1 for n in series.shape) > 3
-        or math.prod(series.shape) > pixels
-    ):
+    if tiff.is_imagej or tiff.is_ome:
+        axes, shape = tiff.series[0].axes, tiff.series[0].shape
+    else:  # Here `series` would take time in the square of the pages.
+        text = tiff.pages.first.shaped_description or ""
+        described = json.loads(text) if text.startswith("{") else {}
+        axes, shape = described.get("axes", ""), tuple(described.get("shape", ()))
+    sides = dict(zip(axes, shape))
+    if sides.get("C", 1) > 1 or sum(side > 1 for side in shape) > 3 or math.prod(shape) > pixels:
         raise SourceError(
-            f"it has channels or other axes: {series.axes}, in the shape {series.shape}. Save the "
-            "depth alone, with one grey page for each frame."
+            f"it has channels or other axes, in the shape {axes}{shape}. Save the depth alone, "
+            "with one grey page for each frame."
         )

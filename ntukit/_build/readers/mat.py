@@ -6,7 +6,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 import deflate
 import numpy as np
@@ -24,6 +24,13 @@ _OBJECT = 17  # A variable's class is the low byte of its flags.
 _NUMERIC = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
 
 
+class _Variable(NamedTuple):
+    data: bytes  # as in the file
+    start: bytes  # inflated; enough for its class, its shape and its name
+    inflated_bytes: int  # 0 if it is not compressed
+    is_object: bool
+
+
 @library_errors("MATLAB file")
 def read_mat(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     header = file.read(_HEADER_BYTES)
@@ -32,13 +39,13 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     scipy_io = require("scipy.io", "formats", "A .mat file")
     limits.ARRAY_BYTES.check(size)
     variables, listed = list(_variables(file, header, size)), {}
-    for data, inflated_bytes, matlab_class in variables:
-        if matlab_class != _OBJECT:  # SciPy cannot list one, such as a `datetime`.
-            ((name, shape, kind),) = scipy_io.whosmat(io.BytesIO(header + data))
-            listed[name] = data, inflated_bytes, shape, kind
+    for variable in variables:
+        if not variable.is_object:  # SciPy cannot list one, such as a `datetime`.
+            ((name, shape, kind),) = scipy_io.whosmat(io.BytesIO(header + variable.start))
+            listed[name] = variable, shape, kind
     listed.pop("__function_workspace__", None)  # the objects' contents
     key = choice.among(list(listed))
-    data, inflated_bytes, shape, kind = listed[key]
+    (data, _, inflated_bytes, _), shape, kind = listed[key]
     if kind not in _NUMERIC:
         raise SourceError(f"its {key!r} is a MATLAB {kind}, and not an array of numbers.")
 
@@ -54,8 +61,7 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     return read_whole(shape, np.uint8, load, is_alone=is_alone)  # Any class may be in one byte.
 
 
-def _variables(file: IO[bytes], header: bytes, size: int) -> Iterator[tuple[bytes, int, int]]:
-    """Each one's bytes, their inflated length if they are compressed, and its class."""
+def _variables(file: IO[bytes], header: bytes, size: int) -> Iterator[_Variable]:
     order = {b"IM": "<", b"MI": ">"}.get(header[_HEADER_BYTES - 2 :])
     if order is None:
         raise ValueError("it has no header of version 5 or later")
@@ -64,10 +70,10 @@ def _variables(file: IO[bytes], header: bytes, size: int) -> Iterator[tuple[byte
         if file.tell() + length > size:
             raise ValueError("it is truncated")
         data, is_compressed = tag + file.read(length), kind == _COMPRESSED
-        start = zlib.decompressobj().decompress(data[8:], 64) if is_compressed else data
+        start = zlib.decompressobj().decompress(data[8:], 512) if is_compressed else data[:512]
         _, length, _, _, flags = struct.unpack_from(order + _START, start)
         limits.ARRAY_BYTES.check(8 + length)
-        yield data, 8 + length if is_compressed else 0, flags & 255
+        yield _Variable(data, start, 8 + length if is_compressed else 0, flags & 255 == _OBJECT)
 
 
 def _with_matlabs_axes(array: FileArray, is_video: bool) -> FileArray:
