@@ -173,8 +173,9 @@ def size(store):
 
 
 def stream_file(store, key):
-    part, _ = store._catalog.locate(store._catalog.number(key))
-    return part.stream.path
+    parts = json.loads((store.path / "zarr.json").read_text())["attributes"]["ntukit"]["parts"]
+    last = [part for part in parts if key in part["videos"]][-1]
+    return store.path / "parts" / last["name"] / "stream/c/0"
 
 
 def flip(path, at, bit=0):

@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -22,7 +23,18 @@ from ntukit._build.workers import start_workers
 from ntukit._store.writer import PartWriter
 
 from bodies import body, write_skeletons
-from helpers import NTUKIT, assert_holds, build, cli, members, name, preprocess, video, write_zip
+from helpers import (
+    NTUKIT,
+    assert_holds,
+    build,
+    cli,
+    members,
+    name,
+    png,
+    preprocess,
+    video,
+    write_zip,
+)
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
@@ -40,8 +52,11 @@ def many_zip(many, tmp_path_factory):
 @pytest.fixture(scope="module")
 def long(tmp_path_factory):
     """A zip and its videos, whose build still runs when a signal comes late on a busy machine."""
-    videos = {name(1, action): video(action, 150, 1500) for action in range(1, 49)}
-    return write_zip(tmp_path_factory.mktemp("long") / "long.zip", members(videos)), videos
+    maps = video(0, 200, 1500)
+    videos = {name(1, action): np.roll(maps, action, axis=0)[:150] for action in range(1, 49)}
+    pngs = {image.tobytes(): png(image) for image in maps}
+    files = members(videos, encode=lambda image: pngs[image.tobytes()])
+    return write_zip(tmp_path_factory.mktemp("long") / "long.zip", files), videos
 
 
 def wait_for(condition):
@@ -80,11 +95,14 @@ def assert_carries_on(out, source, videos):
     assert sorted(path.name for path in out.iterdir()) == ["parts", "zarr.json"]
 
 
-def test_20_kills_at_random_moments(tmp_path, many, many_zip):
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.full)])
+def test_kills_at_random_moments(tmp_path, many, many_zip, kills):
     rng, unfinished = random.Random(0), 0
-    for trial in range(20):
+    for trial in range(kills):
         out, workers = tmp_path / str(trial), 1 if trial % 5 else 2
-        with running(many_zip, out, f"--workers={workers}", parts=rng.randrange(13)):
+        with running(
+            many_zip, out, f"--workers={workers}", parts=rng.randrange(min(13, 2 * kills))
+        ):
             time.sleep(rng.uniform(0, 0.02))
         if (out / "zarr.json").exists():
             assert_holds(out, many)
@@ -93,7 +111,7 @@ def test_20_kills_at_random_moments(tmp_path, many, many_zip):
             with pytest.raises(ntukit.StoreError, match="unfinished"):
                 ntukit.open_store(out)
         assert_carries_on(out, many_zip, many)
-    assert unfinished >= 10
+    assert unfinished >= kills / 2
 
 
 def killed_builds(folder, count, *arguments, start_from=None):
@@ -147,7 +165,9 @@ def test_100_kills_while_skeletons_are_added(tmp_path, videos, store):
     assert unfinished >= 25
 
 
-@pytest.mark.parametrize(("workers", "parts"), [(1, 1), (2, 1), (2, 0)])
+@pytest.mark.parametrize(
+    ("workers", "parts"), [(1, 1), pytest.param(2, 1, marks=pytest.mark.full), (2, 0)]
+)
 def test_ctrl_c(tmp_path, long, workers, parts):
     with running(long[0], tmp_path, f"--workers={workers}", parts=parts) as process:
         os.killpg(process.pid, signal.SIGINT)
@@ -280,6 +300,7 @@ def test_files_are_synced_before_they_are_published(tmp_path, source, monkeypatc
     assert all(path.stat().st_ino in synced for path in [tmp_path, *tmp_path.rglob("*")])
 
 
+@pytest.mark.full
 @pytest.mark.needs("distributed")
 def test_dask_builds_the_same_store_while_a_worker_is_killed(tmp_path, long):
     from distributed import LocalCluster

@@ -154,12 +154,13 @@ def test_limits_are_enforced(tmp_path, monkeypatch, limit):
     assert f"{getattr(limits, limit).what} are past the limit of 3" in result.err
 
 
-def test_a_flipped_bit_in_a_zip_gives_a_message_and_never_other_depth(tmp_path):
+@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.full)])
+def test_a_flipped_bit_in_a_zip_gives_a_message_and_never_other_depth(tmp_path, step):
     maps = video(0, 2, 3, (2, 4))
     source = write_zip(tmp_path / "a.zip", members({BAD: maps}, "{name}/MDepth-{t}.png"))
     sound = source.read_bytes()
     directory = sound.index(b"PK\x01\x02")
-    places = [(at, at % 8) for at in range(len(sound))]
+    places = [(at, at % 8) for at in range(0, len(sound), step)]
     places += [(directory + field, 7) for field in (28, 30, 32)]  # Lengths that swallow an entry.
     for at, bit in places:
         source.write_bytes(sound)
