@@ -158,7 +158,8 @@ def list_zip(path: str) -> dict[str, dict[str, File]]:
         if _holds_an_entry(member.extra + member.comment):
             raise zipfile.BadZipFile("entries of its directory run into each other")
         name = member.filename.replace("\\", "/").rpartition("/")[2]
-        if member.file_size and not ntu_frame(name) and not name.endswith((".npz", ".avi")):
+        is_usual = ntu_frame(name) or is_system_file(name) or name.endswith((".npz", ".avi"))
+        if member.file_size and not is_usual:
             with contextlib.suppress(RuntimeError):  # A stray file may have a password.
                 listed.archive.open(member).close()  # Compares the name with its own header's.
     return listed.folders

@@ -54,7 +54,7 @@ def read_numpy(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     members = {name.rpartition(".npy")[0] or name: name for name in archive.namelist()}
     member = archive.getinfo(members[choice.among(list(members))])
     array = _read_npy(archive.open(member), member.file_size)
-    return array._replace(is_alone=list(members) == list(choice.usual[:1]))
+    return array._replace(is_alone=archive.namelist() == [f"{key}.npy" for key in choice.usual[:1]])
 
 
 def _read_npy(file: IO[bytes], size: int) -> FileArray:
@@ -72,7 +72,7 @@ def _read_npy(file: IO[bytes], size: int) -> FileArray:
     def read(rows: slice = slice(None)) -> Array:
         wanted, row_bytes = range(shape[0])[rows], math.prod(shape[1:]) * dtype.itemsize
         if size - start != shape[0] * row_bytes:
-            raise ValueError("the file is truncated")
+            raise ValueError("the file is truncated, or goes on after its first array")
         file.seek(start + wanted.start * row_bytes)
         values = np.frombuffer(file.read(len(wanted) * row_bytes), dtype)
         values = values.reshape(len(wanted), *shape[1:], order="F" if fortran else "C")

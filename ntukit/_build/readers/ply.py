@@ -45,14 +45,19 @@ def _parse(header: str, body: bytes) -> Array:
         raise ValueError("its first element is not a vertex with x, y and z")
     limits.FRAME_POINTS.check(count)
     row = np.dtype([(words[-1], _ORDERS[form] + _TYPES[words[0]]) for words in properties])
-    table = _from_text(body, count, names) if form == "ascii" else np.frombuffer(body, row, count)
+    if form == "ascii":
+        rows = [line.split() for line in body.splitlines() if line.strip()]
+        table, goes_on = _from_text(rows[:count], count, names), len(rows) > count
+    else:
+        table, goes_on = np.frombuffer(body, row, count), bool(body[count * row.itemsize :].strip())
+    if goes_on and not any(number for _, number, _ in elements[1:]):
+        raise ValueError(f"it goes on after its {count:,} points")
     exact = np.result_type(np.float32, *(row[axis] for axis in "xyz"))
     with np.errstate(over="ignore", invalid="ignore"):  # Such points are left out later.
         return points_among(table, names).astype(exact)
 
 
-def _from_text(body: bytes, count: int, names: list[str]) -> dict[str, Array]:
-    rows = [line.split() for line in body.splitlines() if line.strip()][:count]
+def _from_text(rows: list[list[bytes]], count: int, names: list[str]) -> Any:
     if len(rows) < count or any(len(row) != len(names) for row in rows):
         raise ValueError(f"it does not have {count:,} rows of {len(names)} numbers")
     return dict(zip(names, np.array(rows, np.float64).reshape(count, len(names)).T))

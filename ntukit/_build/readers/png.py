@@ -54,6 +54,8 @@ def split_png(data: bytes) -> tuple[bytes, bytes]:
             header = bytes(body)
         elif kind == b"IDAT":
             pieces.append(body)
+        elif kind == b"fdAT" or (kind == b"IEND" and data.startswith(_SIGNATURE, at)):
+            raise SourceError("the PNG holds several images. Give each frame its own file.")
         elif kind == b"IEND":
             break
     if len(header) != 13 or not pieces:

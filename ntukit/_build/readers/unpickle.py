@@ -118,6 +118,8 @@ def _screen(stream: io.BytesIO) -> None:
         bound = size if opcode.name == "FRAME" else step + 1 if "PUT" in opcode.name else None
         if bound is not None and int(argument or 0) > bound:
             raise ValueError("its pickle declares more than it holds")
+    if stream.tell() != size:
+        raise ValueError("it goes on after its first array")
 
 
 def unpickle(data: bytes) -> Any:

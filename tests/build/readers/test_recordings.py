@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image
 
 import ntukit
 from ntukit._build.readers.arrays import Choice
@@ -25,6 +26,7 @@ from helpers import (
     needs_links,
     png,
     preprocess,
+    ragged,
     video,
     write_tree,
     write_zip,
@@ -104,6 +106,21 @@ def saving(values):
     return lambda path: np.save(path, values)
 
 
+def saving_twice(values):
+    def save(path):
+        with path.open("wb") as file:
+            np.save(file, values)
+            np.save(file, values)
+
+    return save
+
+
+def animated_png():
+    file, (first, *rest) = io.BytesIO(), map(Image.fromarray, MAPS.astype(np.uint8))
+    first.save(file, "PNG", save_all=True, append_images=rest)
+    return file.getvalue()
+
+
 def frames(files):
     return lambda path: write_tree(path, files)
 
@@ -149,6 +166,11 @@ REFUSED = {
     "8-bit pgm": ("a", frames({"1.pgm": b"P5 1 1 255\nx"}), "an 8-bit image"),
     "cut pgm": ("a", frames({"1.pgm": b"P5 9 9 999\nxx"}), "this image cannot be read"),
     "two pgms": ("a", frames({"1.pgm": b"P5 1 1 999\nxx" * 2}), "goes on after its first image"),
+    "two pngs": ("a", frames({"1.png": FRAME * 2}), "the PNG holds several images"),
+    "animated png": ("a", frames({"1.png": animated_png()}), "the PNG holds several images"),
+    "two plys": ("a", frames({"1.ply": ply(np.ones((4, 3))) * 2}), "goes on after its 4 points"),
+    "two stacks": ("a.npy", saving_twice(MAPS), "goes on after its first array"),
+    "two pickles": ("a.npy", saving_twice(ragged([np.ones((4, 3))])), "after its first array"),
     "long pcd": ("a", frames({"1.pcd": pcd(np.ones((4, 3))) + b"more"}), "goes on after its 4"),
     "png and tif": ("a", frames({"d1.tif": b"", "ir1.png": FRAME}), "d#.tif, ir#.png"),
     "millimetres away": ("a.npy", saving(MAPS // 1000), "its scene lies 2 mm from the camera"),
