@@ -51,10 +51,18 @@ def _write_npz(catalog: Catalog, name: str, path: Path) -> None:
     clouds = np.empty(part.entry.frames[slot], object)
     for t, frame in enumerate(part.frames(slot)):
         clouds[t] = spec.file_cloud(frame, spec.grid) if isinstance(frame, DepthFrame) else frame
+    if form := catalog.manifest.file_form(name):
+        for t, cloud in enumerate(clouds):
+            clouds[t] = cloud.astype(form.dtype)
+        if form.is_dense:
+            clouds = np.stack(list(clouds)).astype(object if form.of_objects else form.dtype)
     archive = zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED)
     with archive, archive.open(f"{key}.npy", "w", force_zip64=True) as member:
         npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(clouds))
-        _PortablePickler(member, protocol=3).dump(clouds)
+        if clouds.dtype.hasobject:
+            _PortablePickler(member, protocol=3).dump(clouds)
+        else:
+            member.write(clouds.tobytes())
 
 
 def _write_ply(points: Array, path: Path) -> None:

@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import NTU, assert_holds, build, cli, cloud, name, snapshot, store_of, video, write_npz
+from helpers import (
+    NTU,
+    assert_holds,
+    assert_same_array,
+    build,
+    cli,
+    cloud,
+    name,
+    snapshot,
+    store_of,
+    video,
+    write_npz,
+)
 
 MAPS = video(0, 3, [500, 0, 70], NTU)
 
@@ -63,3 +75,11 @@ def test_nothing_is_overwritten_and_an_unknown_video_is_named(store, tmp_path):
     assert "exists, and is left alone" in export(store, tmp_path, "npz").err
     assert f"has no video '{name(9)}'" in export(store, tmp_path, "png", "--videos", name(9)).err
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, object])
+def test_npz_gives_a_legacy_file_its_type_and_shape(tmp_path, dtype):
+    array = np.random.default_rng(0).random((3, 9, 3)).astype(dtype)
+    np.savez(source := tmp_path / f"{name()}.npz", data=array)
+    export(build(tmp_path / "store", source, "--encoding=xyz"), tmp_path / "out", "npz")
+    assert_same_array(np.load(tmp_path / "out" / source.name, allow_pickle=True)["data"], array)
