@@ -7,10 +7,10 @@ import dataclasses
 import itertools
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from ntukit._build.copies import Copy, Failure, FileLister, Slot, stamp
 from ntukit._build.kinds import Kind, ReadCopy
@@ -92,7 +92,7 @@ def _read_if_all_agree(
 
 
 # Says what of a copy a store cannot give back, given the slot and the frames that it has.
-FindLoss = Callable[[Copy, SourceVideo, Slot, Iterable[Frame]], "str | None"]
+FindLoss = Callable[[Copy, SourceVideo, Slot, "Iterable[Frame]"], "str | None"]
 
 
 @dataclasses.dataclass
