@@ -145,3 +145,13 @@ def test_an_exported_list_names_the_exported_videos(own, config, tmp_path, names
     assert cli("export", own.path, "--out", tmp_path, "--format=npz", "--videos", *names)[0] == 0
     assert ntukit.ClipSampler(own, config, tmp_path / "videos.list").videos == names
     assert (tmp_path / "%61ux.npz").exists() == ("aux" in names)
+
+
+def test_any_bytes_may_follow_the_hash_of_a_comment(tmp_path, config):
+    np.save(tmp_path / "a.npy", video(0, 9))
+    (table := tmp_path / "t.csv").write_text("path,label\na.npy,0\n")
+    own = ntukit.preprocess(tmp_path, tmp_path / "s", table=table, intrinsics=INTRINSICS, workers=1)
+    data = "a 9 #挥手\n".encode("gbk") + b"# \x0c \xc2\x85 \xff b\na #2 is good\n"
+    assert select(own, config, tmp_path / "l", data) == ["a", "a"]
+    with pytest.raises(ValueError, match="no video a #2"):
+        select(own, config, tmp_path / "l", "a #2 9")

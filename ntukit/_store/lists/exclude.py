@@ -48,7 +48,7 @@ def excluded_videos(videos: Iterable[str] | str, catalog: Catalog) -> list[str]:
 
 def _without_preamble(text: str, catalog: Catalog) -> str:
     """NTU's lists of missing skeletons begin with prose and a blank line. Line numbers stay."""
-    lines = text.splitlines()
+    lines = text.split("\n")
     first = list(itertools.takewhile(str.strip, lines))
     if all(len(line.split()) > 2 and not catalog.dataset.pattern.search(line) for line in first):
         lines[: len(first)] = [""] * len(first)

@@ -13,8 +13,7 @@ from ntukit._store.catalog import Catalog
 NUMBER_AT_END = re.compile(r"[\s,;]+(\d{1,18})(?:\.0*)?$", re.ASCII)
 _NUMBER_AT_START = re.compile(r"(\d{1,18})[\s,;]+(?=\S)", re.ASCII)
 _HEADER = re.compile(r"(\W*(video|file|path|name|id|num|total|frame|label|class|action)s?_?)+\W*")
-_COMMENT = re.compile("#")
-_COMMENT_AMONG_OWN_NAMES = re.compile(r"^#|#(?=[\s#]|$)")  # `take #2` may be a name.
+_LINE_END = re.compile(r"\r\n?|\n")  # `splitlines` would also break a comment at other bytes.
 
 
 class Line(NamedTuple):
@@ -81,11 +80,19 @@ def _read_line(number: int, text: str, catalog: Catalog) -> Line:
     return Line(number, text, name, values)
 
 
+def _comment_pattern(catalog: Catalog) -> str:
+    """Among a user's own names, `take#b` and `take #2` may be names."""
+    if not catalog.manifest.rows:
+        return "#"
+    if any("#" in name for name in catalog.names):
+        return r"^#|#(?=[\s#]|$)"
+    return r"^#|#(?=[\s#]|$)|(?<=[\s,;])#(?!\d+\b[\s,;\d]*$)"
+
+
 def read_lines(text: str, catalog: Catalog) -> list[Line]:
     """All lines but blank ones, comments and a header."""
-    comment = _COMMENT_AMONG_OWN_NAMES if catalog.manifest.rows else _COMMENT
-    lines = []
-    for number, whole in enumerate(map(str.strip, text.splitlines()), 1):
+    comment, lines = re.compile(_comment_pattern(catalog)), []
+    for number, whole in enumerate(map(str.strip, _LINE_END.split(text)), 1):
         line = _read_line(number, whole, catalog) if catalog.manifest.rows else None
         if line is None or line.name not in catalog:  # Or else its `#` is a part of the name.
             bare = " ".join(comment.split(whole, 1)[0].split())
@@ -97,16 +104,15 @@ def read_lines(text: str, catalog: Catalog) -> list[Line]:
 
 
 def write_lines(names: Sequence[str], suffix: str, catalog: Catalog) -> str:
-    """A list of `name frames`. A name is quoted only if its line would be read otherwise."""
-    lines = []
-    for name in names:
-        frames = int(catalog.frames[catalog.number(name)])
-        for text in (f"{name}{suffix} {frames}\n", f'"{name}{suffix}" {frames}\n'):
-            if [line[2:] for line in read_lines(text, catalog)] == [(name, [frames], None)]:
-                lines.append(text)
-                break
-        else:
-            raise OptionError(
-                f"No line of a list can name the video {name!r}. Leave it out, with --videos."
-            )
-    return "".join(lines)
+    """A list of `name frames`, with quotes only if it would be misread without them."""
+    frames = [int(catalog.frames[catalog.number(name)]) for name in names]
+    expected = [(name, [count], None) for name, count in zip(names, frames)]
+    for spelling in ("{} {}\n", '"{}" {}\n'):
+        text = "".join(spelling.format(name + suffix, count) for name, count in zip(names, frames))
+        found = [(line.name, line.values, line.rival) for line in read_lines(text, catalog)]
+        if found == expected:
+            return text
+    name = next(each[0] for each in expected if each not in found)
+    raise OptionError(
+        f"No line of a list can name the video {name!r}. Leave it out, with --videos."
+    )
