@@ -48,16 +48,13 @@ class Build:
     check_space: bool = True
     forget_missing: bool = False
 
-    def run(self, found: Found | None, wanted: Spec, skeletons: Copies) -> list[Outcome]:
+    def run(self, found: Found, wanted: Spec, skeletons: Copies) -> list[Outcome]:
         """Make the store hold all that was found. Bad videos are returned, and not raised."""
         with transaction(self.out) as store:
-            manifest, outcomes = store.manifest, []
-            if found is not None:
-                manifest, outcome = self._add_depth(store, found, wanted)
-                outcomes.append(outcome)
-            if skeletons and manifest and manifest.parts:  # From here on, the depth is usable.
-                outcomes.append(self._add_skeletons(store, manifest, skeletons))
-        return outcomes
+            manifest, outcome = self._add_depth(store, found, wanted)
+            if skeletons and manifest.parts:  # A kill from here on leaves the depth usable.
+                return [outcome, self._add_skeletons(store, manifest, skeletons)]
+        return [outcome]
 
     def _add_depth(
         self, store: Transaction, found: Found, wanted: Spec
@@ -171,9 +168,7 @@ def _record_missing_and_options(
     manifest.missing = {what: missing[what] for what in sorted(missing) if what not in held}
     for name, (copy, *_) in found.videos.items():
         if name in held and name not in lost:
-            for record, value in (
-                (manifest.keys, copy.key),
-                (manifest.invalid, copy.no_point.value),
-            ):
-                if value is not None:
-                    record[name] = value  # type: ignore[assignment]
+            if copy.key:
+                manifest.keys[name] = copy.key
+            if copy.no_point.value is not None:
+                manifest.invalid[name] = copy.no_point.value

@@ -19,7 +19,7 @@ from ntukit._build.find.found import Found, expand_patterns
 from ntukit._build.find.in_stores import add_stored, find_rows_in, set_apart_stores
 from ntukit._build.find.table import TableRow, read_table
 from ntukit._build.rows import refuse_shared_recordings
-from ntukit._build.settings import refuse_other_spec, spec_of_flags, wanted_spec
+from ntukit._build.settings import spec_of_flags, wanted_spec
 from ntukit._build.workers import start_workers
 from ntukit._core import options
 from ntukit._core.errors import SourceError, StoreError, note
@@ -212,14 +212,10 @@ def preprocess(
         options.refuse("sources", paths, "at least one zip, folder or file")
     if not paths and not out.exists():
         raise StoreError(f"--out {out}: there is no such store. Put its depth before --skeletons.")
-    table_flags = {
-        "--intrinsics": intrinsics,
-        "--table-encoding": table_encoding,
-        "--spans-in": spans_in,
-    }
-    for flag, value in table_flags.items():
+    for_table = {"intrinsics": intrinsics, "table-encoding": table_encoding, "spans-in": spans_in}
+    for flag, value in for_table.items():
         if table is None and value is not None:
-            options.refuse(flag, value, "left out without --table, which lists your own recordings")
+            options.refuse(f"--{flag}", value, "left out without --table")
     if spans_in is not None:
         options.choice("--spans-in", spans_in, ("places", "numbers"))
     flags = spec_of_flags(encoding, depth_step_mm, max_points, intrinsics, depth_unit_mm)
@@ -238,19 +234,18 @@ def preprocess(
             table_path = options.local_path("--table", table)
             rows = read_table(table_path, table_encoding, key, spans_in)
             found = _find_rows(rows, stores, files, spans_in)
-        else:
-            found = _find_names(stores, files, key, names, out) if paths else Found()
-        if paths:
-            (dataset,) = found.datasets
-            wanted = wanted_spec(flags, dataset, stores, bool(files))
-        else:
-            stored = open_catalog(out)
-            wanted = wanted_spec(flags, stored.dataset.key, [stored], has_files=False)
-            refuse_other_spec(out, stored.spec, wanted, adds_videos=False)
+        elif paths:
+            found = _find_names(stores, files, key, names, out)
+        else:  # For skeletons alone, the store itself says what the flags leave out.
+            stores = [open_catalog(out)]
+            found = Found(datasets={stores[0].dataset.key: None})
+        (dataset,) = found.datasets
+        wanted = wanted_spec(flags, dataset, stores, bool(files))
         bodies, failures = _find_skeletons(skeleton_paths, stores, found, wanted)
-        outcomes = build.run(found if paths else None, wanted, bodies)
+        outcomes = build.run(found, wanted, bodies)
     for outcome in outcomes:
-        print(_summary(outcome, time.perf_counter() - started), flush=True)
+        if paths or outcome.noun != "video":
+            print(_summary(outcome, time.perf_counter() - started), flush=True)
         failures += outcome.failures
     if paths and wanted.settings.loss:
         note(f"Note: the store is lossy: {wanted.settings.loss}.")

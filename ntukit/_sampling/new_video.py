@@ -48,7 +48,8 @@ class NewVideo:
             self._frames = [no_point.blank_depth(frame, self._scale) for frame in self._frames]
             try:
                 self.form = depth_form(1, _camera_for(camera, shape), shape, step_mm)
-                check_unit(map(self._depths, self._frames), step_mm, "depth_unit_mm")
+                maps = (rounded_depth_map(f, self._scale)[0] for f in self._frames if f.size)
+                check_unit((frame_of(each).depths for each in maps), step_mm, "depth_unit_mm")
             except ValueError as error:
                 raise OptionError(f"frames: {error}") from None
         elif unit_mm != 1:
@@ -63,11 +64,6 @@ class NewVideo:
         self.table = np.column_stack([self.counts, np.zeros_like(self.counts)])  # as a store's
         if not self.counts.any():
             raise OptionError("frames: none of them has a point")
-
-    def _depths(self, depth: Array) -> Array:
-        return (
-            frame_of(rounded_depth_map(depth, self._scale)[0]).depths if depth.size else depth[:0]
-        )
 
     def _count_points(self, depth: Array) -> int:
         """As many as are left after rounding."""

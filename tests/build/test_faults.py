@@ -232,8 +232,9 @@ def test_a_full_disk(tmp_path, many, many_zip, monkeypatch):
     assert_carries_on(tmp_path, many_zip, many)
 
 
+@pytest.mark.parametrize("then", ["depth", "skeletons"])
 def test_an_interrupted_append_opens_as_before_and_is_not_forgotten(
-    own_store, videos, source, monkeypatch
+    own_store, videos, source, monkeypatch, tmp_path, then
 ):
     more = {name(9, action): video(action) for action in (1, 2, 3)}
     with monkeypatch.context() as patch:
@@ -241,7 +242,9 @@ def test_an_interrupted_append_opens_as_before_and_is_not_forgotten(
         preprocess(own_store.path, write_zip(own_store.path.with_name("more.zip"), members(more)))
     with pytest.warns(ntukit.NtukitWarning, match="unfinished append"):
         assert_holds(own_store.path, videos)
-    assert list(build(own_store.path, source).missing) == [name(9, 2), name(9, 3)]
+    bodies = write_skeletons(tmp_path / "bodies.zip", {name(): [{}] * len(videos[name()])})
+    sources = [source] if then == "depth" else ["--skeletons", bodies]
+    assert list(build(own_store.path, *sources).missing) == [name(9, 2), name(9, 3)]
 
 
 def test_space_is_estimated_first(tmp_path, source, store, monkeypatch):

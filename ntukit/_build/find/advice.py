@@ -6,23 +6,19 @@ import os
 import re
 import shlex
 
-_UNPACK = "this archive is not read in place. Unpack it with `%s`, and give the result."
-_JOIN = "this archive is not read in place. Join its pieces with `%s`, and give the result."
 _RECORDING = "this is %s, which is not read. %s. Then name that folder in a table."
 _FFMPEG = "`ffmpeg -i {file} -map 0:v:%d -vsync 0 -pix_fmt gray16be FOLDER/%%06d.png`"
 _AS_PNGS = "Save its depth frames as 16-bit PNGs, with %s"
 
 # Each result keeps the archive's name, by which a store knows that a missing setup has come.
-_ARCHIVES = {
-    r"\.z\d\d+": _JOIN % "zip -s 0 {stem}.zip --out {stem}.joined.zip",
-    r"\.zip\.\d{3}": _JOIN % "cat {stem}.zip.[0-9]* > {stem}.joined.zip",
-    r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz)": _UNPACK
-    % "mkdir {stem} && tar -xf {file} -C {stem}",
-    r"\.(tar\.gz|tgz)\.(\d+|[a-z]{2})": _UNPACK
-    % "mkdir {stem} && cat {pieces}.* | tar -xz -C {stem}",
-    r"\.rar": _UNPACK % "unrar x {file} {stem}/",
-    r"\.7z": _UNPACK % "7z x {file} -o{stem}",
-    r"\.7z\.\d{3}": _UNPACK % "7z x {pieces}.001 -o{stem}",
+_UNPACKING = {
+    r"\.z\d\d+": "zip -s 0 {stem}.zip --out {stem}.joined.zip",
+    r"\.zip\.\d{3}": "cat {stem}.zip.[0-9]* > {stem}.joined.zip",
+    r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|tbz2?|txz)": "mkdir {stem} && tar -xf {file} -C {stem}",
+    r"\.(tar\.gz|tgz)\.(\d+|[a-z]{2})": "mkdir {stem} && cat {pieces}.* | tar -xz -C {stem}",
+    r"\.rar": "unrar x {file} {stem}/",
+    r"\.7z": "7z x {file} -o{stem}",
+    r"\.7z\.\d{3}": "7z x {pieces}.001 -o{stem}",
 }
 _RECORDINGS = {
     r"\.(avi|mp4|mov|nut|webm)": (
@@ -51,22 +47,27 @@ _OTHER_FILES = {
 }
 
 
-def _advice_among(table: dict[str, str], path: str) -> str | None:
+def _look_up(path: str, table: dict[str, str]) -> str | None:
+    """The text for a file's ending, with the file's names quoted for a shell."""
     name = os.path.basename(path)
-    for ending, advice in table.items():
+    for ending, text in table.items():
         if match := re.fullmatch(f"(.*?){ending}", name, re.IGNORECASE):
             words = {"stem": match[1], "file": name, "pieces": os.path.splitext(name)[0]}
-            return f"{path}: " + advice.format(**{k: shlex.quote(v) for k, v in words.items()})
+            return text.format(**{key: shlex.quote(word) for key, word in words.items()})
     return None
 
 
 def how_to_unpack(path: str) -> str | None:
     """A sentence that names the file, if it is an archive of a kind that is not read."""
-    advice = _advice_among(_ARCHIVES, path)
-    is_in_zip = advice and not os.path.exists(path)
-    return f"{advice} It lies in a zip, so unzip that first." if is_in_zip else advice
+    if (command := _look_up(path, _UNPACKING)) is None:
+        return None
+    in_zip = "" if os.path.exists(path) else " It lies in a zip, so unzip that first."
+    return (
+        f"{path}: this archive is not read in place. Run `{command}`, and give the result.{in_zip}"
+    )
 
 
 def what_to_give_for(path: str) -> str | None:
     """The same for any file that is known, and is not read."""
-    return how_to_unpack(path) or _advice_among(_OTHER_FILES, path)
+    advice = _look_up(path, _OTHER_FILES)
+    return how_to_unpack(path) or (advice and f"{path}: {advice}")

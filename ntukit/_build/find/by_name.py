@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -14,7 +15,7 @@ from ntukit._build.find.advice import how_to_unpack, what_to_give_for
 from ntukit._build.find.found import Found, existing
 from ntukit._build.readers.msr_bin import NOT_DAILY_ACTIVITY
 from ntukit._core.errors import SourceError
-from ntukit._core.text import first_few
+from ntukit._core.text import first_few, some_lines
 from ntukit._datasets.known import DATASETS, dataset_named
 from ntukit._datasets.msr import MSR
 from ntukit._datasets.ntu import NTU, OFFICIAL_ARCHIVE
@@ -50,6 +51,13 @@ def _nearest_name(path: str) -> str | None:
     return next(filter(None, map(_find_name, reversed(PurePath(path).parts))), None)
 
 
+def _may_hold_depth(path: str, has_name: bool) -> bool:
+    file = os.path.basename(path)
+    if how_to_unpack(path):
+        return True
+    return not _NO_DEPTH.search(file) if has_name else bool(_MAYBE_DEPTH.search(file))
+
+
 class _Search:
     def __init__(self, key: str | None, depth: bool, skeletons: bool) -> None:
         self.found, self._key, self._depth, self._skeletons = Found(), key, depth, skeletons
@@ -60,11 +68,8 @@ class _Search:
     def visit(self, path: str, parents: tuple[str, ...] = ()) -> None:
         """Take in a file or a folder. Without `parents` it is a source, and may not be empty."""
         hits, others, name = self._hits, len(self.found.other_files), os.path.basename(path)
-        setup, is_folder, is_zip = (
-            _official_setup(path),
-            os.path.isdir(path),
-            ending_of(path) == ".zip",
-        )
+        is_folder, is_zip = os.path.isdir(path), ending_of(path) == ".zip"
+        setup = _official_setup(path)
         if setup and parents and not self._depth:
             return  # Listing it would take seconds.
         try:
@@ -93,11 +98,9 @@ class _Search:
     def finish(self) -> Found:
         """A video or a setup that is absent from one place may have been found in another."""
         found = self.found
-        setups = {name[:4] for name in found.videos}
+        setups = {f"nturgbd_depth_masked_{name[:4].lower()}" for name in found.videos}
         for what, cause in self._absences.items():
-            if what not in found.videos and not (
-                _official_setup(what) and what[-4:].upper() in setups
-            ):
+            if what not in found.videos and what not in setups:
                 self._fail(what, cause)
         found.videos = dict(sorted(found.videos.items()))
         return found
@@ -121,19 +124,16 @@ class _Search:
             self.found.datasets.setdefault(dataset.key, copy)
 
     def _why_empty(self, path: str, files: Sequence[str]) -> str:
-        wanted = "NTU video, and none of MSR-Action3D" if self._depth else ".skeleton file of NTU"
-        saw = (
-            f"It has {first_few([os.path.basename(each) for each in files])}"
-            if files
-            else "It is empty"
-        )
-        advice = map(what_to_give_for if self._depth else how_to_unpack, files)
-        way_on = next(filter(None, advice), None)
-        if way_on and any(map(how_to_unpack, files[:1])):
-            return way_on
-        general = _GIVE_DEPTH if self._depth else _GIVE_SKELETONS
-        return f"{path}: it holds no {wanted}. {saw}. {general}" + (
-            f"\n  {way_on}" if way_on else ""
+        """What a place holds in place of what is wanted, and what to give."""
+        if unpacking := next(filter(None, map(how_to_unpack, files)), None):
+            return unpacking
+        saw = first_few([os.path.basename(each) for each in files]) or "no file"
+        if not self._depth:
+            return f"{path}: it holds no .skeleton file of NTU. It has {saw}. {_GIVE_SKELETONS}"
+        advice = list(itertools.islice(filter(None, map(what_to_give_for, files)), 1))
+        return (
+            f"{path}: it holds no NTU video, and none of MSR-Action3D. It has {saw}. {_GIVE_DEPTH}"
+            + some_lines(advice)
         )
 
     def _folder(self, path: str, parents: tuple[str, ...]) -> None:
@@ -194,9 +194,7 @@ class _Search:
         elif ending == ".zip":
             cause = "a zip inside a zip cannot be read in place. Unpack the outer one."
             self._fail(_official_setup(where) or where, f"{where}: {cause}")
-        elif (not _NO_DEPTH.search(file) if name else _MAYBE_DEPTH.search(file)) or how_to_unpack(
-            where
-        ):
+        elif _may_hold_depth(where, has_name=bool(name)):
             self.found.unread.append(where)
 
 
