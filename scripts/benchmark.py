@@ -26,6 +26,7 @@ SECTIONS = {  # Each with its module in `benchmarks`.
     "operators": "operators",
     "gpu": "operators",
     "release": "release",
+    "loaders": "release",
     "sizes": "release",
     "compiling": "release",
     "rebuild": "release",

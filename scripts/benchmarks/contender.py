@@ -21,7 +21,7 @@ import numpy as np
 import ntukit
 
 _BATCH_SIZE, _LEAST_SECONDS = 16, 0.5
-_FIRST_BATCHES, _SOME_CLIPS = 4, 1600
+_FIRST_BATCHES, _SHUFFLED_BATCHES, _SOME_CLIPS = 4, 500, 1600
 
 
 def _sample(make_batch: Callable[[Any], object], order: Any) -> int:
@@ -49,6 +49,12 @@ def _epoch(kind: str, store: str, fields: str) -> Callable[[], int]:
         data = ntukit.NTUDataModule(store, config, shuffle="windowed", num_threads=0)
         loader = data.dataloader("train", train=kind != "evaluation loader")
         most = _FIRST_BATCHES if kind == "first batches" else None
+        return lambda: sum(len(batch["video"]) for batch in itertools.islice(loader, most))
+    if kind in ("shuffled loader", "ordered loader", "windowed loader"):
+        shuffle = "full" if kind == "shuffled loader" else "windowed"
+        data = ntukit.NTUDataModule(store, config, shuffle=shuffle)
+        loader = data.dataloader("train", train=kind != "ordered loader")
+        most = _SHUFFLED_BATCHES if kind == "shuffled loader" else None
         return lambda: sum(len(batch["video"]) for batch in itertools.islice(loader, most))
     if kind == "evaluation order":
         sampler = ntukit.ClipSampler(store, config)

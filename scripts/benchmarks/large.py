@@ -34,7 +34,7 @@ from benchmarks.web import distant
 from benchmarks.workspace import Workspace, new_names, write_store
 
 _WINDOW = 256
-_DELAY_S = 0.030
+DELAY_S = 0.030
 _SEEK_S, _BYTES_PER_S = 0.010, 100e6
 
 
@@ -142,7 +142,7 @@ def _windowed_rate(path: str) -> float:
 
 
 def network(work: Workspace) -> None:
-    with repeated(work) as (path, _), distant(path.parent, _DELAY_S) as (url, requests):
+    with repeated(work) as (path, _), distant(path.parent, DELAY_S) as (url, requests):
         places = {"local files": str(path), "HTTP": f"{url}/{path.name}"}
         runs = {name: functools.partial(_windowed_rate, place) for name, place in places.items()}
         take_turns(runs, 1)
@@ -154,7 +154,7 @@ def network(work: Workspace) -> None:
         for (name, each), count in zip(rates.items(), ("", f"{per_video:.2f}"))
     ]
     header = ["", "clips a second", "times local", "requests a video"]
-    table(f"A windowed epoch, with {1000 * _DELAY_S:.0f} ms added to each request", header, rows)
+    table(f"A windowed epoch, with {1000 * DELAY_S:.0f} ms added to each request", header, rows)
 
 
 def _open_and_plan(path: Path) -> tuple[float, int, int]:

@@ -18,11 +18,13 @@ from ntukit._core.frames import frame_of
 from ntukit._store.codec.records import encode
 from ntukit._store.spec import Settings
 
+from benchmarks.large import DELAY_S, repeated
 from benchmarks.measure import on_cores, ratios, seconds, spread, table, take_turns
 from benchmarks.processes import CPUS, NATIVE, ROOT, contender, environment
+from benchmarks.web import distant
 from benchmarks.workspace import Workspace, new_names, preprocess_command, write_store
 
-RELEASE = "661d3c1"
+RELEASE = "793085d"
 _OLDEST = ROOT / ".venv-oldest" / "bin" / "python"  # `make test-oldest` sets it up.
 _THEN, _NOW = "the release", "this checkout"
 _MAPS = {"pre-sampled map, plain": "PlainMap", "pre-sampled map, tuned": "TunedMap"}
@@ -69,6 +71,26 @@ def release(work: Workspace) -> None:
                         runs[f"{_NOW}, oldest stack"] = functools.partial(oldest, kind, store)
                 rows += [[cpu, kind, *row] for row in _compare(runs, work.rounds)]
     table("One core, beside the release", ["", "", "", *_HEADER], rows)
+
+
+def loaders(work: Workspace) -> None:
+    """The DataModule's, with its thread. The server has the other cores."""
+    rows = []
+    with repeated(work) as (path, _), distant(path.parent, DELAY_S) as (url, _):
+        cases: dict[str, Any] = {
+            "shuffled": ("shuffled loader", path, {}),
+            "in order": ("ordered loader", path, {}),
+            "windowed": ("windowed loader", path, {}),
+            "windowed, shared points": ("windowed loader", path, {"share_points": True}),
+            "windowed, over HTTP": ("windowed loader", f"{url}/{path.name}", {}),
+        }
+        with pair_on(work, NATIVE) as pair:
+            for case, (kind, store, config) in cases.items():
+                runs = {
+                    k: functools.partial(each, kind, store, **config) for k, each in pair.items()
+                }
+                rows += [[case, *row] for row in _compare(runs, work.rounds)]
+    table("The loaders on one core, beside the release", ["", "", *_HEADER], rows)
 
 
 def stores_by_size(work: Workspace, clips: int, sizes: Sequence[int]) -> Iterator[ntukit.Store]:
