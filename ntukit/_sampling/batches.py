@@ -96,8 +96,10 @@ class BatchMaker:
         self, indices: Array, batch_size: int, windowed: bool, decodes: bool = True
     ) -> Generator[Sources | None]:
         """For each batch of a pass. A window reads each video once, and may decode it once."""
-        frame_bytes = min(_MOST_FRAME_BYTES, _MOST_OF_RAM * available_memory()) if decodes else 0
-        budget = Budget(math.inf, frame_bytes) if windowed else Budget()
+        budget = Budget()
+        if windowed:
+            frame_bytes = min(_MOST_FRAME_BYTES, _MOST_OF_RAM * available_memory())
+            budget = Budget(math.inf, frame_bytes if decodes else 0)
         return self.videos.along(
             lambda: self.plan.needs(self.plan.videos_of(indices)),
             batch_size,

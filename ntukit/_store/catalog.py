@@ -189,7 +189,8 @@ class Catalog:
         if len(self._parts) < len(self.manifest.parts):
             firsts = videos[np.unique(self.part_of[videos], return_index=True)[1]].tolist()
             absent = [video for video in firsts if self.part_of[video] not in self._parts]
-            map_on_threads(self.locate, absent, self.readers)
+            if absent:
+                map_on_threads(self.locate, absent, self.readers)
 
     @property
     def readers(self) -> int:
