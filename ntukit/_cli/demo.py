@@ -47,7 +47,7 @@ def _train(store: Path) -> str:
     return train_briefly(store)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_demo(args: argparse.Namespace) -> int:
     folder: Path = args.dir
     source, store = folder / "synthetic_depth_masked_s001.zip", folder / "demo.zarr"
     warnings.filterwarnings("ignore", ".*holds only part of", NtukitWarning)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import gc
-import importlib
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ntukit._cli.parser import make_parser
@@ -23,21 +22,26 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     note(f"warning: {message}")
 
 
-def _describe(error: OSError, args: Any) -> str:
+def _describe(error: OSError, args: Namespace) -> str:
     where = error.filename or getattr(args, "out", None) or args.command
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{where}: the disk is full ({error.strerror}). Free some space."
     return f"{where}: {error.strerror or error}."
 
 
-def _imported(command: str, is_program: bool) -> Any:
-    """Searching Numba's objects for garbage, again and again, takes a tenth of a small build."""
-    with contextlib.ExitStack() as stack:
-        if is_program:
-            gc.disable()
-            stack.callback(gc.enable)
-            stack.callback(gc.freeze)
-        return importlib.import_module(f"ntukit._cli.{command}")
+def _import_commands(is_program: bool) -> Mapping[str, Callable[[Namespace], int]]:
+    """Not at the top, so that `--help` is quick.
+
+    Searching Numba's objects for garbage, again and again, would take a tenth of a small build.
+    """
+    if is_program:
+        gc.disable()
+    from ntukit._cli.commands import COMMANDS
+
+    if is_program:
+        gc.freeze()
+        gc.enable()
+    return COMMANDS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status: int = _imported(args.command, is_program=argv is None).run(args)
+            status = _import_commands(is_program=argv is None)[args.command](args)
             sys.stdout.flush()
             return status
     except NtukitError as error:

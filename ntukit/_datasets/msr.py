@@ -8,8 +8,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera
-from ntukit._datasets.dataset import Dataset, Protocol
-from ntukit._datasets.table import VideoTable
+from ntukit._datasets.dataset import Dataset, Protocol, VideoTable
 
 _NAME = r"(?<![a-z\d])a(?P<action>\d\d)_s(?P<subject>\d\d)_e(?P<take>\d\d)(?!\d)"
 _CLASSES = (

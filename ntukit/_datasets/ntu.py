@@ -10,8 +10,7 @@ import numpy as np
 
 from ntukit._core.arrays import Array
 from ntukit._core.camera import Camera
-from ntukit._datasets.dataset import Dataset, Protocol
-from ntukit._datasets.table import VideoTable
+from ntukit._datasets.dataset import Dataset, Protocol, VideoTable
 
 _NAME = (
     r"S(?P<setup>\d{3})C(?P<camera>\d{3})P(?P<subject>\d{3})R(?P<replication>\d{3})"

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ntukit._datasets.dataset import Dataset, Protocol
-from ntukit._datasets.table import VideoTable
+from ntukit._datasets.dataset import Dataset, Protocol, VideoTable
 
 OWN = Dataset(
     key="table",

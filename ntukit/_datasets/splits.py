@@ -12,9 +12,9 @@ from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.pickled_names import SPLIT_MODULE
 from ntukit._core.random import text_key
+from ntukit._datasets.dataset import VideoTable
 from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.own import LabelledNames
-from ntukit._datasets.table import VideoTable
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,14 +32,14 @@ from ntukit._lightning.sides import failed_labels, make_split, missing_videos, p
 from ntukit._loading.order import EpochOrder
 from ntukit._loading.state import Progress, check_class_numbers, named_classes
 from ntukit._sampling.batches import BatchMaker, Transform, check_transform
-from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.plan import StorePlan
-from ntukit._sampling.presets import (
+from ntukit._sampling.config import (
+    ClipConfig,
     as_config,
     config_on,
     is_same_on_any_dataset,
     unsuited_preset,
 )
+from ntukit._sampling.plan import StorePlan
 from ntukit._sampling.sampler import check_dropped, check_skeletons, why_no_clips
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.credentials import Access, access_for

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ntukit._core.errors import OptionError
-from ntukit._sampling.config import NO_AUGMENTATION, ClipConfig
-from ntukit._sampling.presets import as_config
+from ntukit._sampling.config import NO_AUGMENTATION, ClipConfig, as_config
 
 _LEARNT_BY_A_MODEL = (
     "camera",

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ntukit._core import options
+from ntukit._datasets.dataset import VideoTable
 from ntukit._datasets.known import PROTOCOLS
 from ntukit._datasets.splits import SIDES, Split, coverage, describe, sides_of, split_table
-from ntukit._datasets.table import VideoTable
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.exclude import excluded_videos
 from ntukit._store.lists.select import select_videos

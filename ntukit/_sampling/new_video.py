@@ -21,7 +21,7 @@ from ntukit._core.frames import (
     stored_unit_mm,
 )
 from ntukit._core.no_point import NoPoint, check_invalid
-from ntukit._datasets.cameras import CAMERAS, camera_named
+from ntukit._datasets.known import CAMERAS, camera_named
 from ntukit._sampling.kernels.frame_cache import filled_cache
 from ntukit._sampling.pipeline import VideoForm, depth_form
 from ntukit._store.codec.decoded import decoded_words

@@ -16,8 +16,8 @@ from ntukit._core.errors import OptionError
 from ntukit._core.machine import check_fits
 from ntukit._core.random import make_deck
 from ntukit._datasets.body import ACTORS, JOINTS
-from ntukit._datasets.cameras import in_metres
 from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.known import in_metres
 from ntukit._jit.jit import in_python
 from ntukit._sampling.config import ClipConfig, extra_keys
 from ntukit._sampling.kernels.bodies import Bodies, JointOutputs, make_bones, places_of

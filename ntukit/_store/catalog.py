@@ -17,8 +17,8 @@ import numpy as np
 from ntukit._core.arrays import Array
 from ntukit._core.errors import StoreError, UnknownVideoError
 from ntukit._core.threads import map_on_threads
+from ntukit._datasets.dataset import VideoTable
 from ntukit._datasets.ntu import NTU
-from ntukit._datasets.table import VideoTable
 from ntukit._store.codec.zstd import CHUNK_BYTES
 from ntukit._store.files.credentials import Access
 from ntukit._store.files.damage import DamageError

@@ -10,7 +10,7 @@ from ntukit._core.camera import Camera, lens_of, points_of, through
 from ntukit._core.errors import StoreError, warn
 from ntukit._core.frames import DepthFrame, Frame
 from ntukit._datasets.body import ACTORS, STATE, empty_skeleton
-from ntukit._datasets.cameras import CAMERAS, camera_named, check_camera
+from ntukit._datasets.known import CAMERAS, camera_named, check_camera
 from ntukit._store.catalog import Catalog
 from ntukit._store.spec import NO_CAMERA
 

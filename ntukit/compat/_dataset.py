@@ -12,13 +12,11 @@ from torch.utils.data.dataloader import default_collate
 from ntukit._core import options
 from ntukit._core.arrays import Array
 from ntukit._core.errors import OptionError, warn
-from ntukit._datasets.dataset import Dataset
+from ntukit._datasets.dataset import Dataset, VideoTable
 from ntukit._datasets.splits import split_table
-from ntukit._datasets.table import VideoTable
 from ntukit._sampling.batches import Batch, BatchMaker, Transform, check_transform
-from ntukit._sampling.config import ClipConfig
+from ntukit._sampling.config import ClipConfig, as_config
 from ntukit._sampling.plan import StorePlan
-from ntukit._sampling.presets import as_config
 from ntukit._sampling.sampler import check_dropped, check_skeletons
 from ntukit._store.catalog import Catalog
 from ntukit._store.lists.split import check_protocol

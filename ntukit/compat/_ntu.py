@@ -9,8 +9,8 @@ import numpy as np
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.text import count_text
+from ntukit._datasets.dataset import VideoTable
 from ntukit._datasets.ntu import NTU, by_subjects_of_ntu60, by_subjects_of_ntu120
-from ntukit._datasets.table import VideoTable
 from ntukit._sampling.batches import Transform
 from ntukit._sampling.config import ClipConfig
 from ntukit._store.catalog import Catalog

@@ -31,7 +31,7 @@ def test_version():
 
 
 def test_no_command_imports_torch_before_it_needs_it():
-    imports = "; ".join(f"import ntukit._cli.{command}" for command in COMMANDS)
+    imports = "import ntukit._cli.commands"
     code = f"import sys; {imports}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -8,7 +8,7 @@ import pytest
 
 import ntukit
 from ntukit import ClipConfig, ClipSampler, sample_video
-from ntukit._datasets.cameras import CAMERAS
+from ntukit._datasets.known import CAMERAS
 from ntukit._sampling.kernels.floor import fit_floor, levelling_turn
 from ntukit._sampling.kernels.read import nearest_with_points
 

@@ -12,8 +12,7 @@ from typing import Any
 from ntukit._core import options
 from ntukit._core.errors import OptionError
 from ntukit._core.extras import require
-from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.presets import config_on
+from ntukit._sampling.config import ClipConfig, config_on
 from ntukit._store.store import Store, catalog_of
 from ntukit._store.video import Video
 from ntukit._tools.show.scene import Scene, make_scene

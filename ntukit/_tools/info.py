@@ -1,25 +1,50 @@
-"""`ntukit info`."""
+"""What a store holds, and how much of that is floor."""
 
 from __future__ import annotations
 
-import argparse
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ntukit._cli.config import config_for
-from ntukit._core.text import count_text, first_few, size_text
+from ntukit._core.camera import points_of
+from ntukit._core.errors import OptionError
+from ntukit._core.text import count_text, first_few, progress_bar, size_text
 from ntukit._datasets.ntu import NTU, absent_setups
 from ntukit._datasets.splits import split_table
+from ntukit._sampling.batches import BatchMaker
 from ntukit._sampling.config import ClipConfig
-from ntukit._sampling.plan import count_starts
+from ntukit._sampling.kernels.filter import frames_to_fit
+from ntukit._sampling.kernels.floor import FLOOR_TOP_M
+from ntukit._sampling.plan import Request, StorePlan, count_starts
 from ntukit._store.catalog import Catalog
 from ntukit._store.files.publish import tree_size
-from ntukit._store.store import open_catalog
-from ntukit._tools.floors import estimate_floors
+
+_MOST_VIDEOS = 1000
+
+
+def estimate_floors(catalog: Catalog) -> dict[str, Any]:
+    """From a few frames each, of all videos or of a random thousand."""
+    if catalog.spec.xyz:
+        raise OptionError(f"--floor needs depth, and {catalog.path} is an xyz store.")
+    videos = np.random.default_rng(0).permutation(np.flatnonzero(catalog.points))[:_MOST_VIDEOS]
+    names = [catalog.names[video] for video in np.sort(videos)]
+    config = ClipConfig(frames_per_clip=1, num_points=1, frame_sampling="segments", level=True)
+    maker = BatchMaker(StorePlan(catalog, config, names, train=False, seed=0))
+    rule: Any = maker.pipeline.filter
+    on_floor, total, without = 0, 0, []
+    with progress_bar("finding floors", len(names)) as bar:
+        for clip, video in enumerate(maker.plan.videos.tolist()):
+            maker.points(Request(np.array([clip]), 0), view=0)  # Fits its floor.
+            floor, (part, slot) = rule.floors[video], catalog.locate(video)
+            for t in frames_to_fit(part.frame_table(slot)[:, 0]):
+                heights = points_of(part.frame(slot, t), rule.metric) @ floor[:3] + floor[3]  # type: ignore[arg-type]
+                on_floor, total = on_floor + (heights <= FLOOR_TOP_M).sum(), total + len(heights)
+            if not floor[:3].any():
+                without.append(catalog.names[video])
+            bar.update()
+    return {"videos": len(names), "share": float(on_floor / max(total, 1)), "none_found": without}
 
 
 def _skeletons(catalog: Catalog) -> dict[str, int]:
@@ -31,7 +56,7 @@ def _skeletons(catalog: Catalog) -> dict[str, int]:
     }
 
 
-def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
+def facts_of(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
     manifest, root = catalog.manifest, catalog.path
     stored = tree_size(root) if isinstance(root, Path) else catalog.stored_bytes
     clips = count_starts(catalog.usable_frames, config)
@@ -77,7 +102,7 @@ def _facts(catalog: Catalog, config: ClipConfig) -> dict[str, Any]:
     }
 
 
-def _print(facts: dict[str, Any], catalog: Catalog) -> None:
+def print_facts(facts: dict[str, Any], catalog: Catalog) -> None:
     bits = 8 * facts["stored_bytes"] / max(facts["points"], 1)
     source = size_text(facts["source_bytes"])
     rows = {
@@ -117,16 +142,3 @@ def _print(facts: dict[str, Any], catalog: Catalog) -> None:
             print(f"{name:<16}{side:<10}{numbers}")
     for what, cause in facts["missing"].items():
         print(f"missing: {what}: {cause}")
-
-
-def run(args: argparse.Namespace) -> int:
-    catalog = open_catalog(args.store)
-    config = config_for(catalog, args)
-    facts = _facts(catalog, config)
-    if args.floor:
-        facts["floor"] = estimate_floors(catalog)
-    if args.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        _print(facts, catalog)
-    return 0
