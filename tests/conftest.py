@@ -49,6 +49,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
+def no_recent_videos(monkeypatch):
+    """What one test has fetched from a server would serve every copy of that store in the next."""
+    monkeypatch.setattr("ntukit._store.video_bytes._recent", {})
+
+
+@pytest.fixture(autouse=True)
 def no_global_seed():
     """`seed_everything` leaves its seed in the environment, where a DataModule finds it."""
     yield

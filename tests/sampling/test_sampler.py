@@ -91,8 +91,10 @@ def test_overlapping_clips_share_decoded_frames(own_store, config):
     sampler = ClipSampler(own_store, config)
     expected = sampler.sample_batch([0, 1, 2])
     for path in own_store.path.glob("parts/*/stream/c/0"):
-        path.write_bytes(b"")
+        path.write_bytes(bytes(64) + path.read_bytes()[64:])
     np.testing.assert_array_equal(sampler.sample(1), expected[1])
+    with pytest.raises(ntukit.StoreError, match="damaged"):
+        ClipSampler(own_store, config).sample(1)
 
 
 def test_raw_points_are_the_frames_own_and_distinct(store):

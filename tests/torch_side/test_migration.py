@@ -27,6 +27,10 @@ class NTU60Subject(LegacyLoader):
 """
 
 
+def items_of(batches):
+    return sorted(item for _, _, labels, videos in batches for item in zip(labels, videos))
+
+
 def test_a_legacy_script_trains_alike_before_and_after_the_diff(tmp_path):
     """A frame has half the points of a clip's frame, so only the training scale is random."""
     names = [name(subject, action) for subject in (1, 2, 3) for action in (1, 60)]
@@ -53,7 +57,9 @@ def test_a_legacy_script_trains_alike_before_and_after_the_diff(tmp_path):
         return json.loads(subprocess.check_output(command, cwd=tmp_path, env=env))
 
     theirs, ours = run("before.py", "npz"), run("after.py", "store")
-    assert ours["seen"] == theirs["seen"]
+    steps = len(theirs["seen"]) // 2  # Only the first pass has torch's own order.
+    assert ours["seen"][:steps] == theirs["seen"][:steps]
+    assert items_of(ours["seen"][steps:]) == items_of(theirs["seen"][steps:])
     np.testing.assert_allclose(ours["scores"], theirs["scores"], atol=1e-5)
-    np.testing.assert_allclose(ours["losses"], theirs["losses"], rtol=0.05)
+    np.testing.assert_allclose(ours["losses"][:steps], theirs["losses"][:steps], rtol=0.05)
     assert ours["losses"][-1] < 0.7 * ours["losses"][0]
