@@ -22,9 +22,10 @@ $(MINIO): | $(BIN)/pip
 	fi
 
 # What needs no Lightning or zarr, on Python 3.8 with torch 1.7.1 and NumPy 1.21.
+TESTS ?= tests
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -c 'import numpy, torch; assert (numpy.__version__[:4], torch.__version__[:5]) == ("1.21", "1.7.1")'
-	$(OLDEST)/bin/python $(PYTEST)
+	$(OLDEST)/bin/python $(PYTEST) $(TESTS)
 
 # Kernels check no bounds, so their tests also run with Numba's checks on.
 SAMPLING ?= tests/sampling tests/loading/test_even_frames.py
@@ -58,7 +59,7 @@ fuzz: .venv/dev-installed
 	for parser in png numpy records shard chunk lists pgm bin table ply skeleton; do \
 	  $(BOUNDS) $(BIN)/python tests/fuzz.py $$parser -max_total_time=180 || exit; done
 
-# Also what needs a browser, another Python or a fresh install.
+# Also the long repeats, and what needs a browser, another Python or a fresh install.
 test-full: test test-oldest test-bounds test-triton
 	$(BIN)/python -m pytest -m full
 

@@ -227,3 +227,12 @@ def run_ranks(size, log_path, program, *arguments):
         finally:
             for rank in ranks:
                 rank.kill()
+
+
+def mostly_full(*cases, quick=(0,)):
+    """For `parametrize`: the cases at these places, and the others for `make test-full` alone."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [
+        pytest.param(*row, marks=() if at in quick else pytest.mark.full)
+        for at, row in enumerate(rows)
+    ]

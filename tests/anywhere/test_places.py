@@ -57,7 +57,7 @@ def epoch(store, config, loader=ntukit.DataLoader, **options):
     return digest(loader(dataset, 16, generator=torch.Generator().manual_seed(0), **options))
 
 
-@places(*FOLDERS, "local zip", "local deflated", "web zip")
+@places("local deflated", "web", "s3", "ftp", "web zip")
 def test_frames_and_batches_are_the_same(store, videos, config, elsewhere):
     other = ntukit.open_store(*elsewhere)
     assert_holds(other, videos)

@@ -19,6 +19,7 @@ from helpers import (
     digest,
     flip,
     members,
+    mostly_full,
     name,
     store_of,
     stream_file,
@@ -68,7 +69,7 @@ def test_evaluation_is_fixed_in_order_and_validation_may_be_the_test_side(store,
     assert (data.split.val, data.val_videos) == ([], data.split.test)
 
 
-@pytest.mark.parametrize("shuffle", ["full", "windowed"])
+@pytest.mark.parametrize("shuffle", mostly_full("full", "windowed"))
 def test_samples_are_byte_identical_however_they_are_loaded(store, config, shuffle):
     def run(**settings):
         data = NTUDataModule(store.path, config, batch_size=7, shuffle=shuffle, **settings)

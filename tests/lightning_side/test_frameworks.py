@@ -36,6 +36,7 @@ def recorded(store, tmp_path_factory):
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.full
 def test_on_two_ranks_each_clip_comes_once_an_epoch(recorded, run):
     ranks = [json.loads((recorded / f"{run}.{rank}.json").read_text()) for rank in range(2)]
     orders = []
@@ -46,6 +47,7 @@ def test_on_two_ranks_each_clip_comes_once_an_epoch(recorded, run):
     assert (orders[0] == orders[1]) == ("test" in run)
 
 
+@pytest.mark.full
 def test_a_prediction_writer_gets_the_indices_on_two_ranks(recorded):
     first, second = (json.loads((recorded / f"indices.{rank}").read_text()) for rank in range(2))
     assert first + second == list(range(21))
@@ -87,6 +89,7 @@ def test_printing_a_datamodule_changes_nothing(store, config):
 
 
 @pytest.mark.needs("accelerate")
+@pytest.mark.full
 def test_accelerate_moves_the_batches_that_the_loader_would_give(store):
     code = """
 import sys, torch, ntukit

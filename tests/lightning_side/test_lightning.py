@@ -14,7 +14,7 @@ import ntukit
 from ntukit import NTUDataModule
 from ntukit._lightning import monitor as wait
 
-from helpers import digest, store_of
+from helpers import digest, mostly_full, store_of
 from recorder import QUIET, fit, make_recorder
 
 PACKAGES = [
@@ -264,7 +264,7 @@ EPOCH_HOOKS = [
 ]
 
 
-@pytest.mark.parametrize("hook", STEP_HOOKS + EPOCH_HOOKS)
+@pytest.mark.parametrize("hook", mostly_full(*STEP_HOOKS, *EPOCH_HOOKS, quick=range(0, 25, 3)))
 def test_an_interrupt_in_any_hook_skips_no_batch_and_repeats_none(store, config, tmp_path, hook):
     """The interrupt comes at each call of the hook in turn. An epoch has three steps."""
 

@@ -176,6 +176,7 @@ def test_msr_clip_counts(msr, real_data):
     assert list(map(len, plans)) == [4478, 5356]
 
 
+@pytest.mark.full
 def test_the_floor_of_each_video_is_removed_and_levelled(sample):
     """Against a plane that RANSAC and principal axes fit to other frames."""
     rng, raw = (

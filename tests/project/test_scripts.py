@@ -11,7 +11,19 @@ import pytest
 import ntukit
 
 from benchmarks import baselines, legacy, presampled
-from helpers import NTU, ROOT, build, cloud, members, name, store_of, video, write_tree, write_zip
+from helpers import (
+    NTU,
+    ROOT,
+    build,
+    cloud,
+    members,
+    mostly_full,
+    name,
+    store_of,
+    video,
+    write_tree,
+    write_zip,
+)
 from recordings import write_msr
 from servers import web_server
 
@@ -31,7 +43,7 @@ def every_side(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "config",
-    sorted(set((ROOT / "configs").glob("*.yaml")) - set(WITH_TUBES)),
+    mostly_full(*sorted(set((ROOT / "configs").glob("*.yaml")) - set(WITH_TUBES)), quick=(1, 2)),
     ids=lambda path: path.stem,
 )
 @pytest.mark.needs("pytorch_lightning", "jsonargparse")
@@ -197,6 +209,7 @@ def test_the_benchmark_prints_its_tables_and_chart(tmp_path):
 
 
 @pytest.mark.needs("pytorch_lightning", "jsonargparse")
+@pytest.mark.full
 def test_a_yaml_config_reads_under_any_locale(tmp_path):
     (tmp_path / "a.yaml").write_text("# 数据\ndata:\n  path: 数据.zarr\n", "utf-8")
     env = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

@@ -9,7 +9,7 @@ import torch
 from ntukit import compat
 from ntukit.compat.p4transformer import NTU60Subject
 
-from helpers import NTU, name, store_of
+from helpers import NTU, mostly_full, name, store_of
 from own_classes import Own, scaled, unit_ball
 
 
@@ -49,14 +49,14 @@ def jittered(clip):
     return scaled(clip) + np.random.normal(0, 0.01, clip.shape)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", mostly_full(*range(4), quick=(0, 1)))
 def test_a_true_match_raises_no_alarm(root, seed):
     assert differences(root, train=seed > 0, seed=seed) == []
 
 
 @pytest.mark.parametrize(
     ("changes", "sentence"),
-    [
+    mostly_full(
         ({"normalise": np.asarray}, "not normalised"),
         ({"augment": np.asarray}, "random scaling differs"),
         ({"augment": jittered}, "jitter"),
@@ -65,7 +65,8 @@ def test_a_true_match_raises_no_alarm(root, seed):
         ({"augment": lambda clip: scaled(clip) + np.random.uniform(-0.1, 0.1, 3)}, "random shift"),
         ({"stride": 1}, "start or step at other frames"),
         ({"step": 3}, "start or step at other frames"),
-    ],
+        quick=(0, 3, 7),
+    ),
 )
 def test_the_setting_that_it_gives_removes_the_difference(root, changes, sentence):
     (found,) = (each for each in differences(root, **changes) if "The length" not in each)
