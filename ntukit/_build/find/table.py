@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import difflib
 import io
 import math
 import posixpath
@@ -19,10 +20,13 @@ from ntukit._core.text import count_text, decode_text, some_lines
 from ntukit._datasets.own import span_of
 
 _COLUMNS = ("path", "label", "name", "subject", "split", "first_frame", "last_frame")
-_SPAN_LIKE = re.compile(
-    r"(frame|time|t)?[\W_]*(start|begin|first|onset|from|end|stop|last|offset|to)(ing)?[\W_]*"
-    r"(frame|time|index|idx|s|sec|seconds|ms)?\W*"
+_BOUND = r"(start|begin|beginning|first|onset|from|end|stop|last|offset|to)(ing)?"
+_UNIT = r"((frame|frm|time|timestamp|sec|second)s?|index|idx|id|no|nr|num|number|ms|f|s|t)"
+_SPAN_LIKE = re.compile(  # These two match a column's words, joined by spaces.
+    rf"((clip|action|segment|span|{_UNIT}) )*(frame|time|t)?{_BOUND}{_UNIT}?( {_UNIT})*"
+    rf"|(?=.*\bframes?\b).*\b{_BOUND}\b.*"
 )
+_LENGTH_LIKE = re.compile(r".*(frames|frame count|\blength|\blen|duration)\b.*")
 _SIDES = {"": "", "train": "train", "val": "val", "test": "test"}
 _SIDES.update(training="train", valid="val", validation="val", testing="test")
 _WHOLE = re.compile(r"([+-]?\d{1,20})(?:[.,]0{1,2})?", re.ASCII)
@@ -102,12 +106,7 @@ def _records(text: str) -> Iterator[tuple[str, dict[str | None, str]]]:
             continue
         if twice := [column for column in _COLUMNS if header.count(column) > 1]:
             raise ValueError(f"its header has the column {twice[0]!r} twice. Remove one.")
-        spans = [each for each in header if _SPAN_LIKE.fullmatch(each) and each not in _COLUMNS]
-        if spans and not {"first_frame", "last_frame"}.issubset(header):
-            raise ValueError(
-                f"its column {spans[0]!r} looks like a span, and would be ignored. Give spans in "
-                "the columns first_frame and last_frame. If it is no span, rename it."
-            )
+        _check_ignored(rows[lowered.index(header)], header)
         for at in range(lowered.index(header) + 1, len(rows)):
             padded = rows[at] + [""] * len(header)
             cells: dict[str | None, str] = {c: v for c, v in zip(header, padded) if c in _COLUMNS}
@@ -116,6 +115,27 @@ def _records(text: str) -> Iterator[tuple[str, dict[str | None, str]]]:
         return
     first = next((line for line in text.splitlines() if line.strip()), "")
     raise ValueError(f"no row has both of the columns path and label. It begins {first[:60]!r}.")
+
+
+def _check_ignored(written: list[str], header: list[str]) -> None:
+    """Refuse a column that seems to be meant for one which the header lacks."""
+    lacking = [column for column in _COLUMNS if column not in header]
+    open_ends = len({"first_frame", "last_frame"}.intersection(lacking))
+    for text, column in zip(written, header):
+        if column in _COLUMNS:
+            continue
+        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", text)).lower()
+        is_length = open_ends == 1 and _LENGTH_LIKE.fullmatch(words)
+        if is_length or (open_ends and _SPAN_LIKE.fullmatch(words)):
+            raise ValueError(
+                f"its column {column!r} looks like a span, and would be ignored. Give spans in "
+                "the columns first_frame and last_frame. If it is no span, rename it."
+            )
+        if meant := difflib.get_close_matches(column, lacking, 1, cutoff=0.9):
+            raise ValueError(
+                f"its column {column!r} looks like {meant[0]}, and would be ignored. Correct its "
+                "spelling, or give it a clearly different name."
+            )
 
 
 def _whole_or_text(cell: str) -> int | str:

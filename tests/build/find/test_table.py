@@ -68,6 +68,13 @@ def test_spans_as_spreadsheets_save_them(encoding):
         (b"path,label,start,end\na,1,0,4", "its column 'start' looks like a span"),
         (b"path,label,Start Frame,last_frame\na,1,0,4", "'start_frame' looks like a span"),
         (b"path,label,onset (s)\na,1,0.5", "'onset .s.' looks like a span"),
+        (b"path,label,start_frame_id,end_frame_id", "'start_frame_id' looks like a span"),
+        (b"path,label,f_start,f_end", "'f_start' looks like a span"),
+        (b"path,label,StartFrameID", "'startframeid' looks like a span"),
+        (b"path,label,gesture_end_frame", "'gesture_end_frame' looks like a span"),
+        (b"path,label,first_frame,num_frames", "'num_frames' looks like a span"),
+        (b"path,label,first_frame,last_fame", "'last_fame' looks like last_frame"),
+        (b"path,label,subjet", "'subjet' looks like subject"),
         (b"PK\x03\x04", "this is a workbook"),
     ],
 )
@@ -84,3 +91,16 @@ def test_a_little_utf_8_is_never_taken_for_gbk(word, capsys):
 
 def test_another_encoding_can_be_named():
     assert [(row.name, row.values) for row in parse_table(CLEAN.encode("gbk"), "gbk")] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "notes,date,num_frames,duration,gender,object,fname,frame_rate",
+        "first_frame,first_name,last_name,start_date,end_effector,last_modified",
+        "first_frame,last_frame,num_frames,start_time",
+    ],
+)
+def test_harmless_columns_are_ignored(columns):
+    (row,) = parse_table(f"path,label,{columns}\na,1".encode())
+    assert row.values == {"path": "a", "label": 1}
