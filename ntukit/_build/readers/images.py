@@ -18,6 +18,7 @@ from ntukit._core.extras import require
 
 _PGM_HEADER = re.compile(rb"(P[25])" + 3 * rb"(?:\s|#[^\n]*\n)+(\d{1,9})" + rb"\s")
 _PGM_HEADER_BYTES = 2**16
+_OME_SERIES = re.compile(r"<(?:\w+:)?Image[\s>]")  # tifffile's `series` is slow if there are many.
 _BUILT_IN_CODECS = {1, 8, 32946}  # none and deflate; tifffile leaves the others to imagecodecs
 _FLOAT_PREDICTOR = 3
 _NO_DEPTH = "but depth is grey, with 16 bits or floats. Use the original depth maps"
@@ -59,6 +60,11 @@ def read_tiff(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     if not choice.is_video and count > 1:
         raise SourceError(f"it has {count:,} pages, and must be one frame. Name it in the table.")
     _check_page(first, first)
+    if count > 1 and len(_OME_SERIES.findall(tiff.ome_metadata or "")) > 1:
+        raise SourceError(
+            "it holds several OME series, and any may be the depth. Save the depth alone, as one "
+            "series with one grey page for each frame."
+        )
     _check_axes(tiff, count * first.size)
 
     @library_errors("TIFF")

@@ -85,3 +85,12 @@ def test_a_codec_that_is_missing_names_its_extra(tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", MAPS, compression="lzw")
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     assert "needs imagecodecs, from the formats extra" in run(tmp_path).err
+
+
+def test_two_series_of_one_shape_are_not_one_video(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif", ome=True) as writer:
+        for name in ("depth", "ir"):
+            writer.write(MAPS, metadata={"axes": "TYX", "Name": name})
+    result = run(tmp_path)
+    assert (result.status, "a.tif" in result.err) == (1, True)
+    assert "several OME series" in result.err
