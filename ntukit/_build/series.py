@@ -54,8 +54,18 @@ def find_series(files: Iterable[str], key: str | None) -> Series:
             f"it holds several series of frames: {first_few(sorted(by_pattern), 8)}. Give --key "
             "with one of these, or with a part of its files' names."
         )
-    (names,) = by_pattern.values()
-    return _in_order(names)
+    ((pattern, frames),) = by_pattern.items()
+    for name in sorted(set(names).difference(frames)) if key != pattern else ():
+        if _letters(name) == _letters(pattern):
+            raise SourceError(
+                f"{name} has no number, but is named like the frame {frames[0]}. Give it its "
+                f'number, or leave it out with --key "{pattern}".'
+            )
+    return _in_order(frames)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _by_pattern(names: Iterable[str]) -> dict[str, list[str]]:

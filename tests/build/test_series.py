@@ -94,3 +94,11 @@ def test_a_key_is_a_part_of_the_names_or_their_whole_pattern():
 def test_a_series_knows_its_numbers_and_its_pause():
     assert series("0.000 0.033 0.067 0.200")[1:] == (None, "0.067.png")
     assert series("cam2_100 cam2_102 cam2_104")[1:] == ([100, 102, 104], None)
+
+
+def test_a_frame_without_a_number_is_left_out_only_on_request():
+    frames = ["f (1).png", "f (2).png"]
+    with pytest.raises(SourceError, match=r'f\.png has no number, .* --key "f \(#\)\.png"'):
+        find_series(["f.png", *frames], None)
+    assert find_series(["f.png", *frames], "f (#).png").names == frames
+    assert find_series(["background.png", "f.npy", *frames], None).names == frames
