@@ -22,6 +22,7 @@ _CLOCK = (
 )
 _SECONDS = r"\d+\.\d+|(?:1\d{9}[-_]\d{1,9}|\d+_\d{9})(?!\d)"
 _FIELD = re.compile(rf"{_CLOCK}|{_SECONDS}|\d+", re.ASCII)
+_NEGATIVE = re.compile(r"(?:^|[_=])-\d+(?:\.\d+)?")  # Any other hyphen may be a separator.
 _LEAST_TIME = 10**9  # Seconds since 1970. No counter is as large.
 _LEAST_UNEVEN_STEP = 4  # Milliseconds, unlike a counter, rise by 8 and then by 9.
 _PAUSE, _BREAK = 1.75, 1000  # times the usual step
@@ -97,6 +98,11 @@ def _in_order(names: Sequence[str]) -> Series:
     columns = list(zip(*(_FIELD.findall(os.path.splitext(name)[0]) for name in names)))
     if len(names) == 1:
         return Series(list(names), [int(columns[-1][0])] if columns[-1][0].isdecimal() else None)
+    if len({tuple(_NEGATIVE.findall(name)) for name in names}) > 1:
+        raise SourceError(
+            f"the numbers in names such as {names[0]} seem negative, so the frames could be in "
+            "two orders. Number them from 0."
+        )
     fields = [_as_field(column, names) for column in columns if len(set(column)) > 1]
     if not fields:
         raise SourceError(f"{names[0]} and {names[1]} are one frame. Remove one of them.")

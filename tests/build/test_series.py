@@ -21,6 +21,9 @@ def named(stems):
         "take1.8 take1.9 take1.10",
         "0 50 100 150",
         "2 4 6",
+        "frame-001 frame-002",
+        "t-0.03 t-0.06 t-0.09",
+        "yaw_-30_f1 yaw_-30_f2",
         "0 33 67 100",
         "0009_cam0 0010_cam0 0011_cam0",
         "s2_9_640x480 s2_10_640x480",
@@ -50,6 +53,8 @@ def test_frames_come_in_the_order_of_their_values(stems):
     ("stems", "cause"),
     [
         ("1 2 4", "frame 3 is missing"),
+        ("-0.09 -0.06 -0.03", "seem negative"),
+        ("t_-3 t_-2 t_-1", "seem negative"),
         ("1 3", "frame 2 is missing"),
         ("0 2 5", "frame 4 is missing"),
         ("0 50 150", "frame 100 is missing"),
