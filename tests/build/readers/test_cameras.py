@@ -48,6 +48,14 @@ def clouds_of(store):
     return np.array([ntukit.open_store(store)["a"].points(t) for t in range(3)])
 
 
+def test_a_marker_that_was_converted_to_centimetres_has_to_be_named():
+    np.save("in/a.npy", np.where(MAPS, MAPS, 65535) / 10)
+    run(*CAMERA_FLAGS, "--depth-unit-mm=10", out="raw")
+    run(*CAMERA_FLAGS, "--depth-unit-mm=10", "--invalid=6553.5")
+    assert ntukit.open_store("raw")["a"].depth(0).all()
+    assert np.array_equal(ntukit.open_store("s")["a"].depth(0) > 0, MAPS[0] > 0)
+
+
 @pytest.mark.parametrize(
     ("value", "dtype", "unit"), [(65535, "u2", 1), (32767, "i2", 1), (65.535, "f4", 1000)]
 )
