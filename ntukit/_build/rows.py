@@ -33,12 +33,13 @@ def _refuse_alike(column: str, old: TableRows, new: TableRows) -> None:
     groups = defaultdict(list)
     for text in sorted({x for row in new.videos.values() if isinstance(x := row.get(column), str)}):
         plain = unicodedata.normalize("NFKC", text).casefold()
-        groups[re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain.rstrip("."))].append(text)
+        spaced = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain.rstrip("."))
+        groups[re.sub(r"(?<!\d) | (?!\d)", "", spaced)].append(text)  # 1_12 is not 11_2.
     alike = [texts for texts in groups.values() if len(texts) > 1 and not known.issuperset(texts)]
     if alike:
         raise SourceError(
-            f"These {column}s differ only in letter case or punctuation. Spell them alike in the "
-            "table, or give them different names."
+            f"These {column}s differ only in letter case, spacing or punctuation. Spell them "
+            "alike in the table, or give them different names."
             + some_lines([" and ".join(map(repr, texts)) for texts in alike])
         )
 

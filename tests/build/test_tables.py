@@ -232,6 +232,7 @@ def test_slices_and_copies_of_names_keep_the_tables_labels(own):
     [
         (",kick,", ",Wave,", "'Wave' and 'wave'"),
         (",kick,", ",wave.,", "'wave' and 'wave.'"),
+        (",kick,", ",wa ve,", "'wa ve' and 'wave'"),
         (",cy,", ",Ann,", "'Ann' and 'ann'"),
     ],
 )
