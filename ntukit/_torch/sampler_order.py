@@ -107,7 +107,8 @@ class SamplerOrder:
     """Draws the passes of one loader."""
 
     def __init__(self) -> None:
-        # The state of torch's own generator before the first pass, and after the newest had begun.
+        # The state of torch's own generator before the first pass, and after the newest had begun
+        # or a state was loaded.
         self._before_first: str | None = None
         self._after_newest: str | None = None
 
@@ -119,6 +120,7 @@ class SamplerOrder:
 
     def take_over(self, loader: Any, clips: DatasetClips, progress: Progress) -> None:
         """Give the loader's own generators, and its dataset's epoch, what a loaded state has."""
+        self._after_newest = _state_of(torch.default_generator)
         if progress.generators:
             _set_own_states(loader, progress.generators.states)
         if progress.loaded and progress.loaded.draws:
@@ -133,7 +135,11 @@ class SamplerOrder:
         saved: Position | None,
     ) -> Iterator[Pass]:
         """What is left at this position. `saved` is what was loaded just before it began."""
-        if saved is None and self._is_seeded_anew():
+        # A program that starts again gives its first seed again. That is no new one.
+        has_new_seed = saved is None or (
+            position.draws is None and saved.draws and not _was_seeded_alike(saved.draws)
+        )
+        if has_new_seed and self._is_seeded_anew():
             progress.generators = None
         if saved and position.draws is None:
             _check_that_sampler_repeats(loader, clips, saved, position)
@@ -194,12 +200,15 @@ def _later_batches(batch: Any, batches: Iterator[Any], state: str) -> Iterator[l
             batch, state = next(batches, None), _state_of(torch.default_generator)
 
 
+def _was_seeded_alike(draws: Draws) -> bool:
+    return draws.initial_seed in (None, torch.initial_seed())
+
+
 def _draw_again(loader: Any, draws: Draws) -> Any:
     is_own_order = not hasattr(sampler_of(loader), "num_replicas") and not is_sequential(
         loader.batch_sampler
     )
-    was_seeded_alike = draws.initial_seed in (None, torch.initial_seed())
-    if draws.rank != _rank(loader) and is_own_order and not was_seeded_alike:
+    if draws.rank != _rank(loader) and is_own_order and not _was_seeded_alike(draws):
         raise OptionError(
             f"The loader's state is that of rank {draws.rank}, which had another seed than this "
             "one. Load each rank's own state, or use a DistributedSampler."

@@ -293,3 +293,16 @@ def test_a_state_from_the_last_batch_lets_a_run_go_on_with_other_settings(store,
     loader, other = make(store, config), make(store, config, batch_size=5)
     other.load_state_dict([loader.state_dict() for _ in loader][-1])
     assert len(list(other)) == len(other)
+
+
+@pytest.mark.parametrize("order", ["shuffle", "weighted", "window"])
+def test_a_program_that_seeds_each_epoch_resumes_between_two(store, config, order):
+    def epoch(loader, number):
+        torch.manual_seed(100 + number)
+        return digest(loader)
+
+    whole, resumed = make(store, config, order), make(store, config, order)
+    epoch(whole, 0)
+    torch.manual_seed(7)
+    resumed.load_state_dict(whole.state_dict())
+    assert [epoch(resumed, n) for n in (1, 2)] == [epoch(whole, n) for n in (1, 2)]
