@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import traceback
 import weakref
@@ -66,17 +67,16 @@ def is_called_by_trainer(loader: Any) -> bool:
 
 
 def framework_of(loader: Any) -> Framework | None:
-    """The Trainer or the Fabric that asks for a pass now. A Trainer is made to load its states.
-
-    It forgets them if the model has asked for `estimated_stepping_batches`.
-    """
+    """The Trainer or the Fabric that asks for a pass now. A Trainer is made to load its states."""
     callers = _lightning_callers()
     loop = _fit_loop_over(loader, callers)
     if loop is None:
         is_wrapped = any(getattr(each, "_dataloader", None) is loader for each in callers)
         return Framework() if is_wrapped else None
-    loop._load_combined_loader_states()
+    _load_forgotten_state(loop, loader)
     fetcher, batches = loop._data_fetcher, loop.epoch_loop.batch_progress
+    if any(each is loop.epoch_loop for each in callers):
+        _count_epoch_as_begun(loop.epoch_progress)
     only_looks = not any(each is fetcher for each in callers)
     if not only_looks and batches.current.processed >= loop.max_batches:
         # After a stop at an epoch's last step, it would end the next epoch with its first.
@@ -85,6 +85,40 @@ def framework_of(loader: Any) -> Framework | None:
     takes_one_batch_a_step = hasattr(fetcher, "prefetch_batches")
     steps = _steps_of(loop) if takes_one_batch_a_step else None
     return Framework(int(batches.current.processed), steps, only_looks)
+
+
+def _load_forgotten_state(loop: Any, loader: Any) -> None:
+    """A Trainer loads none after `estimated_stepping_batches`, nor from the end of an epoch."""
+    loop._load_combined_loader_states()
+    states = loop._combined_loader_states_to_load
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
+    for at, (each, state) in enumerate(zip(stateful, states)):
+        if each is loader and state:
+            states[at] = None
+            with contextlib.suppress(OptionError):  # A new epoch may have other data or settings.
+                loader.load_state_dict({**state, "finished": True})
+
+
+def _count_epoch_as_begun(epochs: Any) -> None:
+    """A Trainer that resumes from an epoch's last step leaves the next epoch uncounted.
+
+    It would then take all its later checkpoints for those of an epoch's end.
+    """
+    if epochs.total.started == epochs.total.processed:
+        epochs.increment_ready()
+        epochs.increment_started()
+
+
+def mend_miscounted_checkpoint(loader: Any) -> None:
+    """Before a Trainer resumes from one that was saved within an uncounted epoch."""
+    loop = _fit_loop_over(loader, _lightning_callers())
+    if loop is None or loop.restarting or not any(loop._combined_loader_states_to_load):
+        return
+    epochs, batches = loop.epoch_progress.total, loop.epoch_loop.batch_progress
+    is_within = not batches.is_last_batch or batches.total.completed < batches.total.processed
+    if loop._loaded_from_state_dict and is_within and epochs.completed == epochs.started:
+        _count_epoch_as_begun(loop.epoch_progress)
+        loop.restarting = True
 
 
 def _steps_of(loop: Any) -> Callable[[], int | None]:

@@ -29,7 +29,12 @@ from ntukit._loading.state import Conditions, Framework, Progress
 from ntukit._sampling.sampler import why_no_clips
 from ntukit._store.video_bytes import VideoBytes, most_open
 from ntukit._torch.dataset import DatasetClips, find_clips, should_pin, tensors
-from ntukit._torch.frameworks import framework_of, group_ranks, is_called_by_trainer
+from ntukit._torch.frameworks import (
+    framework_of,
+    group_ranks,
+    is_called_by_trainer,
+    mend_miscounted_checkpoint,
+)
 from ntukit._torch.own_class import OwnClips, ServedBatches, find_own_clips
 from ntukit._torch.sampler_order import SamplerOrder, conditions_of, is_known_in_advance
 from ntukit._torch.samplers import WindowedBatches, has_epoch, is_sequential, is_shuffle, sampler_of
@@ -218,6 +223,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[type-arg]
             self._order.take_over(self, clips, progress)
 
     def __iter__(self) -> Any:
+        mend_miscounted_checkpoint(self)
         if clips := self._on_threads():
             # As in torch's workers, a pass does not see what is assigned to the dataset meanwhile.
             clips = clips._replace(base=copy.copy(clips.base))

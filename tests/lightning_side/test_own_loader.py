@@ -114,3 +114,40 @@ def test_fabric_resumes_although_it_counts_passes_from_0_again(store, config, ki
     list(itertools.islice(batches := iter(loader), steps))
     new.load_state_dict(ours.state_dict())
     assert (digest(resumed), digest(resumed)) == (digest(batches), digest(loader))
+
+
+def seeded_fit(kind, store, config, *arguments, **options):
+    torch.manual_seed(0)
+    return fit(loader_of(kind, store, config), *arguments, max_epochs=3, **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("limit", [1.0, 2])
+def test_it_resumes_from_the_checkpoint_that_a_trainer_saves_by_default(
+    store, config, tmp_path, kind, limit
+):
+    options = {"limit_train_batches": limit, "default_root_dir": tmp_path}
+    steps = seeded_fit(kind, store, config, **options)
+    torch.manual_seed(0)
+    first = fit(loader_of(kind, store, config), max_epochs=1, enable_checkpointing=True, **options)
+    saved = next(tmp_path.rglob("*.ckpt"))
+    assert first + seeded_fit(kind, store, config, resume=saved, **options) == steps
+    other = ntukit.ClipConfig(frames_per_clip=4, num_points=8)
+    assert len(first + seeded_fit(kind, store, other, resume=saved, **options)) == len(steps)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_that_resumed_from_an_epochs_last_step_resumes_again(store, config, tmp_path, kind):
+    steps = seeded_fit(kind, store, config, tmp_path / "first")
+    length = len(steps) // 3
+    seeded_fit(kind, store, config, tmp_path / "again", tmp_path / "first" / f"{length}.ckpt")
+    for done in (length + 1, 2 * length):
+        path = tmp_path / "again" / f"{done}.ckpt"
+        saved = torch.load(path, weights_only=False)
+        epochs = saved["loops"]["fit_loop"]["epoch_progress"]
+        assert epochs["total"] == {"ready": 2, "started": 2, "processed": 1, "completed": 1}
+        assert seeded_fit(kind, store, config, resume=path) == steps[done:]
+        for counts in epochs.values():  # Lightning alone counts so, as under release 1.2.
+            counts.update(ready=1, started=1)
+        torch.save(saved, path)
+        assert seeded_fit(kind, store, config, resume=path) == steps[done:]
