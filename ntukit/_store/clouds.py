@@ -132,13 +132,17 @@ class Clouds(np.lib.mixins.NDArrayOperatorsMixin):
         return map(_value_of, self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        axes = np.ndim(np.empty(self.shape, bool)[index])
+        axes = self._axes_of(index)
         if axes == 1:
             return Clouds(self._catalog, self._video, self._items[index])
         return np.asarray(self)[index] if axes else _value_of(self._items[index])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._items[index] = value._items if isinstance(value, Clouds) else value
+        is_item_by_item = isinstance(value, Clouds) and self._axes_of(index)
+        self._items[index] = value._items if is_item_by_item else value
+
+    def _axes_of(self, index: Any) -> int:
+        return int(np.ndim(np.empty(self.shape, bool)[index]))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         """Every frame is decoded for good, so that edits to the result are edits to this."""

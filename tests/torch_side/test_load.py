@@ -203,3 +203,10 @@ def test_msr_under_both_names_and_the_list_of_its_export(tmp_path):
         assert_same(compat.load(path, allow_pickle=True)["point_clouds"], expected)
     assert int(frames) == 3
     assert len(compat.pointcmp.MSRAction3D(store, out / "videos.list", 2)) == 2
+
+
+def test_one_item_may_become_a_slice_of_the_video(pair):
+    expected, found = np.load(pair[0], allow_pickle=True)["data"], compat.load(pair[1])["data"]
+    for each in (expected, found):
+        each[0] = each[1:3]
+    assert_same(found, expected)
