@@ -12,7 +12,7 @@ from ntukit._core.errors import OptionError
 from ntukit._core.text import some_lines
 from ntukit._datasets.known import dataset_named, dataset_of, protocol_for
 from ntukit._datasets.ntu import LAST_SETUP, NTU
-from ntukit._datasets.own import OWN
+from ntukit._datasets.own import OWN, span_of
 from ntukit._datasets.splits import SIDES, Split, split_table
 from ntukit._store.catalog import Catalog
 from ntukit._store.store import Store, catalog_of
@@ -106,9 +106,8 @@ def _sharing_frames(
         if side_of[twin] != side and catalog.points[video]:
             yield twin, name
         else:
-            spans[row["path"]].append(
-                (row.get("first_frame", 0), row.get("last_frame", math.inf), name)
-            )
+            start, stop = span_of(row) or (0, None)
+            spans[row["path"]].append((start, math.inf if stop is None else stop, name))
     for of_one_file in spans.values():
         if all(span[:2] == (0, math.inf) for span in of_one_file):
             continue  # Their content differs, so the path was that of two files.
