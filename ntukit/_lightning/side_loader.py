@@ -30,7 +30,12 @@ from ntukit._loading.state import Conditions, Framework, Position, Progress, ide
 from ntukit._sampling.batches import Batch, BatchMaker
 from ntukit._sampling.plan import Request
 from ntukit._torch.dataset import DictDataset, should_pin, tensors
-from ntukit._torch.frameworks import accelerate_processes, check_same_seed, group_ranks
+from ntukit._torch.frameworks import (
+    accelerate_processes,
+    check_same_seed,
+    forget_last_epochs_steps,
+    group_ranks,
+)
 from ntukit._torch.loader import DataLoader
 from ntukit._torch.workers import WorkerProcesses
 
@@ -104,11 +109,8 @@ class SideSampler(DistributedSampler):  # type: ignore[type-arg]
 
     def set_epoch(self, epoch: int) -> None:
         trainer = self.datamodule.trainer
-        if self.shuffle and trainer is not None and trainer.fit_loop.restarting:
-            # After an interrupt at an epoch's start, it would count the last epoch's steps as done.
-            epochs = trainer.fit_loop.epoch_progress.total
-            if epochs.ready == epochs.started + 1:
-                trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
+        if self.shuffle and trainer is not None:
+            forget_last_epochs_steps(trainer)
         self.progress.set_epoch(options.counter("epoch", epoch))
 
     def pass_at(self, position: Position, ranks: Ranks) -> Pass:

@@ -121,6 +121,14 @@ def mend_miscounted_checkpoint(loader: Any) -> None:
         loop.restarting = True
 
 
+def forget_last_epochs_steps(trainer: Any) -> None:
+    """After an interrupt at an epoch's start, a Trainer would count them as done in this one."""
+    loop = trainer.fit_loop
+    epochs = loop.epoch_progress.total
+    if loop.restarting and epochs.ready == epochs.started + 1:
+        loop.epoch_loop.batch_progress.reset_on_run()
+
+
 def _steps_of(loop: Any) -> Callable[[], int | None]:
     """It must not keep the Trainer and its model alive."""
     reference = weakref.ref(loop)
