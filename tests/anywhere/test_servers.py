@@ -166,12 +166,14 @@ def test_sockets_count_among_the_open_files(web):
 
 STALLED = """
 import ast, sys, ntukit
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 store = ntukit.open_store(sys.argv[1], ast.literal_eval(sys.argv[2]))
 print("open", flush=True), input()
 pool = ThreadPoolExecutor(2)
 reads = [pool.submit(store[name].depth, 0) for name in store.names * 20]
 print("reading", flush=True)
+while wait(reads[:1], 0.1).not_done:  # An endless wait misses a signal that comes as it begins.
+    pass
 reads[0].result()
 """
 
