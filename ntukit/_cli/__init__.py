@@ -1,1 +1,1 @@
-"""The command line. `parser` declares the commands, and each has a module with a `run`."""
+"""The command line. `parser` declares the commands, and `main` finds and runs one."""

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import errno
 import gc
+import importlib
 import io
 import os
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ntukit._cli.parser import make_parser
 from ntukit._core.errors import NtukitError, note
 
+_MODULES = {"preprocess": "building", "verify": "building", "demo": "demo"}
 _CARRY_ON = " Finished parts are kept, and the same command carries on."
 
 
@@ -29,19 +31,19 @@ def _describe(error: OSError, args: Namespace) -> str:
     return f"{where}: {error.strerror or error}."
 
 
-def _import_commands(is_program: bool) -> Mapping[str, Callable[[Namespace], int]]:
-    """Not at the top, so that `--help` is quick.
+def _import_command(name: str, is_program: bool) -> Callable[[Namespace], int]:
+    """Only what it needs, and not at the top, so that `--help` is quick.
 
     Searching Numba's objects for garbage, again and again, would take a tenth of a small build.
     """
     if is_program:
         gc.disable()
-    from ntukit._cli.commands import COMMANDS
-
+    module = importlib.import_module(f"ntukit._cli.{_MODULES.get(name, 'reading')}")
     if is_program:
         gc.freeze()
         gc.enable()
-    return COMMANDS
+    command: Callable[[Namespace], int] = getattr(module, f"run_{name}")
+    return command
 
 
 def _run_script(args: Namespace) -> int:
@@ -67,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run_script(args)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status = _import_commands(is_program=argv is None)[args.command](args)
+            status = _import_command(args.command, is_program=argv is None)(args)
             sys.stdout.flush()
             return status
     except NtukitError as error:

@@ -31,10 +31,14 @@ def test_version():
     )
 
 
-def test_no_command_imports_torch_before_it_needs_it():
-    imports = "import ntukit._cli.commands"
-    code = f"import sys; {imports}; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize(
+    ("module", "unneeded"),
+    [("building", "ntukit._sampling"), ("reading", "ntukit._build"), ("demo", "ntukit._build")],
+)
+def test_a_command_starts_without_what_it_does_not_need(module, unneeded):
+    code = f"import sys, ntukit._cli.{module}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "tenacity", unneeded}.intersection(imported)
 
 
 @pytest.mark.parametrize("command", ["info", "verify", "bench"])
