@@ -53,7 +53,8 @@ def read_mat(file: IO[bytes], size: int, choice: Choice) -> FileArray:
     def load() -> Array:
         # SciPy would inflate it without a limit.
         plain = deflate.zlib_decompress(data[8:], inflated_bytes) if inflated_bytes else data
-        values: Array = scipy_io.loadmat(io.BytesIO(header + plain))[key]
+        plain = header + plain  # This frees one copy, whose memory SciPy can use again.
+        values: Array = scipy_io.loadmat(io.BytesIO(plain))[key]
         return np.moveaxis(values, -1, 0) if choice.is_video else values
 
     shape = (shape[-1], *shape[:-1]) if choice.is_video else shape
