@@ -91,10 +91,9 @@ class Camera:
         `depth_unit_mm` is the millimetres that a depth value of 1 stands for.
         """
         step_mm = stored_unit_mm(options.positive("depth_unit_mm", depth_unit_mm))
-        scale = depth_unit_mm / step_mm
-        values = NoPoint(markers=True).blank_depth(as_array(depth), scale)
+        values = NoPoint(markers=True).blank_depth(as_array(depth), depth_unit_mm)
         try:
-            image, _ = rounded_depth_map(values, scale)
+            image, _ = rounded_depth_map(values, depth_unit_mm / step_mm)
             frame = frame_of(image)
             if depth_unit_mm != 1:
                 check_unit([frame.depths], step_mm, "depth_unit_mm")

@@ -22,8 +22,8 @@ def check_invalid(option: str, given: object) -> float | str | None:
 class NoPoint(NamedTuple):
     """What stands for no point, beside a depth of 0, NaN or infinity.
 
-    The usual markers are a depth of 65535 or the largest value of its type, and several points of
-    a cloud that lie at the origin or at that depth.
+    The usual markers are a depth of 65535, of 65.535 metres or of its type's largest value, and
+    several points of a cloud that lie at the origin or at that depth.
     """
 
     value: float | None = None  # a depth; in a cloud, 0 means the origin
@@ -34,8 +34,8 @@ class NoPoint(NamedTuple):
             return NoPoint()
         return self if invalid is None else self._replace(value=invalid)
 
-    def blank_depth(self, depth: Array, scale: float) -> Array:
-        """The map with 0 in those pixels. Its values are later multiplied by `scale`."""
+    def blank_depth(self, depth: Array, unit_mm: float) -> Array:
+        """The map with 0 in those pixels. A value of 1 in it stands for `unit_mm`."""
         if depth.dtype.kind not in "uif" or not depth.size:
             return depth
         values = set() if self.value is None else {self.value}
@@ -43,7 +43,7 @@ class NoPoint(NamedTuple):
             is_float = depth.dtype.kind == "f"
             largest = MAX_DEPTH if is_float else np.iinfo(depth.dtype).max
             reach = 1.001 * float(np.fmax.reduce(depth, axis=None) if is_float else depth.max())
-            values.update(each for each in (MAX_DEPTH, MAX_DEPTH / scale, largest) if each <= reach)
+            values.update(x for x in (MAX_DEPTH, MAX_DEPTH / unit_mm, largest) if x <= reach)
         for value in values:
             depth = np.where(_is_at(depth, value), depth.dtype.type(0), depth)
         return depth

@@ -45,7 +45,7 @@ class NewVideo:
         no_point = NoPoint(markers=True).with_option(check_invalid("invalid", invalid))
         self.form = VideoForm(1, None)
         if len(shape) == 2 and shape[1] != 3:
-            self._frames = [no_point.blank_depth(frame, self._scale) for frame in self._frames]
+            self._frames = [no_point.blank_depth(frame, unit_mm) for frame in self._frames]
             try:
                 self.form = depth_form(1, _camera_for(camera, shape), shape, step_mm)
                 maps = (rounded_depth_map(f, self._scale)[0] for f in self._frames if f.size)

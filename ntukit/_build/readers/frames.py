@@ -162,7 +162,8 @@ class Collector:
                 f"it has shape {values.shape}, which is no depth map of this camera. If the "
                 "frames are clouds, save them as (points, 3)"
             )
-        image, rounding = rounded_depth_map(self._no_point.blank_depth(values, scale), scale)
+        values = self._no_point.blank_depth(values, spec.depth_unit_mm)
+        image, rounding = rounded_depth_map(values, scale)
         if rounding:
             self.notes.add(f"depth is rounded to the store's unit of {spec.unit_mm:g} mm")
         shape = self.shape = self.shape or image.shape

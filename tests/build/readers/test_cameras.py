@@ -48,12 +48,16 @@ def clouds_of(store):
     return np.array([ntukit.open_store(store)["a"].points(t) for t in range(3)])
 
 
-def test_a_marker_that_was_converted_to_centimetres_has_to_be_named():
-    np.save("in/a.npy", np.where(MAPS, MAPS, 65535) / 10)
-    run(*CAMERA_FLAGS, "--depth-unit-mm=10", out="raw")
-    run(*CAMERA_FLAGS, "--depth-unit-mm=10", "--invalid=6553.5")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_marker_that_was_converted_to_centimetres_is_no_point(dtype):
+    maps = (np.where(MAPS, MAPS, 65535) / 10).astype(dtype)
+    np.save("in/a.npy", maps)
+    run(*CAMERA_FLAGS, "--depth-unit-mm=10")
+    run(*CAMERA_FLAGS, "--depth-unit-mm=10", "--invalid=none", out="raw")
     assert ntukit.open_store("raw")["a"].depth(0).all()
     assert np.array_equal(ntukit.open_store("s")["a"].depth(0) > 0, MAPS[0] > 0)
+    camera = ntukit.Camera(**dict(zip(("fx", "fy", "cx", "cy"), INTRINSICS)))
+    assert np.array_equal(camera.unproject(maps[0], depth_unit_mm=10), clouds_of("s")[0])
 
 
 @pytest.mark.parametrize(
