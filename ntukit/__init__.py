@@ -8,7 +8,7 @@ import lazy_loader
 
 from ntukit._core.pickled_names import register_pickled_modules
 
-__version__ = "1.2.0"
+__version__ = "2.0.0"
 
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in _names if name not in ("compat", "ops")]
