@@ -1,4 +1,4 @@
-"""Times the ntukit on its path, on request. It must also run on release 1.1.
+"""Times the ntukit on its path, on request. It must also run on the last release.
 
 `processes.py` starts it. Each line of its input names a measurement, a store and a config, with
 tabs between them. It answers with the clips a second.
@@ -73,8 +73,8 @@ def _epoch(kind: str, store: str, fields: str) -> Callable[[], int]:
         shuffle = "full" if kind == "shuffled loader" else "windowed"
         data = ntukit.NTUDataModule(store, config, shuffle=shuffle)
         loader = data.dataloader("train", train=kind != "ordered loader")
-        most = _SHUFFLED_BATCHES if kind == "shuffled loader" else None
-        return lambda: sum(len(batch["video"]) for batch in itertools.islice(loader, most))
+        batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        return lambda: len(next(batches)["video"])  # Each turn goes on where the last has ended.
     if kind == "evaluation order":
         sampler = ntukit.ClipSampler(store, config)
         return functools.partial(_sample, sampler.sample_batch, np.arange(len(sampler)))

@@ -19,12 +19,18 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def take_turns(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """Run every contender once a round, so that a noisy spell falls on all of them."""
+def take_turns(
+    runs: Mapping[str, Callable[[], float]], rounds: int, turns: int = 1
+) -> dict[str, list[float]]:
+    """Run the contenders in turn, so that a noisy spell falls on all of them.
+
+    A round is the mean of so many `turns`. Many short ones tell near rivals apart.
+    """
     results: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
-        for name, run in runs.items():
-            results[name].append(run())
+        taken = [[run() for run in runs.values()] for _ in range(turns)]
+        for name, values in zip(runs, zip(*taken)):
+            results[name].append(statistics.mean(values) if turns > 1 else values[0])
     return results
 
 

@@ -30,6 +30,7 @@ _THEN, _NOW = "the release", "this checkout"
 _MAPS = {"pre-sampled map, plain": "PlainMap", "pre-sampled map, tuned": "TunedMap"}
 _HEADER = ["clips a second", "times the release"]
 _CLIPS_OF_A_SIZE = 160
+_TURNS, _TURNS_OF_A_LOADER = 3, 10  # in a round, of half a second each
 
 Measure = Callable[..., float]
 
@@ -49,9 +50,11 @@ def pair_on(work: Workspace, cpu: str) -> Iterator[dict[str, Measure]]:
         yield {k: stack.enter_context(contender(code, cpu)) for k, code in codes_of(work).items()}
 
 
-def _compare(runs: Mapping[str, Callable[[], float]], rounds: int) -> list[list[str]]:
+def _compare(
+    runs: Mapping[str, Callable[[], float]], rounds: int, turns: int = _TURNS
+) -> list[list[str]]:
     take_turns(runs, 1)  # Compiles the kernels.
-    rates = take_turns(runs, rounds)
+    rates = take_turns(runs, rounds, turns)
     return [[name, spread(v), spread(ratios(v, rates[_THEN]), 2)] for name, v in rates.items()]
 
 
@@ -82,14 +85,18 @@ def loaders(work: Workspace) -> None:
             "in order": ("ordered loader", path, {}),
             "windowed": ("windowed loader", path, {}),
             "windowed, shared points": ("windowed loader", path, {"share_points": True}),
-            "windowed, over HTTP": ("windowed loader", f"{url}/{path.name}", {}),
+            # By whole epochs, or it would download during the other's turns.
+            "windowed, over HTTP": ("new epoch", f"{url}/{path.name}", {"shuffle": "windowed"}),
         }
         with pair_on(work, NATIVE) as pair:
             for case, (kind, store, config) in cases.items():
                 runs = {
                     k: functools.partial(each, kind, store, **config) for k, each in pair.items()
                 }
-                rows += [[case, *row] for row in _compare(runs, work.rounds)]
+                rounds, turns = work.rounds, _TURNS_OF_A_LOADER
+                if kind == "new epoch":
+                    rounds, turns = min(rounds, 3), 1
+                rows += [[case, *row] for row in _compare(runs, rounds, turns)]
     table("The loaders on one core, beside the release", ["", "", *_HEADER], rows)
 
 
@@ -157,9 +164,11 @@ def _build(code: Path, source: Path) -> float:
 
 
 def rebuild(work: Workspace) -> None:
-    runs = {k: functools.partial(_build, code, work.zip) for k, code in codes_of(work).items()}
-    with on_cores(1):
-        take_turns(runs, 1)
-        then, now = take_turns(runs, work.rounds).values()
-    cells = [spread(then, 1), spread(now, 1), spread(ratios(then, now), 2)]
-    table("Seconds to build from the zip, on one core", [*runs, "times as fast"], [cells])
+    rows, codes = [], codes_of(work)
+    for source in filter(None, (work.zip, work.given_msr)):
+        runs = {k: functools.partial(_build, code, source) for k, code in codes.items()}
+        with on_cores(1):
+            take_turns(runs, 1)
+            then, now = take_turns(runs, work.rounds).values()
+        rows.append([source.name, spread(then, 1), spread(now, 1), spread(ratios(then, now), 2)])
+    table("Seconds to build, on one core", ["", *codes, "times as fast"], rows)
