@@ -73,7 +73,8 @@ def video_at(path: Any) -> tuple[Catalog, int] | None:
         if each in catalog:
             return catalog, catalog.number(each)
     cause = catalog.manifest.missing.get(bare)
+    way_out = ". Add it to the store, or take it out of your script's list."
     raise MissingVideoFileError(
         f"{shown(path)}: {catalog.path} has no video {bare!r} as a .npz or .npy file"
-        + (f"; it was left out of the build: {cause}" if cause else ".")
+        + (f"; it was left out of the build: {cause}" if cause else way_out)
     )

@@ -116,6 +116,7 @@ def compare(theirs: Any, ours: LegacyDataset) -> list[str]:
     The videos, their order and labels, and the clips' starts are checked exactly, through `videos`,
     `labels` and `index_map`. The two classes draw other random points, so it then takes 12 clips 16
     times from each, and compares how they are distributed. It leaves your generators alone.
+    If your class reads a store with `np.load`, call this under `ntukit run`.
 
     It cannot see these things:
 

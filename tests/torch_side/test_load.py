@@ -181,7 +181,9 @@ def test_other_paths_go_to_numpy_and_os(store, tmp_path):
 
 @pytest.mark.parametrize("file", [f"{name(9)}.npz", f"{name(1)}.png", f"x/{name(1)}.npz"])
 def test_a_name_that_the_store_lacks(store, file):
-    with pytest.raises(FileNotFoundError, match="has no video") as caught:
+    with pytest.raises(
+        FileNotFoundError, match=r"has no video .* out of your script.s list"
+    ) as caught:
         compat.load(store.path / file)
     assert isinstance(caught.value, ntukit.NtukitError)
 
