@@ -38,7 +38,7 @@ def test_version():
 def test_a_command_starts_without_what_it_does_not_need(module, unneeded):
     code = f"import sys, ntukit._cli.{module}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "tenacity", unneeded}.intersection(imported)
+    assert not {"torch", unneeded}.intersection(imported)
 
 
 @pytest.mark.parametrize("command", ["info", "verify", "bench"])

@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import tenacity
+
 from ntukit._core.errors import StoreError
 
 _Result = TypeVar("_Result")
@@ -39,8 +41,6 @@ def with_retries(
         return read()  # Through tenacity, this would add half to the time of reading a frame.
     except passing + doubtful as error:
         first_failure = [error]
-    import tenacity  # Few runs need it, and it imports Tornado if that is installed.
-
     pauses, second_look = iter(PAUSES_S), iter([0.0])
 
     def attempt() -> _Result:
