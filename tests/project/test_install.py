@@ -115,7 +115,7 @@ def test_the_demo_runs_from_a_read_only_install(place, wheel, origin):
 )
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_an_environment_keeps_its_torch_and_numpy_and_builds_the_same_store(
-    place, source, store, python, numpy, torch, installer
+    place, python, numpy, torch, installer
 ):
     """pip sees only torch's metadata, so a record of it saves gigabytes."""
     programs = environment(place, python, f"numpy=={numpy}")
@@ -131,6 +131,8 @@ def test_an_environment_keeps_its_torch_and_numpy_and_builds_the_same_store(
     found = versions(programs)
     assert (found["numpy"], found["torch"]) == (numpy, torch)
     assert {"zarr", "pytorch-lightning"}.issubset(found) == (python in ("3.11", "3.12", "3.13"))
+    store = store_of(place / "ours", {name(): video(0, 30, 900, NTU)})
+    source = place / "ours" / "source.zip"
     run(programs / "ntukit", "preprocess", source, "--out", place / "store", "--workers=1")
     said = run(
         programs / "ntukit", "bench", place / "store", "--frames-per-clip=4", "--seconds=0.01"
