@@ -174,8 +174,14 @@ class Transaction:
 
 
 def _lock(build: Path) -> contextlib.AbstractContextManager[object]:
-    lock = filelock.FileLock(build / "lock")
+    lock: filelock.BaseFileLock = filelock.FileLock(build / "lock")
     try:
+        held = lock.acquire(timeout=0)
+        if not isinstance(lock, filelock.SoftFileLock):
+            return held
+        # The disk has no flock. On finding that out, filelock 3.32 deletes another's lock file.
+        lock.release()
+        lock = filelock.SoftFileLock(build / "soft-lock")
         return lock.acquire(timeout=0)
     except filelock.Timeout:
         raise StoreError(
