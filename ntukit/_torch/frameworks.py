@@ -33,8 +33,10 @@ def check_same_seed(seed: int) -> None:
     if group_ranks().world_size == 1 or seed in _SEEDS_USED:
         return
     store = torch.distributed.distributed_c10d._get_default_store()
-    first = int(store.compare_set(f"ntukit seed {len(_SEEDS_USED)}", "", str(seed)))
-    if first != seed:
+    key = f"ntukit seed {len(_SEEDS_USED)}"
+    if store.add(f"{key}, ranks", 1) == 1:  # `compare_set` ends the process on torch 2.1.
+        store.set(key, str(seed))
+    if (first := int(store.get(key))) != seed:
         raise OptionError(
             f"This rank shuffles with the seed {seed}, and another with {first}. Give every rank "
             "the same seed=, or call seed_everything with the same number."
