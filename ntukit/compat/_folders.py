@@ -41,7 +41,8 @@ def _text_of(path: Any) -> str:
 
 def _is_store(path: Any) -> bool:
     text = _text_of(path)
-    is_zip = text.endswith(".zip") and isfile(text)
+    bare = text.rstrip(os.sep)  # The glob of pathlib adds one.
+    is_zip = bare.endswith(".zip") and isfile(bare)
     if not (text and (is_url(text) or is_zip or exists(os.path.join(text, "parts", "zarr.json")))):
         return False
     if _is_called_by_insider():

@@ -147,6 +147,7 @@ def test_a_store_looks_like_the_folder_of_its_files(run, store, files, tmp_path,
             print([getattr(pathlib.Path(each), name)() for name in ("exists", "is_file", "is_dir")])
         for found in (glob.glob(root + "/*A001.npz"), folder.glob("*.npz"), folder.iterdir()):
             print(sorted(map(path.basename, found)))
+        print(sorted(os.listdir(root + "/")))
         print([(folders, sorted(names)) for _, folders, names in os.walk(root)], os.listdir("code"))
         for each in (absent, "absent.npy"):
             try:
