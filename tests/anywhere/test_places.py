@@ -3,6 +3,7 @@
 import asyncio
 import json
 import multiprocessing
+import os
 import pickle
 import shutil
 import sys
@@ -176,13 +177,15 @@ def test_the_datamodule_warns_once_too(web, config, shuffle, count, monkeypatch)
     assert sum("shuffle='windowed'" in str(each.message) for each in caught) == count
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_window_serves_the_workers_of_torchs_own_loader_too(web, store, config):
+    """A worker that is not forked would also ask for the store's tables."""
     options, counts = {"shuffle": True, "window_videos": 3, "num_workers": 1}, []
-    for init in (None, str):
+    for workers in ({}, {"worker_init_fn": str, "multiprocessing_context": "fork"}):
         web.requests.clear()
-        found = epoch(web.store_url, config, worker_init_fn=init, **options)
+        found = epoch(web.store_url, config, **workers, **options)
         counts.append(len(web.requests))
-        assert found == epoch(store, config, worker_init_fn=init, **options)
+        assert found == epoch(store, config, **workers, **options)
     assert counts[0] == counts[1]
 
 

@@ -153,7 +153,7 @@ def test_the_tests_on_python_3_10_with_lightning(place):
 def test_all_tests_on_the_newest_python(place):
     programs = conda(place, "python=3.14", "pytorch=*=cpu*")
     pip(programs, f"{ROOT}[dev]", *kept(programs))
-    assert not re.search(r"SKIPPED.*needs (?!real)", run_the_tests(programs))
+    assert not re.search(r"SKIPPED.*needs (?!real|minio|Windows)", run_the_tests(programs))
 
 
 def test_numpy_1_21_loads_an_export(place):
